@@ -1,0 +1,1 @@
+"""Task definitions, and one module a family: (arguments, random generator, token budget) -> sample."""

@@ -1,0 +1,1 @@
+"""Token counting, corpora and wording."""

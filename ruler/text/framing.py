@@ -1,0 +1,86 @@
+"""Puts a question into the form that is sent, and counts it as the server will."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ruler.errors import UsageError
+from ruler.records import Message, Prompt
+from ruler.text.tokenizers import Tokenizer
+
+# Kept free in chat mode when the template is unknown. Llama 3.2's takes 35 tokens, and SmolLM2's 30.
+TEMPLATE_MARGIN = 40
+
+Exchange = tuple[str, str]  # a worked example's question and answer
+
+
+@dataclass(frozen=True)
+class Framing:
+    tokenizer: Tokenizer
+    chat: bool = True
+    answer_prefix: str = "user"
+    render_template: bool = False
+    template: str | None = None  # in place of the tokenizer's own
+
+    def __post_init__(self) -> None:
+        if not self.render_template:
+            return
+        if not (self.tokenizer.has_template or (self.template and self.tokenizer.renders_templates)):
+            raise UsageError(
+                "The tokenizer has no chat template. Use a Hugging Face tokenizer that has one, "
+                "or one with --chat_template_file, or drop --chat_template."
+            )
+        if self.tokenizer.render([_user("\x07 probe")], self.template).count("\x07 probe") != 1:
+            raise UsageError("The chat template must print the user's message once. Check --chat_template_file.")
+
+    @property
+    def reserved_tokens(self) -> int:
+        return TEMPLATE_MARGIN if self.chat and not self.tokenizer.has_template else 0
+
+    def prompt(self, question: str, prefix: str, example: Exchange | None = None) -> Prompt:
+        if self.answer_prefix == "none":
+            prefix = ""
+        turns: list[Message] = []
+        plain = "".join(example) + "\n" + question if example else question
+        if self.answer_prefix == "assistant":
+            turns += [_user(example[0]), _assistant(example[1])] if example else []
+            turns.append(_user(question))
+        elif self.chat or self.render_template:
+            turns.append(_user(plain + prefix))
+
+        if self.chat:
+            prefill = [_assistant(prefix)] if self.answer_prefix == "assistant" and prefix else []
+            return Prompt(plain, prefix, turns + prefill)
+        if self.render_template:
+            rendered = self.tokenizer.without_start_token(self.tokenizer.render(turns, self.template))
+            return Prompt(rendered, prefix if self.answer_prefix == "assistant" else "")
+        return Prompt(plain, prefix)
+
+    def count(self, prompt: Prompt, count_text: Callable[[str], int]) -> int:
+        if not self.chat:
+            return count_text(prompt.text) + self.tokenizer.start_tokens
+        return count_text(self.tokenizer.render(prompt.messages) if self.tokenizer.has_template else prompt.text)
+
+    def starts_thinking(self) -> bool:
+        """Whether the template opens a reasoning block, which the reply then continues."""
+        templated = self.render_template or (self.chat and self.tokenizer.has_template)
+        if not templated or self.answer_prefix == "assistant":
+            return False
+        return self.tokenizer.render([_user("a")], self.template).rstrip().endswith("<think>")
+
+    def closed_turn_tokens(self) -> int | None:
+        """How many more tokens a server counts when it closes a prefilled turn and starts a new one."""
+        if not (self.chat and self.tokenizer.has_template):
+            return None
+        turns = [_user("a"), _assistant("b")]
+        closed, left_open = self.tokenizer.render(turns, close=True), self.tokenizer.render(turns)
+        return self.tokenizer.count(closed) - self.tokenizer.count(left_open)
+
+
+def _user(content: str) -> Message:
+    return {"role": "user", "content": content}
+
+
+def _assistant(content: str) -> Message:
+    return {"role": "assistant", "content": content}
