@@ -1,0 +1,1 @@
+"""Prompt -> reply, over HTTP or in this process."""
