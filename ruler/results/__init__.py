@@ -1,0 +1,1 @@
+"""The result folder: layout, manifest, reply log, scoring and NVIDIA's files."""

@@ -1,0 +1,112 @@
+"""Writes the files of NVIDIA's layout, which existing scripts read."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import orjson
+
+from ruler.errors import RulerError
+from ruler.files import replacing, write_whole
+from ruler.records import Reply, Sample
+from ruler.results.layout import LengthPaths
+from ruler.results.reading import TaskResult
+from ruler.tasks.metrics import cleaned
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_csv(rows: Sequence[Sequence[Any]], header: Sequence[Any]) -> str:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    import pandas
+
+    cells = [
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
+        for row in rows
+    ]
+    return str(pandas.DataFrame(cells, columns=header, dtype=object).to_csv(index=False, lineterminator="\n"))
+
+
+def write_scores(paths: LengthPaths, tasks: Mapping[str, TaskResult]) -> None:
+    """summary.csv, per_sample_scores.json and submission.csv, over every finished task."""
+    scored = [task for task in tasks.values() if task.score is not None]
+    if not scored:
+        return
+    rows: list[list[Any]] = [
+        ["Tasks", *(task.name for task in scored)],
+        ["Score", *(task.score for task in scored)],
+        ["Nulls", *("" if task.nulls is None else f"{task.nulls}/{task.samples}" for task in scored)],
+    ]
+    per_sample = {task.name: [score * 100 for score in task.scores] for task in scored if task.scores}
+    submission = [(task.name, reply.index, cleaned(reply.answer)) for task in scored for reply in task.replies]
+    write_whole(paths.per_sample_scores, json.dumps(per_sample))
+    write_whole(paths.pred / "submission.csv", as_csv(submission, ["Task", "ID", "Prediction"]))
+    write_whole(paths.summary, as_csv(rows, range(len(scored) + 1)))
+    # NVIDIA's NeMo parser refuses a folder in which two files match summary*.csv.
+    for single in paths.pred.glob("summary-*.csv"):
+        single.replace(single.with_name(f"imported-{single.name}"))
+
+
+def write_data(paths: LengthPaths, task: str, samples: Iterable[Sample]) -> None:
+    with replacing(paths.data(task)) as file:
+        for sample in samples:
+            file.write(_data_row(sample))
+
+
+def write_predictions(
+    paths: LengthPaths, task: str, replies: Iterable[tuple[Reply, Sample | None]], with_data: bool
+) -> None:
+    """A task's predictions, and its data file beside them. With no sample, a row has only the prompt's hash."""
+    with contextlib.ExitStack() as files:
+        predictions = files.enter_context(replacing(paths.predictions(task)))
+        data = files.enter_context(replacing(paths.data(task))) if with_data else None
+        for reply, sample in replies:
+            if sample and data:
+                check_same_prompt(sample, reply, paths)
+                data.write(_data_row(sample))
+            row = {
+                "index": reply.index,
+                "pred": reply.answer,
+                "input": sample.prompt.text if sample else "",
+                "outputs": reply.references,
+                "others": {},
+                "truncation": -1,
+                "length": reply.length,
+                "prompt_sha256": reply.prompt_sha256,
+            }
+            predictions.write(_line(row))
+
+
+def check_same_prompt(sample: Sample, reply: Reply, paths: LengthPaths) -> None:
+    if sample.prompt.sha256 != reply.prompt_sha256:
+        raise RulerError(
+            f"Sample {reply.index} of {reply.task} in {paths.root} was answered for another prompt than is built here. "
+            "Its score stands. To rebuild its prompt, use the ruler version, "
+            "tokenizer and files that the manifest names."
+        )
+
+
+def _data_row(sample: Sample) -> bytes:
+    prompt = sample.prompt
+    return _line(
+        {
+            "index": sample.index,
+            "input": prompt.input,
+            "answer_prefix": prompt.answer_prefix,
+            "outputs": sample.references,
+            "length": sample.length,
+            "depths": sample.depths,
+        }
+    )
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    line = orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
+    # Valid JSON as they are, but readers that use splitlines() would break the row there.
+    for separator in "\u2028\u2029\x85":
+        if any(separator in text for text in row.values() if isinstance(text, str)):
+            line = line.replace(separator.encode(), json.dumps(separator)[1:-1].encode())
+    return line

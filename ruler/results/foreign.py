@@ -1,0 +1,139 @@
+"""Reads folders that NVIDIA's package or repository wrote."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruler.errors import UsageError
+from ruler.files import well_formed
+from ruler.records import OFFICIAL_TASKS, Prompt, Reply, Sample
+from ruler.results.layout import LengthPaths
+from ruler.results.manifest import TaskEntry
+from ruler.results.summary_csv import read_summary
+from ruler.tasks.metrics import METRICS, cleaned
+
+
+@dataclass
+class ForeignTask:
+    entry: TaskEntry
+    replies: dict[int, Reply] = field(default_factory=dict)
+
+
+def read_foreign(paths: LengthPaths, known: Collection[str] = (), summaries: bool = True) -> dict[str, ForeignTask]:
+    """The tasks in a folder that its manifest does not list."""
+    names = {path.stem for path in paths.pred.glob("[!.]*.jsonl")}
+    names |= {path.parent.name for path in paths.root.glob("data/*/validation.jsonl")}
+    tasks = {name: _from_predictions(paths, name) for name in sorted(names.difference(known))}
+    for path in sorted(paths.pred.glob("summary*.csv"), reverse=True) if summaries else ():
+        for name, row in read_summary(path).items():
+            task = tasks.get(name)
+            if name not in known and not (task and (task.replies or task.entry.summary_only)):
+                entry = _entry(name, row.samples or 0)
+                entry.summary_only = {
+                    "score": row.score,
+                    "nulls": row.nulls,
+                    "scores": _per_sample(paths, name, row.score),
+                }
+                tasks[name] = ForeignTask(entry)
+    return {name: task for name, task in tasks.items() if task.entry.requested or task.entry.summary_only}
+
+
+def _entry(name: str, samples: int) -> TaskEntry:
+    metric = "any_found" if name.startswith("qa") else "share_found"
+    return TaskEntry(OFFICIAL_TASKS.get(name, "custom"), metric, requested=samples, made_elsewhere=True)
+
+
+def _per_sample(paths: LengthPaths, name: str, score: float | None) -> list[float] | None:
+    """A task's per-sample scores, if that optional file has them and they agree with the summary."""
+    try:
+        scores = [value / 100 for value in json.loads(paths.per_sample_scores.read_bytes())[name]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return scores if scores and score is not None and abs(100 * sum(scores) / len(scores) - score) < 0.02 else None
+
+
+def _from_predictions(paths: LengthPaths, name: str) -> ForeignTask:
+    # The repository's indexes are not unique, so a sample is known by its place in the data file.
+    by_prompt: dict[str, int] = {}
+    their_indexes = []
+    for place, (_, row) in enumerate(_rows(paths.data(name), ("input", "outputs"))):
+        prompt = _prompt(row)
+        by_prompt[prompt.sha256] = by_prompt[Prompt(prompt.input, "").sha256] = place
+        their_indexes.append(row.get("index"))
+    numbered = their_indexes == list(range(len(their_indexes)))
+
+    task = ForeignTask(_entry(name, len(their_indexes)))
+    for place, (_, row) in enumerate(_rows(paths.predictions(name), ("pred", "outputs"))):
+        digest = Prompt(well_formed(str(row["input"])), "").sha256 if row.get("input") else ""
+        index = place
+        if their_indexes:
+            index = row.get("index", -1) if numbered else by_prompt.get(digest, -1)
+            if index not in range(len(their_indexes)):
+                raise UsageError(
+                    f"{paths.predictions(name)} has a prediction for a prompt that is not in {paths.data(name)}. "
+                    "Move the data file away to score the predictions as they are."
+                )
+        answer = row["pred"][0] if isinstance(row["pred"], list) and row["pred"] else row["pred"]
+        answer, references = well_formed(str(answer or "")), _references(row)
+        score = METRICS[task.entry.metric](cleaned(answer), references, ())
+        task.replies[index] = Reply(name, index, answer, references, score, digest, row.get("length"))
+    task.entry.requested = task.entry.requested or len(task.replies)
+    if len(task.replies) == task.entry.requested:
+        task.entry.finished = task.entry.exported = len(task.replies)
+        task.entry.prompts_saved = True
+    return task
+
+
+class DataFile:
+    """Serves a half-done task's samples from the data file that it was begun with."""
+
+    def __init__(self, path: Path, chat: bool) -> None:
+        self._path, self._chat = path, chat
+        self._offsets = [offset for offset, _ in _rows(path, ("input", "outputs"))]
+
+    def sample(self, index: int) -> Sample:
+        if index >= len(self._offsets):
+            raise UsageError(f"{self._path} has no sample {index}. Restore the file, or use --run_name.")
+        with self._path.open("rb") as file:
+            file.seek(self._offsets[index])
+            row = json.loads(file.readline())
+        prompt = _prompt(row)
+        if self._chat:
+            prompt = Prompt(prompt.input, prompt.answer_prefix, [{"role": "user", "content": prompt.text}])
+        length = int(row.get("length") or 0)
+        return Sample(index, prompt, _references(row), length, length, [], lambda answer: [])
+
+
+def _prompt(row: dict[str, Any]) -> Prompt:
+    return Prompt(well_formed(str(row["input"])), well_formed(str(row.get("answer_prefix") or "")))
+
+
+def _references(row: dict[str, Any]) -> list[str]:
+    return [
+        well_formed(str(text)) for text in (row["outputs"] if isinstance(row["outputs"], list) else [row["outputs"]])
+    ]
+
+
+def _rows(path: Path, needed: tuple[str, ...]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row with its offset. A last line that a killed run left unfinished is not a row."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        offset = 0
+        for number, line in enumerate(file, start=1):
+            start, offset = offset, offset + len(line)
+            if not line.strip():
+                continue
+            try:
+                row = json.loads(line)
+            except ValueError as error:
+                if not line.endswith(b"\n"):
+                    return
+                raise UsageError(f"{path}, line {number}: not valid JSON. Mend or remove that line.") from error
+            if not isinstance(row, dict) or not set(needed) <= set(row) or row["outputs"] in ([], None):
+                raise UsageError(f"{path}, line {number}: a row needs {' and '.join(needed)}. Is this a RULER file?")
+            yield start, row
