@@ -1,0 +1,1 @@
+"""Generate -> predict -> score, and the adaptive search. Progress goes to a callback."""

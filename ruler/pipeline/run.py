@@ -1,0 +1,185 @@
+"""The whole job: every task at every length, asking only for what is missing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from datetime import datetime
+
+from ruler.errors import RulerError
+from ruler.pipeline.anchor import LONGEST_ANCHOR, check_anchor
+from ruler.pipeline.dispatch import Job
+from ruler.pipeline.session import Outcome, Session
+from ruler.pipeline.spending import Estimate
+from ruler.pipeline.workspace import Workspace
+from ruler.records import Progress
+from ruler.results.folder import LengthFolder
+from ruler.results.foreign import DataFile
+from ruler.results.layout import LengthPaths
+from ruler.results.reading import read_length, score_tasks
+from ruler.settings import Settings
+
+KEPT = "Every reply received is saved: the same command goes on from here."
+Missing = dict[str, list[int]]
+
+
+def dry_run(settings: Settings, progress: Progress) -> list[str]:
+    """What a run would send, from the folder alone: no request, no tokenizer, and nothing written."""
+    workspace = Workspace(settings, progress)
+    estimates = {}
+    for length in settings.lengths:
+        paths = LengthPaths.of(workspace.folder, length)
+        result = read_length(paths)
+        manifest = result.manifest
+        workspace.enter_job(paths, manifest)
+        workspace.request_all(manifest)
+        tasks = score_tasks(manifest, result.replies)
+        due = {
+            name: 0
+            if tasks[name].entry.summary_only
+            else len(manifest.indexes(tasks[name].entry.requested)) - tasks[name].answered
+            for name in workspace.tasks
+        }
+        estimates[length] = _estimate(workspace, length, due, sum(tasks[name].answered for name in due))
+    lines = [estimate.line(f"{length:>8}", settings.prices) for length, estimate in estimates.items()]
+    return [*lines, sum(estimates.values(), Estimate()).line("To send", settings.prices)]
+
+
+def _estimate(workspace: Workspace, length: int, due: dict[str, int], done: int) -> Estimate:
+    limit = workspace.settings.tokens_to_generate
+    sizes = [(count, workspace.tasks[name].answer_tokens) for name, count in due.items()]
+    input_tokens = sum(count * max(0, length - tokens) for count, tokens in sizes)
+    return Estimate(sum(due.values()), done, input_tokens, sum(count * (limit or tokens) for count, tokens in sizes))
+
+
+def run(settings: Settings, progress: Progress) -> Outcome:
+    """Raises what is wrong before any request; what goes wrong later is in the outcome."""
+    with Workspace(settings, progress) as workspace:
+        return _Run(workspace).outcome()
+
+
+class _Run:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._settings = workspace, workspace.settings
+        self._session = Session(workspace)
+        self._folders = {length: workspace.open(length) for length in self._settings.lengths}
+        for folder in self._folders.values():
+            workspace.request_all(folder.manifest)
+        self._missing = {length: self._missing_in(folder) for length, folder in self._folders.items()}
+        self._due = Counter(
+            {(length, name): len(indexes) for length, tasks in self._missing.items() for name, indexes in tasks.items()}
+        )
+
+    def outcome(self) -> Outcome:
+        outcome, session = Outcome(self._workspace.folder), self._session
+        self._announce()
+        try:
+            with session:
+                self._work()
+            outcome.error = self._incomplete()
+        except RulerError as error:
+            if not session.backend:
+                raise
+            outcome.error = error
+        outcome.last_lines = [session.asker.usage.line(self._settings.prices) if session.backend else self._reused()]
+        return outcome
+
+    def _missing_in(self, folder: LengthFolder) -> Missing:
+        return {name: folder.missing(name, folder.manifest.tasks[name].requested) for name in self._workspace.tasks}
+
+    def _announce(self) -> None:
+        total, prompt_tokens = Estimate(), 0
+        for length, folder in self._folders.items():
+            due = {name: len(indexes) for name, indexes in self._missing[length].items()}
+            counts = {name: len(folder.manifest.indexes(folder.manifest.tasks[name].requested)) for name in due}
+            total += _estimate(self._workspace, length, due, sum(counts.values()) - sum(due.values()))
+            prompt_tokens += (
+                2 * length * sum(count for name, count in counts.items() if self._session.needs_files(folder, name))
+            )
+        self._workspace.progress.note(total.line("To send", self._settings.prices))
+        self._workspace.check_storage(prompt_tokens if self._settings.save_prompts else 0, total.requests)
+
+    def _work(self) -> None:
+        session = self._session
+        unfinished = [folder for length, folder in self._folders.items() if any(self._missing[length].values())]
+        unwritten = [
+            (folder, name)
+            for length, folder in self._folders.items()
+            for name, indexes in self._missing[length].items()
+            if not indexes and session.needs_files(folder, name)
+        ]
+        if unfinished:
+            session.start(unfinished[0], on_done=self._done)
+            for folder in unfinished:
+                session.prepare(folder)
+        elif unwritten and self._settings.save_prompts:
+            self._workspace.load_tokenizer()
+        for folder, name in unwritten:
+            session.finish_task(folder, name)
+        if not unfinished:
+            return
+
+        shortest = min(self._folders)
+        gated = self._settings.anchor_gate and shortest <= LONGEST_ANCHOR and unfinished[-1].manifest.length > shortest
+        for length, missing in self._missing.items():
+            if any(missing.values()) and not session.dispatcher.is_given_up(length):
+                self._workspace.progress.plan(length, sum(map(len, missing.values())))
+        for length, missing in self._missing.items():
+            for name, indexes in missing.items():
+                # Each task is set up and put in order just ahead of need, while the pool works on the one before.
+                session.dispatcher.run(until=session.dispatcher.is_running_low)
+                if indexes and not session.dispatcher.is_given_up(length):
+                    source = self._workspace.samples(name, length)
+                    ordered = indexes if isinstance(source, DataFile) else source.in_cache_order(indexes)
+                    session.dispatcher.add(Job(length, name, index) for index in ordered)
+            if gated and length == shortest:
+                session.dispatcher.run()
+                self._gate(self._folders[shortest])
+        session.dispatcher.run()
+
+    def _gate(self, folder: LengthFolder) -> None:
+        length = folder.manifest.length
+        if not self._session.dispatcher.is_given_up(length):
+            with folder.guard:
+                replies = [reply for name in self._workspace.tasks for reply in folder.replies[name].values()]
+            check_anchor(self._workspace, length, sorted(replies, key=lambda reply: reply.index))
+
+    def _done(self, job: Job) -> None:
+        self._workspace.progress.advance(job.length)
+        self._due[job.length, job.task] -= 1
+        if not self._due[job.length, job.task]:
+            self._session.finish_task(self._folders[job.length], job.task)
+
+    def _incomplete(self) -> RulerError | None:
+        lines = []
+        for length, folder in self._folders.items():
+            missing = {name: indexes for name, indexes in self._missing_in(folder).items() if indexes}
+            if missing and folder.manifest.given_up:
+                lines.append(f"Length {length} was given up: {folder.manifest.given_up}")
+            elif missing:
+                failures = self._session.dispatcher.failures
+                for name, indexes in missing.items():
+                    reason = failures.get(Job(length, name, indexes[0]), "not sent")
+                    lines.append(
+                        f"{name} at {length} is incomplete: {len(indexes)} failed, such as sample {indexes[0]}: "
+                        f"{reason}."
+                    )
+        return RulerError("\n".join(["The run is incomplete.", *lines, KEPT])) if lines else None
+
+    def _reused(self) -> str:
+        times = [
+            reply.received or folder.paths.pred.stat().st_mtime
+            for folder in self._folders.values()
+            for name in self._workspace.tasks
+            for reply in folder.replies[name].values()
+        ]
+        first, last = (
+            (datetime.fromtimestamp(pick(times)).astimezone().strftime("%Y-%m-%d %H:%M %Z") for pick in (min, max))
+            if times
+            else ("", "")
+        )
+        when = (
+            "another harness's summary"
+            if not times
+            else f"replies of {first}" + (f" to {last}" if last != first else "")
+        )
+        return f"Nothing was sent: the scores are reused, from {when}. To measure again, add --run_name NAME."

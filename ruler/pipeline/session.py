@@ -1,0 +1,201 @@
+"""A workspace with a model behind it: what a full run and a search have in common."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ruler import container
+from ruler.backends.base import Backend, Fault, PastWindow, Stopped
+from ruler.backends.http import HttpBackend
+from ruler.backends.local import LocalBackend, check_installed
+from ruler.errors import RulerError, UsageError
+from ruler.pipeline.asking import Asker
+from ruler.pipeline.dispatch import Dispatcher, Job, Unreachable
+from ruler.pipeline.prompts import CALIBRATED
+from ruler.pipeline.workspace import Workspace
+from ruler.records import Reply, Sample
+from ruler.results import exports
+from ruler.results.folder import LengthFolder, writing_to
+from ruler.results.manifest import add_once
+
+_GRACE_SECONDS = 3  # for replies in flight after Ctrl-C; `docker stop` allows ten
+
+
+@dataclass
+class Outcome:
+    """How a job ended. With an error, the folder still holds all that was paid for."""
+
+    folder: Path
+    error: RulerError | None = None
+    last_lines: list[str] = field(default_factory=list)
+
+
+def connect(workspace: Workspace) -> Backend:
+    settings = workspace.settings
+    if settings.backend == "hf":
+        return LocalBackend(settings, workspace.prompts.tokenizer)
+    backend = HttpBackend(settings, workspace.progress)
+    workspace.prompts.count_at_server = backend.count_tokens
+    return backend
+
+
+class Session:
+    """Use it in a `with` block: leaving waits for replies in flight, and brings every file up to date."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.settings, self.progress = workspace.settings, workspace.progress
+        self.backend: Backend | None = None
+        self.asker: Asker
+        self.dispatcher: Dispatcher
+        self._interrupted = threading.Event()
+        self._writer = ThreadPoolExecutor(1)  # large files are written while the pool goes on
+        self._writing: list[Future[None]] = []
+
+    def start(
+        self,
+        first: LengthFolder,
+        work: Callable[[Job], object] | None = None,
+        on_done: Callable[[Job], None] = lambda job: None,
+        for_search: bool = False,
+    ) -> None:
+        """Load the tokenizer and the data, check all that can be checked without a request, and connect."""
+        workspace, settings = self.workspace, self.settings
+        if settings.backend == "hf":
+            check_installed()
+        workspace.load_tokenizer()
+        backend = connect(workspace) if settings.tokenizer_type in CALIBRATED else None
+        workspace.prompts.check_fit(first.manifest.length, first.manifest.tasks)
+        backend = backend or connect(workspace)
+        self.asker = Asker(workspace, backend, for_search)
+        ask = work or self.asker.ask
+        threads = backend.max_threads or settings.threads
+        self.dispatcher = Dispatcher(ask, on_done, threads, settings.patience, backend.stopping, self.progress)
+        self.backend = backend
+
+    def prepare(self, folder: LengthFolder) -> None:
+        """Put on disk all that a length's prompts depend on, before any is sent."""
+        assert self.backend
+        manifest = folder.manifest
+        self.workspace.prompts.describe_in(manifest)
+        manifest.provider, manifest.given_up = self.backend.provider, None
+        needed = self.window_needed(manifest.length)
+        if self.settings.tpm and needed > self.settings.tpm:
+            raise UsageError(f"One request at length {manifest.length} is more than --tpm allows. Raise --tpm.")
+        if self.backend.window and needed > self.backend.window:
+            reason = f"the server's context window is {self.backend.window} tokens"
+            self.dispatcher.give_up(manifest.length, PastWindow(reason, self.backend.window))
+        elif self.settings.tokenizer_type in CALIBRATED:
+            for name in self.workspace.tasks:
+                self.workspace.samples(name, manifest.length)
+        folder.save()
+
+    def window_needed(self, length: int) -> int:
+        """Prompts are sized with each task's own answer tokens, whatever --tokens_to_generate is."""
+        return length + max(self.asker.max_tokens(task) - task.answer_tokens for task in self.workspace.tasks.values())
+
+    def finish_task(self, folder: LengthFolder, name: str) -> None:
+        """Score a task whose samples are all in, and write its files, without holding up the pool."""
+        self._writing.append(self._writer.submit(self._write_task, folder, name))
+        for done in [future for future in self._writing if future.done()]:
+            self._writing.remove(done)
+            done.result()
+
+    def needs_files(self, folder: LengthFolder, name: str) -> bool:
+        entry, paths = folder.manifest.tasks[name], folder.paths
+        if entry.summary_only or (entry.made_elsewhere and entry.exported):
+            return False
+        if entry.exported < max(entry.finished, entry.requested) or not paths.predictions(name).exists():
+            return True
+        return self.settings.save_prompts and not (entry.prompts_saved and paths.data(name).exists())
+
+    def why_given_up(self, length: int) -> str | None:
+        if not (self.backend and self.dispatcher.is_given_up(length)):
+            return None
+        shortest = max(given_up for given_up in self.dispatcher.given_up if given_up <= length)
+        fault: Fault = self.dispatcher.given_up[shortest]
+        if not (isinstance(fault, PastWindow) and fault.window):
+            return f"{fault}." if shortest == length else f"not tried, as {shortest} failed."
+        extra = self.window_needed(length) - length
+        if length > fault.window:
+            fix = f"The longest --max_seq_length that fits is {fault.window - extra}."
+        elif extra > 0:
+            fix = (
+                f"Only --tokens_to_generate is in the way: with it, --max_seq_length {fault.window - extra} would fit."
+            )
+        else:
+            fix = "By our count the prompts fit, so check --tokenizer_path, or keep some room with --margin."
+        if fault.window - extra <= 0:
+            fix = "--tokens_to_generate alone is more than that: lower it."
+        return f"{fault}. {fix}"
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        try:
+            if interrupted:
+                self._interrupted.set()
+            if self.backend:
+                self.dispatcher.close(_GRACE_SECONDS if interrupted else None)
+                self.backend.close()
+            for future in self._writing:
+                problem = future.exception()
+                if problem and not error:
+                    raise problem
+        finally:
+            self._interrupted.set()
+            self._writer.shutdown()
+            self._save_all(failing=error is not None)
+        if isinstance(error, Unreachable):
+            raise self._nothing_listens(error) from error
+
+    def _save_all(self, failing: bool) -> None:
+        if failing and not self.backend:
+            return  # refused before anything was sent
+        for length, folder in self.workspace.lengths.items():
+            if self.backend:
+                add_once(folder.manifest.adaptations, self.backend.adaptations)
+                add_once(folder.manifest.remarks, self.workspace.prompts.materials.remarks.get(length, []))
+                folder.manifest.given_up = self.why_given_up(length)
+            try:
+                folder.write_scores()
+            except RulerError as error:
+                if not failing:
+                    raise
+                self.progress.warn(str(error))  # the first error is the one to raise
+
+    def _nothing_listens(self, error: Unreachable) -> RulerError:
+        url = self.workspace.endpoint.shown if self.workspace.endpoint else ""
+        local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+        hint = f" {container.LOCALHOST_HINT}" if local and container.in_container() else ""
+        return RulerError(f"Nothing answers at {url}: {error}. Check --url, and that the server is up.{hint}")
+
+    def _write_task(self, folder: LengthFolder, name: str) -> None:
+        if self._interrupted.is_set():
+            return
+        folder.write_scores()
+        entry = folder.manifest.tasks[name]
+        count = entry.finished
+        if folder.missing(name, count):
+            return
+        with_prompts = self.settings.save_prompts or entry.made_elsewhere
+        source = self.workspace.samples(name, folder.manifest.length) if with_prompts else None
+
+        def rows() -> Iterator[tuple[Reply, Sample | None]]:
+            for index in folder.manifest.indexes(count):
+                if self._interrupted.is_set():
+                    raise Stopped
+                yield folder.replies[name][index], source.sample(index) if source else None
+
+        with writing_to(folder.paths.root):
+            exports.write_predictions(folder.paths, name, rows(), with_data=with_prompts and not entry.made_elsewhere)
+        with folder.guard:
+            entry.exported, entry.prompts_saved = count, with_prompts
+            folder.save()
