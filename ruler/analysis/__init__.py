@@ -1,0 +1,1 @@
+"""Intervals, effective length, comparisons and the search's decisions. Pure functions."""

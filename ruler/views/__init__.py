@@ -1,0 +1,1 @@
+"""Views of a report or a comparison: terminal, Markdown, JSON, CSV and HTML."""
