@@ -1,0 +1,3 @@
+from ruler.cli import main
+
+main()

@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import ruler
+from ruler.cli.flags import Flag, command_with
+from ruler.cli.output import OUTPUT, THRESHOLD, emit
+
+_FLAGS = [
+    click.Argument(["folders"], metavar="DIR...", nargs=-1, required=True),
+    *OUTPUT,
+    Flag("claimed", "LIST", "The claimed length: one for all, or one each, such as 128k,1m.", multiple=True),
+    THRESHOLD,
+    Flag("leaderboard", None, "Place the models among the published results."),
+    Flag(
+        "max_drop",
+        "POINTS",
+        "A gate on BASE NEW: exit 0 if a larger drop is ruled out at every length, 3 if one is shown, "
+        "4 if the samples cannot tell.",
+        float,
+    ),
+]
+
+
+@command_with(_FLAGS)
+def command(
+    folders: tuple[str, ...],
+    claimed: tuple[str, ...],
+    format: str | None,
+    output: str | None,
+    plot: str | None,
+    **options: Any,
+) -> None:
+    """Rank models, and compare each with the first: sample by sample where they saw the same prompts."""
+    emit(ruler.compare(folders, claimed=",".join(claimed) or None, **options), format, output, plot)

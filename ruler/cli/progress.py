@@ -1,0 +1,91 @@
+"""Progress on standard error: bars on a terminal, a plain line now and then in a log."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from datetime import timedelta
+from typing import Any
+
+from ruler.files import printable
+from ruler.records import Progress
+
+_LOG_SECONDS = 30
+
+
+class ConsoleProgress(Progress):
+    def __init__(self) -> None:
+        # RULER_PLAIN is for wrappers that put a pseudo-terminal between us and a log.
+        self._wants_bars = (
+            sys.stderr.isatty() and not os.environ.get("RULER_PLAIN") and os.environ.get("TERM") != "dumb"
+        )
+        self._bars: Any = None
+        self._rows: dict[int, Any] = {}
+        self._total: Counter[int] = Counter()
+        self._done: Counter[int] = Counter()
+        self._started: dict[int, float] = {}
+        self._last_reply = self._last_line = time.monotonic()
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> ConsoleProgress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bars:
+            self._bars.stop()
+            self._bars = None
+
+    def note(self, message: str) -> None:
+        with self._lock:
+            if self._bars:
+                self._bars.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
+            else:
+                print(printable(message), file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        self.note(f"warning: {message}")
+
+    def plan(self, length: int, samples: int) -> None:
+        if not self._done:
+            self._last_reply = time.monotonic()
+        self._total[length] += samples
+        if self._wants_bars:
+            self._bars = self._bars or _start_bars()
+            if length not in self._rows:
+                self._rows[length] = self._bars.add_task(str(length), pace="")
+            self._bars.update(self._rows[length], total=self._total[length])
+
+    def advance(self, length: int) -> None:
+        now = time.monotonic()
+        started = self._started.setdefault(length, self._last_reply)  # a length's clock starts when its turn comes
+        self._last_reply = now
+        self._done[length] += 1
+        done, total = self._done[length], self._total[length]
+        rate = done / max(now - started, 1e-6)
+        speed = f"{rate:,.1f}/s" if rate >= 1 else f"{60 * rate:.1f}/min"
+        pace = f"{speed}, {timedelta(seconds=round(max(0, total - done) / rate))} left"
+        if self._bars:
+            self._bars.update(self._rows[length], completed=done, pace=pace)
+        elif now - self._last_line >= _LOG_SECONDS:
+            self._last_line = now
+            self.note(f"Length {length}: {done:,} of {total:,} samples, {pace}")
+
+
+def _start_bars() -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description:>8}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[pace]}"),
+        console=Console(stderr=True),
+        refresh_per_second=4,
+        redirect_stdout=False,
+    )
+    bars.start()
+    return bars

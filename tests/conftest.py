@@ -1,0 +1,141 @@
+import os
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from ruler import clock
+from ruler.cli import main
+from ruler.records import Progress
+from ruler.text import datafiles
+from tests.support import toy_tokenizers
+from tests.support.reader import reading
+from tests.support.server import Server
+
+ROOT = Path(__file__).parent.parent
+RULER = [sys.executable, str(ROOT / "entrypoint.py")]
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+os.environ["NEMO_EVALUATOR_TELEMETRY_LEVEL"] = "0"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def benchmark_data():
+    datafiles.fetch_if_missing(Progress())
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in ("API_KEY", "RULER_RESULT_DIR", "RULER_CONTAINER", "RULER_PLAIN"):
+        monkeypatch.delenv(name, raising=False)
+
+
+class SkippingClock:
+    """A sleep moves the clock on instead of waiting."""
+
+    def __init__(self):
+        self.skipped, self.sleeps, self.on_sleep = 0.0, [], lambda: None
+        self._lock = threading.Lock()
+
+    def now(self):
+        return time.monotonic() + self.skipped
+
+    def sleep(self, seconds, unless):
+        wake = self.now() + seconds
+        time.sleep(0.001)  # lets sleeps that overlap in real life overlap here
+        with self._lock:
+            self.sleeps.append(seconds)
+            self.skipped += max(0, wake - self.now())
+            self.on_sleep()
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    skipping = SkippingClock()
+    monkeypatch.setattr(clock, "now", skipping.now)
+    monkeypatch.setattr(clock, "sleep", skipping.sleep)
+    return skipping
+
+
+@pytest.fixture(scope="session")
+def tokenizer(tmp_path_factory):
+    """A folder with a byte-level tokenizer that has a chat template."""
+    return toy_tokenizers.byte_level(tmp_path_factory.mktemp("tokenizers") / "byte_level")
+
+
+@pytest.fixture(scope="session")
+def marking_tokenizer(tmp_path_factory):
+    return toy_tokenizers.space_marking(tmp_path_factory.mktemp("tokenizers") / "space_marking")
+
+
+@pytest.fixture
+def server():
+    """Answers by reading the prompt, until a test sets `on_post`."""
+    with Server(reading) as running:
+        yield running
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+def as_flags(options):
+    words = []
+    for name, value in options.items():
+        if value is not None:
+            words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
+    return words
+
+
+@pytest.fixture
+def cli(capsys):
+    """cli("report", folder, claimed="8k") runs the program in this process."""
+
+    def call(*words, **options):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([*map(str, words), *as_flags(options)])
+        return Ran(stop.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def job(server, tokenizer, tmp_path):
+    """The flags of a small run."""
+    return {
+        "url": server.url,
+        "model": "acme/small",
+        "tokenizer_path": tokenizer,
+        "tasks": "niah_single_1",
+        "max_seq_length": 1024,
+        "num_samples": 4,
+        "result_dir": tmp_path / "results",
+    }
+
+
+@pytest.fixture
+def run(cli, job):
+    """run(tasks="vt") is a small run with some flags changed; None removes one."""
+    return lambda *words, **changes: cli(*words, **{**job, **changes})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """folder(4096) is where `run` puts that length."""
+    return lambda length=1024, model="acme/small": tmp_path / "results" / model / "synthetic" / str(length)
