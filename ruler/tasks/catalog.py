@@ -18,6 +18,7 @@ from ruler.tasks import qa
 from ruler.tasks.common_words import CommonWords
 from ruler.tasks.family import Family
 from ruler.tasks.frequent_words import FrequentWords
+from ruler.tasks.hard_needle import HardNeedle
 from ruler.tasks.niah import Niah
 from ruler.tasks.variable_tracking import VariableTracking
 from ruler.text.own_material import read_questions
@@ -30,6 +31,7 @@ FAMILIES: dict[str, type[Family]] = {
     "common_words_extraction": CommonWords,
     "freq_words_extraction": FrequentWords,
     "qa": qa.Qa,
+    "hard_needle": HardNeedle,
 }
 _GROUP_ALIASES = {"niah": "retrieval", "multi_hop_tracing": "tracing", "question_answering": "qa"}
 _GROUPS = {"all", "smoke", "hard", "custom", *OFFICIAL_TASKS.values(), *_GROUP_ALIASES}

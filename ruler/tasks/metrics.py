@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from ruler.hard_needle.spellings import UNKNOWN, offers_a_value, values_in
+
 # (cleaned answer, references, distractors that the answer names) -> 0 to 1
 Metric = Callable[[str, Sequence[str], Sequence[str]], float]
 
@@ -29,7 +31,13 @@ def any_found(answer: str, references: Sequence[str], distractors: Sequence[str]
     return float(any(found(answer, references)))
 
 
-METRICS: dict[str, Metric] = {"share_found": share_found, "any_found": any_found}
+def only_value(answer: str, references: Sequence[str], distractors: Sequence[str] = ()) -> float:
+    """The right value, whole, and no other needle's. Where there is none to find, no value at all."""
+    invented = UNKNOWN in references and offers_a_value(answer)
+    return float(bool(values_in(answer, references)) and not distractors and not invented)
+
+
+METRICS: dict[str, Metric] = {"share_found": share_found, "any_found": any_found, "only_value": only_value}
 
 
 def task_score(scores: Sequence[float]) -> float:

@@ -38,3 +38,16 @@ qa_1:
 qa_2:
   task: qa
   args: {dataset: hotpotqa}
+# Confusable needles. They are not the paper's, and never count in the official average.
+hard_needle:
+  task: hard_needle
+  args: {num_needles: 4}
+hard_needle_many:
+  task: hard_needle
+  args: {num_needles: 4, tokens_per_needle: 512}
+hard_needle_paraphrased:
+  task: hard_needle
+  args: {num_needles: 4, paraphrase: true}
+hard_needle_absent:
+  task: hard_needle
+  args: {num_needles: 4, absent: true}

@@ -30,7 +30,17 @@ _ENTRIES: dict[str, tuple[set[str], set[str]]] = {
     "qa.template": ({"context", "query"}, set()),
     "qa.answer_prefix": (set(), {"query"}),
     "qa.document": ({"document"}, {"i"}),
+    "hard_needle.template": ({"context", "query"}, set()),
+    "hard_needle.template_absent": ({"context", "query"}, set()),
+    "hard_needle.answer_prefix": (set(), {"query"}),
 }
+# These hold one form a line: the plain one, and then its paraphrases.
+_FORM_LISTS: dict[str, tuple[set[str], set[str]]] = {
+    f"hard_needle.{kind}_{part}": (required, set())
+    for kind in ("project_code", "deadline", "budget", "lead")
+    for part, required in (("fact", {"key", "value"}), ("question", {"key"}))
+}
+_ENTRIES |= _FORM_LISTS
 _FAMILIES = sorted({name.split(".")[0] for name in _ENTRIES if "." in name})
 _TO_SINGULAR = (("Some", "A"), ("are all", "is"), ("are", "is"), ("answers", "answer"))
 
@@ -51,6 +61,10 @@ def read_own_wording(path: Path) -> OwnWording:
             if type(value) is not int or value < 1:
                 raise UsageError(f"{path}: {name} must be a positive whole number, not {value!r}.")
             own.answer_tokens[family] = value
+        elif name in _FORM_LISTS:
+            forms = value.strip().split("\n") if isinstance(value, str) else value
+            forms = forms if isinstance(forms, list) and forms else [None]
+            own.texts[name] = "\n".join(" ".join(_checked(form, name, path).split()) for form in forms)
         elif name in _ENTRIES:
             own.texts[name] = _checked(value, name, path)
         else:
@@ -92,6 +106,8 @@ def _checked(text: Any, name: str, path: Path) -> str:
         raise UsageError(f"{path}: {name} must be text in quotes.")
     if name == "noise":
         return text
+    if name == "hard_needle.template_absent" and "unknown" not in text.lower():
+        raise UsageError(f'{path}: {name} must tell the model to reply "unknown", as that word is what is scored.')
     try:
         fields = [(field, spec or conversion) for _, field, spec, conversion in string.Formatter().parse(text)]
     except ValueError as error:
