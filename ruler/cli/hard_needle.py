@@ -64,7 +64,7 @@ def command(output: str, **values: Any) -> None:
     # The numbers are checked before anything slow is loaded.
     series = Series(values["num_examples"], values["seed"], values["include_corrupted"], values["corruption_ratio"])
     recipe = Recipe(values["num_needles"], values["ctx_chars"], None, None, values["pool_set"], values["paraphrase"])
-    limits.check_paired(values["ctx_tokens"], values["tokenizer"])
+    limits.check_token_limit(values["ctx_tokens"], values["tokenizer"])
     written = 0
     try:
         with nullcontext(sys.stdout.buffer) if output == "-" else output_file(Path(output).expanduser()) as file:

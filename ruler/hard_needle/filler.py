@@ -25,14 +25,18 @@ class Filler:
         self._projects = {fact.project.lower() for fact in facts}
         self._values = [fact.value for fact in facts]
         self._seen: set[str] = set()
+        self._run_dry = False
         self.sentences: list[str] = []
         self.starts = [0]  # of each sentence, and of the next one, once they are joined by spaces
 
     def extend_to(self, characters: int) -> None:
         useless = 0
         while self.starts[-1] <= characters:
-            new = [text for text in dict.fromkeys(self._batch()) if text not in self._seen]
-            self._seen.update(new)
+            new = list(self._batch())
+            if new and not self._run_dry:
+                new = [text for text in dict.fromkeys(new) if text not in self._seen]
+                self._seen.update(new)
+                self._run_dry = not new
             for text in new:
                 self.sentences.append(text)
                 self.starts.append(self.starts[-1] + len(text) + 1)
@@ -42,8 +46,6 @@ class Filler:
                     "The distractors give no usable sentence: each is empty, or names a needle's project or value. "
                     "Use other text."
                 )
-            if not new:
-                self._seen.clear()
 
     def _batch(self) -> Iterable[str]:
         drawn = self._source.sample(_BATCH, self._rng)

@@ -49,17 +49,19 @@ class TokenLimit:
     def __init__(self, tokens: int, tokenizer: Any) -> None:
         from ruler.text.counting import PieceCounter  # brings NumPy, which nothing else here needs
 
-        self.tokens = whole_number("ctx_tokens", tokens, 1, MAX_TOKENS)
+        self.tokens = tokens
         counter = PieceCounter(tokenizer if isinstance(tokenizer, Tokenizer) else _Encoder(tokenizer))
         self.count = counter.tokenizer.count
         self.estimate = counter.count  # far faster, and the same for nearly every tokenizer
 
 
-def check_paired(tokens: int | None, tokenizer: Any) -> None:
+def check_token_limit(tokens: int | None, tokenizer: Any) -> None:
     if (tokens is None) != (tokenizer is None):
         raise UsageError(f"{named('ctx_tokens')} and {named('tokenizer')} go together. Give both, or neither.")
+    if tokens is not None:
+        whole_number("ctx_tokens", tokens, 1, MAX_TOKENS)
 
 
 def token_limit(tokens: int | None, tokenizer: Any) -> TokenLimit | None:
-    check_paired(tokens, tokenizer)
-    return None if tokens is None else TokenLimit(tokens, tokenizer)
+    check_token_limit(tokens, tokenizer)
+    return None if tokens is None else TokenLimit(int(tokens), tokenizer)
