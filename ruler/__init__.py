@@ -12,7 +12,7 @@ from ruler.settings import Settings
 from ruler.version import __version__
 
 if TYPE_CHECKING:
-    from ruler.api import compare, generate, report, run, score
+    from ruler.api import compare, generate, report, run, score, search
     from ruler.tasks.family import Budget, Draft, Family
     from ruler.views.result import Report
 
@@ -31,6 +31,7 @@ __all__ = [
     "report",
     "run",
     "score",
+    "search",
 ]
 
 

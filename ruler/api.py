@@ -10,7 +10,7 @@ from ruler.analysis import ranking
 from ruler.analysis.gates import min_effective_gate
 from ruler.analysis.scorecard import judge
 from ruler.errors import UsageError
-from ruler.records import Progress
+from ruler.records import BAR, Progress
 from ruler.results.reading import read_model, read_models
 from ruler.settings import Lengths, PathLike, Settings, parse_length, parse_lengths
 from ruler.views.result import Report
@@ -37,6 +37,28 @@ def run(settings: Settings, *, claimed: Length | None = None, progress: Progress
     if outcome.error:
         raise outcome.error
     return Report([judge(read_model(outcome.folder), claim)])
+
+
+def search(
+    settings: Settings,
+    *,
+    claimed: Length | None = None,
+    threshold: float = BAR,
+    confidence: float = 0.95,
+    resolution: Length | None = None,
+    budget: float | str | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Find the effective length, sampling each length only until it is settled."""
+    from ruler.pipeline.search import Goal
+    from ruler.pipeline.search import search as search_job
+
+    outcome = search_job(
+        settings, Goal(claimed, threshold, confidence, resolution, budget), progress or LoggedProgress()
+    )
+    if outcome.error:
+        raise outcome.error
+    return Report([judge(read_model(outcome.folder))])
 
 
 def generate(settings: Settings, *, progress: Progress | None = None) -> Path:

@@ -181,7 +181,7 @@ def test_a_dry_run_prices_what_is_missing_and_sends_nothing(run, server, tmp_pat
     ran = run(dry_run=True, num_samples=10, max_seq_length="1k,2k", price="100,1000")
     assert ran.out.splitlines() == [
         "    1024: 7 requests, 6,272 input tokens, up to 896 output tokens, at most $1.52; 3 already done",
-        "    2048: 10 requests, 19,200 input tokens, up to 1,280 output tokens, at most $3.20; 0 already done",
+        "    2048: 10 requests, 19,200 input tokens, up to 1,280 output tokens, at most $3.20",
         "To send: 17 requests, 25,472 input tokens, up to 2,176 output tokens, at most $4.72; 3 already done",
     ]
     assert not list(tmp_path.rglob("2048"))

@@ -16,9 +16,11 @@ _DEFAULTS = Settings()
 
 
 class Flag(click.Option):
-    def __init__(self, name: str, metavar: str | None, help: str, kind: type = str, **extra: Any) -> None:
+    def __init__(
+        self, name: str, metavar: str | None, help: str, kind: type = str, show_own_default: bool = True, **extra: Any
+    ) -> None:
         self.group = "Options"
-        default = getattr(_DEFAULTS, name, None)
+        default = getattr(_DEFAULTS, name, None) if show_own_default else None
         if metavar is None:
             extra["is_flag"] = True
         elif name in CHOICES:

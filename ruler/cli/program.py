@@ -18,10 +18,14 @@ from ruler.files import printable
 INTERRUPTED = 130
 COMMANDS = {
     "run": "the whole job (the default)",
+    "search": "the effective length, for a fraction of the tokens",
     "report": "claimed against effective length, from a result folder",
     "compare": "rank models, or gate a regression",
+    "show": "print one sample with its reply",
+    "merge": "join shards",
     "generate": "write the data files only",
     "score": "score saved replies again",
+    "hard-needle": "write a data set of confusable needles",
     "tasks": "list the tasks",
     "data": "fetch and verify the benchmark's data",
 }

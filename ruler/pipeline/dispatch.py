@@ -47,7 +47,7 @@ class Dispatcher:
         stopping: threading.Event,
         progress: Progress,
     ) -> None:
-        self._work, self._on_done, self._threads = work, on_done, threads
+        self._work, self._on_done, self.threads = work, on_done, threads
         self._patience, self._stopping, self._progress = patience, stopping, progress
         self._waiting: deque[Job] = deque()
         self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
@@ -69,11 +69,19 @@ class Dispatcher:
     def add(self, jobs: Iterable[Job]) -> None:
         self._waiting.extend(job for job in jobs if not self.is_given_up(job.length))
 
+    def drop_waiting(self) -> list[Job]:
+        dropped, self._waiting = list(self._waiting), deque()
+        return dropped
+
     def is_running_low(self) -> bool:
-        return len(self._waiting) <= self._threads
+        return len(self._waiting) <= self.threads
 
     def is_given_up(self, length: int) -> bool:
         return any(length >= shortest for shortest in self.given_up)
+
+    def reason_for(self, length: int) -> Fault | None:
+        """Why a length was given up, be it for its own sake or for a shorter one's."""
+        return self.given_up.get(max((shorter for shorter in self.given_up if shorter <= length), default=0))
 
     def give_up(self, length: int, reason: Fault) -> None:
         self.given_up.setdefault(length, reason)
@@ -115,7 +123,7 @@ class Dispatcher:
                 clock.sleep(min(30, 0.5 + (clock.now() - self._outage_since) / 4), self._stopping)
                 self._send(self._take_probe())
             return
-        while self._waiting and self.in_flight < self._threads:
+        while self._waiting and self.in_flight < self.threads:
             length = self._waiting[0].length
             since = self._first_sent.setdefault(length, time.monotonic())
             scouting = not self._answered[length] and time.monotonic() < since + _SCOUTING_SECONDS
@@ -187,7 +195,7 @@ class Dispatcher:
             enough = _OUTAGE_AFTER.get(fault.cause, _USUAL_OUTAGE_AFTER)
             if not served and fault.cause is Cause.UNREACHABLE:
                 raise Unreachable(str(fault))
-            if not served and len(self._streak) >= max(enough, self._threads):
+            if not served and len(self._streak) >= max(enough, self.threads):
                 raise RulerError(
                     f"Every request has failed, also after retries. Last: {fault}. Check the server and --url."
                 )

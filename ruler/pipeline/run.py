@@ -8,7 +8,7 @@ from datetime import datetime
 from ruler.errors import RulerError
 from ruler.pipeline.anchor import LONGEST_ANCHOR, check_anchor
 from ruler.pipeline.dispatch import Job
-from ruler.pipeline.session import Outcome, Session
+from ruler.pipeline.session import KEPT, Outcome, Session
 from ruler.pipeline.spending import Estimate
 from ruler.pipeline.workspace import Workspace
 from ruler.records import Progress
@@ -18,7 +18,6 @@ from ruler.results.layout import LengthPaths
 from ruler.results.reading import read_length, score_tasks
 from ruler.settings import Settings
 
-KEPT = "Every reply received is saved: the same command goes on from here."
 Missing = dict[str, list[int]]
 
 
@@ -39,16 +38,9 @@ def dry_run(settings: Settings, progress: Progress) -> list[str]:
             else len(manifest.indexes(tasks[name].entry.requested)) - tasks[name].answered
             for name in workspace.tasks
         }
-        estimates[length] = _estimate(workspace, length, due, sum(tasks[name].answered for name in due))
+        estimates[length] = workspace.estimate(length, due, sum(tasks[name].answered for name in due))
     lines = [estimate.line(f"{length:>8}", settings.prices) for length, estimate in estimates.items()]
     return [*lines, sum(estimates.values(), Estimate()).line("To send", settings.prices)]
-
-
-def _estimate(workspace: Workspace, length: int, due: dict[str, int], done: int) -> Estimate:
-    limit = workspace.settings.tokens_to_generate
-    sizes = [(count, workspace.tasks[name].answer_tokens) for name, count in due.items()]
-    input_tokens = sum(count * max(0, length - tokens) for count, tokens in sizes)
-    return Estimate(sum(due.values()), done, input_tokens, sum(count * (limit or tokens) for count, tokens in sizes))
 
 
 def run(settings: Settings, progress: Progress) -> Outcome:
@@ -91,7 +83,7 @@ class _Run:
         for length, folder in self._folders.items():
             due = {name: len(indexes) for name, indexes in self._missing[length].items()}
             counts = {name: len(folder.manifest.indexes(folder.manifest.tasks[name].requested)) for name in due}
-            total += _estimate(self._workspace, length, due, sum(counts.values()) - sum(due.values()))
+            total += self._workspace.estimate(length, due, sum(counts.values()) - sum(due.values()))
             prompt_tokens += (
                 2 * length * sum(count for name, count in counts.items() if self._session.needs_files(folder, name))
             )

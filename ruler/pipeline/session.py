@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ruler import container
-from ruler.backends.base import Backend, Fault, PastWindow, Stopped
+from ruler.backends.base import Backend, PastWindow, Stopped
 from ruler.backends.http import HttpBackend
 from ruler.backends.local import LocalBackend, check_installed
 from ruler.errors import RulerError, UsageError
@@ -23,6 +23,7 @@ from ruler.results import exports
 from ruler.results.folder import LengthFolder, writing_to
 from ruler.results.manifest import add_once
 
+KEPT = "Every reply received is saved: the same command goes on from here."
 _GRACE_SECONDS = 3  # for replies in flight after Ctrl-C; `docker stop` allows ten
 
 
@@ -115,12 +116,11 @@ class Session:
         return self.settings.save_prompts and not (entry.prompts_saved and paths.data(name).exists())
 
     def why_given_up(self, length: int) -> str | None:
-        if not (self.backend and self.dispatcher.is_given_up(length)):
+        fault = self.dispatcher.reason_for(length) if self.backend else None
+        if fault is None:
             return None
-        shortest = max(given_up for given_up in self.dispatcher.given_up if given_up <= length)
-        fault: Fault = self.dispatcher.given_up[shortest]
         if not (isinstance(fault, PastWindow) and fault.window):
-            return f"{fault}." if shortest == length else f"not tried, as {shortest} failed."
+            return f"{fault}." if length in self.dispatcher.given_up else "not tried, as a shorter length was given up."
         extra = self.window_needed(length) - length
         if length > fault.window:
             fix = f"The longest --max_seq_length that fits is {fault.window - extra}."
@@ -165,7 +165,11 @@ class Session:
                 add_once(folder.manifest.remarks, self.workspace.prompts.materials.remarks.get(length, []))
                 folder.manifest.given_up = self.why_given_up(length)
             try:
-                folder.write_scores()
+                # A search opens every candidate, and may reach only some.
+                if folder.paths.manifest.exists() or any(
+                    entry.requested or entry.summary_only for entry in folder.manifest.tasks.values()
+                ):
+                    folder.write_scores()
             except RulerError as error:
                 if not failing:
                     raise

@@ -33,9 +33,10 @@ class Estimate:
 
     def line(self, label: str, prices: Prices) -> str:
         cost = f", at most {dollars(money(self.input_tokens, self.output_tokens, prices))}" if prices else ""
+        done = f"; {self.done:,} already done" if self.done else ""
         return (
             f"{label}: {self.requests:,} requests, {self.input_tokens:,} input tokens, "
-            f"up to {self.output_tokens:,} output tokens{cost}; {self.done:,} already done"
+            f"up to {self.output_tokens:,} output tokens{cost}{done}"
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ruler import container
 from ruler.backends.endpoint import Endpoint, without_secrets
 from ruler.errors import RulerError, UsageError
 from ruler.pipeline.prompts import Prompts, as_path
+from ruler.pipeline.spending import Estimate
 from ruler.records import Progress, Task
 from ruler.results import compatibility
 from ruler.results.folder import LengthFolder
@@ -89,6 +91,14 @@ class Workspace:
         if count < self.settings.num_samples:
             self._say_once(f"{task.name} has {count} questions, so it gets {count} samples.")
         return count
+
+    def estimate(self, length: int, due: Mapping[str, int], done: int = 0) -> Estimate:
+        limit = self.settings.tokens_to_generate
+        sizes = [(count, self.tasks[name].answer_tokens) for name, count in due.items()]
+        input_tokens = sum(count * max(0, length - tokens) for count, tokens in sizes)
+        return Estimate(
+            sum(due.values()), done, input_tokens, sum(count * (limit or tokens) for count, tokens in sizes)
+        )
 
     def open(self, length: int) -> LengthFolder:
         """Lock a length's folder, and enter this job's tasks in its manifest, which is not yet saved."""

@@ -95,6 +95,9 @@ class DataFile:
         self._path, self._chat = path, chat
         self._offsets = [offset for offset, _ in _rows(path, ("input", "outputs"))]
 
+    def __len__(self) -> int:
+        return len(self._offsets)
+
     def sample(self, index: int) -> Sample:
         if index >= len(self._offsets):
             raise UsageError(f"{self._path} has no sample {index}. Restore the file, or use --run_name.")
