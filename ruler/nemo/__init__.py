@@ -1,0 +1,1 @@
+"""The harness that NeMo Evaluator runs: its config becomes flags, and the result folder becomes its scores."""

@@ -1,0 +1,88 @@
+"""A finished job's scores, in the shape that NVIDIA's harness gives results.yml."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ruler.analysis.scorecard import judge
+from ruler.errors import RulerError
+from ruler.nemo.config import RunConfig
+from ruler.pipeline.prompts import Prompts
+from ruler.pipeline.workspace import folder_of
+from ruler.records import OFFICIAL_TASKS, Progress
+from ruler.results.layout import LengthPaths
+from ruler.results.reading import LengthResult, ModelResult, TaskResult, read_length, read_model
+from ruler.settings import Settings
+
+Entry = dict[str, Any]  # a task or a group
+
+
+def parse_output(output_dir: str) -> Any:
+    """Only what this job asked for is reported, whatever else the folder holds."""
+    from nemo_evaluator.api.api_dataclasses import EvaluationResult
+
+    config = RunConfig(Path(output_dir))
+    settings = config.settings()
+    if config.command == "search":
+        verdict = {"RULER-search": _verdict(read_model(folder_of(settings)))}
+        return EvaluationResult(tasks=verdict, groups=verdict)
+    tasks, groups = _scores(settings)
+    return EvaluationResult(tasks=tasks | groups if config.average_as_task else tasks, groups=groups)
+
+
+def _scores(settings: Settings) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    names = [task.name for task in Prompts(settings, Progress()).tasks]
+    group = "RULER" if set(names) == set(OFFICIAL_TASKS) else "AGGREGATED"
+    tasks, groups = {}, {}
+    for length in settings.lengths:
+        result = read_length(LengthPaths.of(folder_of(settings), length))
+        finished = [_finished(result, name) for name in names]
+        for task in finished:
+            name = f"{task.name}-{length}" if len(settings.lengths) > 1 else task.name
+            tasks[name] = _entry("accuracy", accuracy=_accuracy([task]), num_nulls=_score(task.nulls or 0))
+        groups[f"{group}-{length}"] = _entry("accuracy", accuracy=_accuracy(finished))
+    return tasks, groups
+
+
+def _finished(result: LengthResult, name: str) -> TaskResult:
+    task = result.scored.get(name)
+    if task is None or (task.samples or task.entry.requested) < task.entry.requested:
+        raise RulerError(f"{name} at {result.length} is incomplete. Run the evaluation again: it goes on from here.")
+    return task
+
+
+def _accuracy(tasks: Sequence[TaskResult]) -> Entry:
+    """As in NVIDIA's harness, a group's count is that of one task, and its error is that of all samples pooled."""
+    samples = [score for task in tasks for score in task.scores]
+    stderr = statistics.stdev(samples) / math.sqrt(len(samples)) if len(samples) > 1 else 0.0
+    return _score(
+        statistics.fmean(task.score or 0 for task in tasks) / 100,
+        count=min(task.samples or 0 for task in tasks),
+        stderr=stderr if samples else None,
+    )
+
+
+def _verdict(model: ModelResult) -> Entry:
+    length, search = judge(model).effective_length, model.search
+    if search is None or length is None:
+        raise RulerError(f"The search in {model.folder} has no verdict. Run the evaluation again, or raise its budget.")
+    figures: Mapping[str, float | None] = {
+        "effective_length": length,
+        "longest_pass": search["passes"] or None,
+        "shortest_fail": search["fails"],
+        "finished": int(search["finished"]),  # 0 after a stop at the budget
+        "input_tokens": search["input_tokens"],
+    }
+    return _entry("effective_length", **{name: _score(value) for name, value in figures.items() if value is not None})
+
+
+def _entry(metric: str, /, **scores: Entry) -> Entry:
+    return {"metrics": {metric: {"scores": scores}}}
+
+
+def _score(value: float, **stats: float | None) -> Entry:
+    return {"value": value, "stats": stats}
