@@ -5,12 +5,14 @@ BIN := $(VENV)/bin
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 # The release that the demo and the real-model tests were run with.
 TORCH ?= torch==2.13.0
+# The image's tests run the NeMo Evaluator launcher, whose many libraries get an environment of their own.
+LAUNCHER ?= $(VENV)/launcher/bin/nemo-evaluator-launcher
 
-.PHONY: install demo test test-real lint bench clean
+.PHONY: install demo test test-real test-image lint bench clean
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.installed: pyproject.toml framework.yml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev,nemo,datasets]'
 	@touch $@
@@ -29,6 +31,13 @@ test: install
 
 test-real: $(VENV)/.with-torch
 	$(BIN)/python -m pytest -q -m real
+
+$(VENV)/launcher/bin/nemo-evaluator-launcher: | install
+	$(PYTHON) -m venv $(VENV)/launcher
+	$(VENV)/launcher/bin/python -m pip install --quiet nemo-evaluator-launcher==0.2.6
+
+test-image: install $(LAUNCHER)
+	LAUNCHER='$(LAUNCHER)' $(BIN)/python -m pytest -q -m image
 
 lint: install
 	$(BIN)/ruff check .
