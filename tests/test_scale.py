@@ -1,0 +1,115 @@
+"""Disk, memory, the order of requests, and shards."""
+
+import os.path
+import shutil
+import threading
+from itertools import pairwise
+
+import pytest
+
+from ruler.tasks.source import SampleSource
+from tests.support.reader import reading
+from tests.support.results import everything_in, replies, rows, summary
+from tests.support.server import Server, error
+from tests.test_folder import half_right
+
+
+def test_without_prompts_all_else_works_and_show_rebuilds_them(run, cli, server, folder, job):
+    flags = {"tasks": "niah_single_2,cwe,qa_1", "max_seq_length": "32k", "no_save_prompts": True}
+    run(**flags, num_samples=2)
+    assert (run(**flags).code, len(server.posts)) == (0, 12)
+    assert len(everything_in(job["result_dir"])) < 30_000 and summary(folder(32768))["cwe"] == (100, "0/4")
+
+    shown = cli("show", job["result_dir"], "cwe", 3)
+    assert "its hash matches" in shown.out and "score      : 100" in shown.out
+    assert sum(request.prompt in shown.out for request in server.posts) == 1
+
+    assert (run(**{**flags, "no_save_prompts": None}).code, len(server.posts)) == (0, 12)
+    assert rows(folder(32768) / "pred/cwe.jsonl")[3]["input"] in shown.out
+    assert "as saved" in cli("show", folder(32768), "cwe", 3).out
+
+
+def test_show_refuses_a_prompt_whose_hash_differs(run, cli, folder, marking_tokenizer):
+    run(no_save_prompts=True, tasks="niah_single_2")
+    ran = cli("show", folder(), "niah_single_2", 0, tokenizer_path=marking_tokenizer)
+    assert ran.code == 1 and "another prompt" in ran.err
+    assert cli("show", folder(), "niah_single_2", 9).code == cli("show", folder(), "vt", 0).code == 2
+
+
+def test_a_rerun_and_a_report_read_no_prompt(run, cli, folder):
+    run()
+    for path in folder().rglob("*.jsonl"):
+        path.write_text("not JSON\n")
+    assert run().code == cli("report", folder()).code == 0
+
+
+def test_only_the_prompts_in_flight_are_built(run, server, monkeypatch):
+    built, seen, sample, together = [], [], SampleSource.sample, threading.Barrier(3, timeout=60)
+    monkeypatch.setattr(SampleSource, "sample", lambda self, index: built.append(index) or sample(self, index))
+
+    def answer(request):
+        if request.number < 3:
+            together.wait()
+            seen.append(len(built))
+        return reading(request)
+
+    server.on_post = answer
+    run(num_samples=100, threads=3)
+    assert min(seen) == 3
+
+
+def test_each_prompt_starts_with_all_that_it_shares_with_the_one_before(run, server, folder):
+    run(tasks="niah_single_2", max_seq_length="8k", num_samples=30, threads=1)
+    depths = [row["depths"][0] for row in replies(folder(8192))]
+    assert depths == sorted(depths, reverse=True)
+    prompts = [request.prompt for request in server.posts]
+    shared = sum(len(os.path.commonprefix(pair)) for pair in pairwise(prompts))
+    assert shared / sum(map(len, prompts)) > sum(depths[1:]) / len(depths) - 0.03
+
+
+SHARDED = {"tasks": "niah_single_2,vt", "max_seq_length": "1k,2k", "num_samples": 7, "no_anchor_gate": True}
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2), (1, 2, 3)])
+def test_merged_shards_equal_an_unsharded_run(run, cli, server, folder, job, numbers):
+    server.on_post = half_right
+    with Server(half_right) as other:
+        for number in numbers:
+            assert run(**SHARDED, shard=f"{number}/3", url=other.url if number == 1 else server.url).code == 0
+    assert (len(server.posts), len(other.posts)) == (20, 8) and not list(job["result_dir"].rglob("summary.csv"))
+    assert "ruler merge" in cli("report", job["result_dir"]).err
+    assert cli("merge", job["result_dir"]).code == cli("merge", job["result_dir"]).code == 0
+    assert (run(**SHARDED).code, len(server.posts), len(replies(folder()))) == (0, 20, 14)
+
+    run(**SHARDED, run_name="whole")
+    compared = [
+        path
+        for path in folder(2048, "whole").rglob("*.*")
+        if path.name not in ("manifest.json", "replies.ndjson", ".lock")
+    ]
+    for path in compared:
+        assert (folder(2048) / path.relative_to(folder(2048, "whole"))).read_bytes() == path.read_bytes()
+    assert len(compared) == 7
+
+
+def test_shards_from_two_machines_merge(run, cli, tmp_path):
+    for number in (0, 1):
+        run(shard=f"{number}/2", result_dir=tmp_path / f"machine{number}", no_save_prompts=True)
+    assert cli("merge", tmp_path / "machine0", tmp_path / "machine1", output=tmp_path / "all").code == 0
+    assert summary(tmp_path / "all/synthetic/1024") == {"niah_single_1": (100, "0/4")}
+
+
+def test_merge_checks_completeness_and_settings_first(run, cli, server, folder, job):
+    run(shard="0/2")
+    ran = cli("merge", job["result_dir"])
+    assert ran.code == 1 and "shard 1/2 is missing" in ran.err
+
+    server.on_post = lambda request: error(400, "no") if request.number == 2 else reading(request)
+    run(shard="1/2")
+    ran = cli("merge", job["result_dir"])
+    assert ran.code == 1 and "has 1 of its 2 samples of niah_single_1" in ran.err
+
+    shutil.rmtree(folder().parent.parent / "shards/1-of-2")
+    run(shard="1/2", random_seed=1)
+    ran = cli("merge", job["result_dir"])
+    assert ran.code == 2 and "--random_seed: 42 and 1" in ran.err and not folder().exists()
