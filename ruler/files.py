@@ -17,6 +17,7 @@ from ruler.errors import UsageError
 
 MEGABYTE = 1024**2
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_YAML_LAYOUT = re.compile(r"^[ \xa0]*[\w.-]+:[ \xa0]*", re.MULTILINE)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -80,9 +81,9 @@ def read_text(path: Path, limit: int = 16 * MEGABYTE) -> str:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     text = _decode(content)
-    if text is None or "\0" in text.rstrip("\0"):
+    if text is None:
         raise NotText(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").rstrip("\x1a")
 
 
 def _decode(content: bytes) -> str | None:
@@ -91,10 +92,11 @@ def _decode(content: bytes) -> str | None:
             with contextlib.suppress(UnicodeDecodeError):
                 return content.decode(encoding)
             return None
-    unmarked_wide = b"\0" in content.rstrip(b"\0")
-    if not unmarked_wide:
+    nuls = content.rstrip(b"\0").count(b"\0")
+    if nuls <= max(1, len(content) // 200):  # exports leave a stray one; UTF-16 and binary files have many
         with contextlib.suppress(UnicodeDecodeError):
             return content.decode()
+    if not nuls:
         # Guessing is poor on a few accents among plain letters, which is what Western Windows files are.
         with contextlib.suppress(UnicodeDecodeError):
             western = content.decode("cp1252")
@@ -102,7 +104,7 @@ def _decode(content: bytes) -> str | None:
                 return western
     from charset_normalizer import from_bytes
 
-    guess = from_bytes(content, cp_isolation=["utf_16_le", "utf_16_be"] if unmarked_wide else _LEGACY_ENCODINGS).best()
+    guess = from_bytes(content, cp_isolation=["utf_16_le", "utf_16_be"] if nuls else _LEGACY_ENCODINGS).best()
     return None if guess is None else str(guess)
 
 
@@ -120,7 +122,9 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 def read_yaml_mapping(path: Path) -> dict[Any, Any]:
     """A user's YAML file whose top level is `name: ...` entries."""
     try:
-        content = yaml.load(read_text(path, limit=MEGABYTE), Loader=_UniqueKeyLoader)
+        # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+        text = _YAML_LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), read_text(path, limit=MEGABYTE))
+        content = yaml.load(text, Loader=_UniqueKeyLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(

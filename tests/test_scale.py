@@ -63,7 +63,7 @@ def test_each_prompt_starts_with_all_that_it_shares_with_the_one_before(run, ser
     depths = [row["depths"][0] for row in replies(folder(8192))]
     assert depths == sorted(depths, reverse=True)
     prompts = [request.prompt for request in server.posts]
-    shared = sum(len(os.path.commonprefix(pair)) for pair in pairwise(prompts))
+    shared = sum(len(os.path.commonprefix(pair)) for pair in pairwise(prompts))  # noqa: RUF071
     assert shared / sum(map(len, prompts)) > sum(depths[1:]) / len(depths) - 0.03
 
 

@@ -24,8 +24,8 @@ class Gate:
 
 
 def _z(lengths: int) -> float:
-    """The 5% is shared among the lengths, and no bound is looser than that of a 95% interval."""
-    return z_for(ALPHA / max(2, lengths))
+    """For intervals that hold together, at all the lengths, 95% of the time."""
+    return z_for(ALPHA / 2 / max(1, lengths))
 
 
 def settle_advice(samples: int | None) -> str:

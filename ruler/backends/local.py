@@ -11,7 +11,7 @@ from ruler.backends.base import Backend, PastWindow, TooLong
 from ruler.errors import UsageError
 from ruler.records import Completion, Sample
 from ruler.settings import Settings
-from ruler.text.tokenizers import HuggingFaceTokenizer, Tokenizer, hub_advice, import_transformers
+from ruler.text.tokenizers import HuggingFaceTokenizer, Tokenizer, hub_advice, import_transformers, must_use_local_files
 
 
 def check_installed() -> None:
@@ -35,6 +35,7 @@ class LocalBackend(Backend):
                 device_map=settings.device_map,
                 dtype=settings.dtype,
                 trust_remote_code=settings.trust_remote_code,
+                local_files_only=must_use_local_files(settings.model or ""),
             )
         except (OSError, ValueError, RuntimeError, AssertionError) as error:
             raise UsageError(f"Cannot load the model {settings.model!r}. {hub_advice(error)}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -16,6 +17,7 @@ from ruler.errors import RulerError, UsageError, suggestion
 from ruler.files import printable
 
 INTERRUPTED = 130
+_RESUMABLE = " Every reply received is saved: the same command goes on from here."
 COMMANDS = {
     "run": "the whole job (the default)",
     "search": "the effective length, for a fraction of the tokens",
@@ -43,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     name = None if words[0].startswith("-") else words.pop(0).replace("_", "-")
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # `docker stop` is a Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the console's encoding lacks is no error
     sys.exit(_exit_code(name, words))
 
 
@@ -66,7 +70,7 @@ def _exit_code(name: str | None, words: list[str]) -> int:
     except RulerError as error:
         return _fail(f"error: {error}", error.exit_code)
     except KeyboardInterrupt:
-        return _fail("Interrupted. What was finished is saved: the same command goes on from here.", INTERRUPTED)
+        return _fail(f"Interrupted.{_RESUMABLE if name in (None, 'run', 'search') else ''}", INTERRUPTED)
     except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -85,7 +86,7 @@ def read_questions(path: Path) -> QuestionSet:
         answers, gold, others = (_strings(row, key, where) for key in _QUESTION_KEYS[1:])
         gold_numbers = list(dict.fromkeys(numbers[text] for text in gold))
         related = [number for number in dict.fromkeys(numbers[text] for text in others) if number not in gold_numbers]
-        questions.append(Question(well_formed(row["question"]).strip(), answers, gold_numbers, related))
+        questions.append(Question(_plain(row["question"]), answers, gold_numbers, related))
     if not questions:
         raise UsageError(f"{path} has no questions. Write one JSON object a line.")
     return QuestionSet(list(numbers), questions)
@@ -96,13 +97,23 @@ def _strings(row: dict[str, Any], key: str, where: str) -> list[str]:
         return []
     items = row[key] if isinstance(row[key], list) else [row[key]]
     # An empty answer would be found in every reply.
-    if not items or not all(type(item) in (str, int, float) and str(item).strip() for item in items):
+    if not items or not all(type(item) in (str, int, float) and _plain(str(item)) for item in items):
         raise UsageError(f"{where}: {key!r} must be a list of texts, none of them empty.")
-    return [well_formed(str(item)).strip() for item in items]
+    return [_plain(str(item)) for item in items]
+
+
+def _plain(text: str) -> str:
+    """A no-break space in an answer would never be found in a reply."""
+    return well_formed(text).replace("\xa0", " ").replace("\0", "").strip()
 
 
 def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), start=1):
+    text = read_text(path, MAX_BYTES)
+    with contextlib.suppress(ValueError, RecursionError):  # else it is read line by line, which finds the fault
+        if text.lstrip().startswith("["):
+            yield from ((f"{path}, item {number}", row) for number, row in enumerate(json.loads(text), start=1))
+            return
+    for number, line in enumerate(text.split("\n"), start=1):
         if line.strip():
             try:
                 yield f"{path}, line {number}", json.loads(line, strict=False)

@@ -21,6 +21,7 @@ _DATE_FIELDS = {f"%{code}": datetime(2024, 7, 26).strftime(f"%{code}") for code 
 _DATE_FIELDS |= {"%-d": "26", "%e": "26", "%-m": "7", "%F": "2024-07-26"}
 _REPLACEMENTS = "".join(f" | replace({code!r}, {text!r})" for code, text in _DATE_FIELDS.items())
 _FIXED_CLOCK = "{% macro strftime_now(format) %}{{ format" + _REPLACEMENTS + " }}{% endmacro %}{{ '' }}"
+_HUB_SECONDS = 10
 _PROBE = "Probe 1234567: naïve VAR X = 3f2a-9c.\n\n  Two spaces… 日本語"
 
 
@@ -191,12 +192,28 @@ def _load_hugging_face(name: str, trust_remote_code: bool) -> Any:
                 return transformers.PreTrainedTokenizerFast(tokenizer_file=str(local))
             local = local.parent  # the chat template lies beside it
         source = str(local) if local.exists() else name
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            source, trust_remote_code=trust_remote_code, local_files_only=must_use_local_files(source)
+        )
     except Exception as error:  # the libraries raise every kind, down to a bare Exception from Rust
         raise UsageError(f"Cannot load the tokenizer {name!r}. {hub_advice(error)}") from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UsageError(f"{name} has no vocabulary. Point --tokenizer_path at a folder with tokenizer.json.")
     return tokenizer
+
+
+def must_use_local_files(name: str) -> bool:
+    """With no network, the hub's client would retry for minutes before it turned to its cache."""
+    import requests
+    from huggingface_hub import constants
+
+    if Path(name).exists() or constants.HF_HUB_OFFLINE:
+        return True
+    try:
+        requests.head(constants.ENDPOINT, timeout=_HUB_SECONDS)
+    except requests.RequestException:
+        return True
+    return False
 
 
 def hub_advice(error: Exception) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ruler.analysis.gates import Gate, settle_advice
 from ruler.analysis.scorecard import LengthCard, Scorecard
-from ruler.records import BAR, OFFICIAL_SAMPLES, OFFICIAL_TASKS, SINGLE_NEEDLE_TASKS
+from ruler.records import BAR, OFFICIAL_SAMPLES, SINGLE_NEEDLE_TASKS
 from ruler.settings import Settings
 from ruler.views.blocks import score_text
 
@@ -86,7 +86,7 @@ def notes(card: Scorecard) -> list[str]:
 
 def _scope_notes(card: Scorecard) -> Iterator[str]:
     if card.is_screening:
-        has = f"{len(card.task_set)} of the {len(OFFICIAL_TASKS)} tasks"
+        has = "all 13 tasks" if card.has_all_tasks else f"{len(card.task_set)} of the 13 tasks"
         has += f", with {card.fewest_samples} samples a task" if card.fewest_samples else ""
         yield f"A screening read: {has}. The {BAR} bar is defined on all 13 with {OFFICIAL_SAMPLES} samples each."
     if card.is_screening or any(length.average is not None and not length.counted for length in card.lengths):
@@ -150,7 +150,7 @@ def token_limit_advice(card: Scorecard) -> str | None:
     advice = f"A content filter refused {refused} prompts, which are scored as nulls. " if refused else ""
     if empty or cut:
         advice += (
-            f"{empty} replies were empty and {cut} wrong answers were cut off. If the model reasons or is wordy, "
+            f"Empty replies: {empty}. Wrong answers that were cut off: {cut}. If the model reasons or is wordy, "
             "raise --tokens_to_generate, under a new --run_name."
         )
     return advice.strip() or None

@@ -60,6 +60,12 @@ def _headline(card: Scorecard) -> str:
     return f"Effective length: {'at least ' if card.is_lower_bound else ''}{short_length(effective)} tokens{claim}"
 
 
+def _doubt(card: Scorecard) -> str:
+    close = [short_length(length.length) for length in card.counted if length.too_close]
+    doubts = ["A screening read, on fewer tasks or samples than the benchmark's."] if card.is_screening else []
+    return " ".join([*doubts, *([f"Too close to call at {', '.join(close)}."] if close else [])])
+
+
 def _model(card: Scorecard, gate: Gate | None, with_chart: bool) -> dict[str, Any]:
     manifests = [length.result.manifest for length in card.lengths if length.result.manifest.settings]
     settings = {name: shown(value) for name, value in card.settings.items() if value not in (None, [], {})}
@@ -72,6 +78,7 @@ def _model(card: Scorecard, gate: Gate | None, with_chart: bool) -> dict[str, An
     return {
         "name": card.model.name,
         "headline": _headline(card),
+        "doubt": _doubt(card),
         "threshold": f"{card.threshold:g}",
         "verdict": findings.verdict_lines(card) + (findings.gate_lines(gate) if gate else []),
         "notes": findings.notes(card),

@@ -110,7 +110,7 @@ def score_tables(card: Scorecard) -> list[Table]:
             _score_cell(length.categories.get(category) if same else None)
             for length, same in zip(card.lengths, alike, strict=True)
         ]
-        rows.append(Row(f"{CATEGORY_NAMES[category]} mean", cells))
+        rows.append(Row(f"{category} mean", cells))
     rows.append(_row(card, "average", lambda length: average_cell(card, length), strong=True))
     rows.append(_row(card, "strict average", lambda length: _score_cell(length.strict if length.counted else None)))
     rows.append(_row(card, "samples a task", _samples_cell))

@@ -14,7 +14,7 @@ from ruler.views.findings import notes
 from ruler.views.tables import average_cell
 
 _MARKS = {"measured": "", "published": " [published]", "maker": " [maker's own]"}
-_FLIPS_SHOWN = 8
+_FLIPS_SHOWN = 20
 
 
 def caveats(comparison: Comparison) -> list[str]:
@@ -105,19 +105,21 @@ def change_table(pair: Pair, with_tasks: bool) -> Table:
 
 
 def flip_lines(pair: Pair) -> list[str]:
-    def listed(indexes: Sequence[int]) -> str:
-        more = f" and {len(indexes) - _FLIPS_SHOWN} more" if len(indexes) > _FLIPS_SHOWN else ""
-        return ", ".join(map(str, indexes[:_FLIPS_SHOWN])) + more
-
     lines = []
     for change in pair.lengths:
-        for name, task in change.tasks.items():
-            flips = [
-                f"{word} {listed(indexes)}"
-                for word, indexes in (("worse:", task.worse), ("better:", task.better))
-                if indexes
-            ]
-            lines += [f"Samples that flipped at {change.base.length}, {name}: {'; '.join(flips)}"] if flips else []
+        worse = {name: task.worse for name, task in change.tasks.items() if task.worse}
+        better = {name: task.better for name, task in change.tasks.items() if task.better}
+        for word, flips in (("worse", worse), ("better", better)):
+            if flips:
+                each = max(2, _FLIPS_SHOWN // len(flips))
+                named = [
+                    f"{name} {', '.join(map(str, found[:each]))}{' ...' * (len(found) > each)}"
+                    for name, found in flips.items()
+                ]
+                lines.append(
+                    f"At {change.base.length}, {sum(map(len, flips.values()))} samples got {word}: {'; '.join(named)}"
+                )
+    lines += ["`ruler show DIR TASK INDEX` prints a sample, and --format json lists all that flipped."] if lines else []
     if any(not task.paired for change in pair.lengths for task in change.tasks.values()):
         lines.append(
             "Unpaired where the runs did not see the same prompts, or left no replies: those intervals are wider."

@@ -26,7 +26,7 @@ def context_of(prompt, family):
     """The text between the last instruction and its question."""
     before, after = wording()[family]["template"].split("{context}")
     opening = before.split("}")[-1]
-    end = prompt.rindex(after[:6] if family == "niah" else after.split("{")[0])
+    end = prompt.rindex(after.split("{")[0] if family == "qa" else after[:6])
     return prompt[prompt.rindex(opening, 0, end) + len(opening) : end]
 
 

@@ -1,0 +1,187 @@
+"""Measures every figure of docs/performance.md, on loopback: python -m benchmarks.speed [PART...]
+
+It takes about 20 minutes on two cores, and needs 10 GB of scratch space.
+"""
+
+import json
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.harness import MODEL, RULER, run_nvidia, timed, use_tiktoken_copy, words
+from ruler.records import OFFICIAL_TASKS, Progress
+from ruler.text import datafiles
+from tests.support.reader import read
+from tests.support.recount import counter_for
+from tests.support.results import replies, scores
+from tests.support.server import Request, Server
+
+SAMPLES = 500
+TOKENIZERS = {"SmolLM2": (MODEL, "hf"), "cl100k_base": ("cl100k_base", "openai")}
+
+
+def row(work, measured, beside, target):
+    print(f"| {work} | {measured} | {beside} | {target} |", flush=True)
+
+
+def ruler(*command, **flags):
+    return timed([*RULER, *command, *words(**flags)])
+
+
+def instant():
+    return Server(lambda request: "answer", keep_requests=False)
+
+
+def seconds_to_write(size, path):
+    block, started = os.urandom(2**19), time.perf_counter()
+    with path.open("wb") as file:
+        for _ in range(size // len(block)):
+            file.write(block)
+    return time.perf_counter() - started
+
+
+def generation():
+    for (label, (name, kind)), target in zip(TOKENIZERS.items(), ("40x, under 1 GB", "8x"), strict=True):
+        with tempfile.TemporaryDirectory() as scratch:
+            ours = ruler(
+                "generate", tokenizer_path=name, tokenizer_type=kind, max_seq_length="128k", result_dir=scratch
+            )
+            files, count, floor = list(Path(scratch).rglob("validation.jsonl")), counter_for(name, kind), 0
+            for path in files:
+                with path.open() as file:
+                    prompts = [json.loads(file.readline())["input"] for _ in range(3)]
+                started = time.perf_counter()
+                for prompt in prompts:
+                    count(Request("POST", "", {}, {"prompt": prompt}, 0))
+                floor += (time.perf_counter() - started) * SAMPLES / len(prompts)
+            size = sum(path.stat().st_size for path in files)
+            writing = seconds_to_write(size, Path(scratch) / "plain")
+        row(
+            f"Generate 13 x 500 at 128K, {label}",
+            f"{ours.seconds:.0f} s, {ours.megabytes:.0f} MB: **{floor / ours.seconds:.0f}x**",
+            f"Tokenizing once: {floor:,.0f} s. Writing the {size / 1e9:.1f} GB: {writing:.1f} s, "
+            f"{ours.seconds / writing:.0f}x less",
+            target,
+        )
+
+
+def whole_run():
+    with instant() as server, tempfile.TemporaryDirectory() as scratch:
+        flags = {
+            "url": f"{server.url}/chat/completions",
+            "model": "m",
+            "tokenizer_path": MODEL,
+            "tasks": "all",
+            "max_seq_length": 4096,
+            "threads": 8,
+        }
+        ours, theirs = ruler(**flags, result_dir=f"{scratch}/ours"), run_nvidia(**flags, result_dir=f"{scratch}/theirs")
+        assert server.counts["POST"] == 2 * 13 * SAMPLES
+    row(
+        "A whole run, 13 x 500 at 4K, 8 threads",
+        f"{ours.seconds:.1f} s: **{theirs.seconds / ours.seconds:.0f}x**",
+        f"NVIDIA's package: {theirs.seconds:.0f} s",
+        "10x",
+    )
+
+
+def busy_slots():
+    for slots, samples, median in ((16, 40, 0.7), (256, 250, 1.5)):
+        rng, spans = random.Random(0), []
+
+        def slow(request, rng=rng, spans=spans, median=median):
+            started = time.time()
+            time.sleep(min(8 * median, rng.lognormvariate(0, 0.9) * median))
+            spans.append((started, time.time()))
+            return "answer"
+
+        with Server(slow, keep_requests=False) as server, tempfile.TemporaryDirectory() as scratch:
+            flags = {"max_seq_length": "8k,16k", "num_samples": samples, "threads": slots, "result_dir": scratch}
+            ours = ruler(url=server.url, model="m", tokenizer_path=MODEL, **flags)
+        first, last_sent = min(start for start, _ in spans), max(start for start, _ in spans)
+        shares = [
+            sum(min(end, until) - start for start, end in spans) / (slots * (until - first))
+            for until in (last_sent, max(end for _, end in spans))
+        ]
+        row(
+            f"{slots} slots, 13 x {samples} at 8K and 16K, replies in {median} s (median) to {8 * median:.0f} s",
+            f"**{shares[0]:.1%}** busy; first request after {first - ours.started:.1f} s",
+            f"{shares[1]:.1%} with the wait for the last replies",
+            "95%",
+        )
+
+
+def at_once():
+    def median(*command, **flags):
+        return statistics.median(ruler(*command, **flags).seconds for _ in range(5))
+
+    with instant() as server, tempfile.TemporaryDirectory() as scratch:
+        flags = {
+            "url": server.url,
+            "model": "m",
+            "tokenizer_path": MODEL,
+            "max_seq_length": "128k",
+            "threads": 8,
+            "result_dir": scratch,
+        }
+        first = ruler(**flags)
+        figures = f"**{median('--help'):.2f} s; {median(**flags):.2f} s; {median('report', scratch):.2f} s**"
+    row(
+        "`--help`; the rerun of a finished 128K column; its report",
+        figures,
+        f"Its first run: {first.seconds:.0f} s, {first.megabytes:.0f} MB",
+        "0.3 s; 2 s; 2 s",
+    )
+
+
+def long_prompts():
+    name, kind = TOKENIZERS["cl100k_base"]
+    for length in (2**17, 2**20, 10 * 2**20):
+        fills, sizes = [], []
+
+        def recounting(request, fills=fills, sizes=sizes, length=length):
+            fills.append((counter_for(name, kind)(request) + request.body["max_tokens"]) / length)
+            sizes.append(len(request.prompt.encode()))
+            return read(request.prompt)
+
+        with Server(recounting, keep_requests=False) as server, tempfile.TemporaryDirectory() as scratch:
+            flags = {"mode": "completion", "max_seq_length": length, "num_samples": 1, "result_dir": scratch}
+            made = {
+                label: ruler("generate", tokenizer_path=path, tokenizer_type=type_, **flags)
+                for label, (path, type_) in TOKENIZERS.items()
+            }
+            ruler(
+                url=server.url,
+                model="m",
+                tokenizer_path=name,
+                tokenizer_type=kind,
+                threads=1,
+                no_save_prompts=True,
+                **flags,
+            )
+            folder = Path(scratch) / f"m/synthetic/{length}"
+            right = sum(score == 100 for score in scores(folder).values())
+            assert len(replies(folder)) == len(OFFICIAL_TASKS) and max(fills) <= 1
+        row(
+            f"One sample of each task at {length:,}",
+            "; ".join(f"{label}: {run.seconds:.0f} s, {run.megabytes:,.0f} MB" for label, run in made.items()),
+            f"Recounted: {min(fills):.2%} full or more. A reader scores 100 on {right} of 13. Largest prompt: "
+            f"{max(sizes) / 2**20:.1f} MB",
+            "Linear; 99%",
+        )
+
+
+PARTS = {part.__name__: part for part in (generation, whole_run, busy_slots, at_once, long_prompts)}
+
+if __name__ == "__main__":
+    use_tiktoken_copy()
+    datafiles.fetch_if_missing(Progress())
+    counter_for(MODEL)  # downloads are not timed
+    row("Work", "Measured", "Beside it", "Target")
+    row(*["---"] * 4)
+    for chosen in sys.argv[1:] or PARTS:
+        PARTS[chosen]()

@@ -1,0 +1,44 @@
+"""Result folders with chosen scores, written without running anything."""
+
+import random
+
+from ruler.records import OFFICIAL_TASKS, Progress, Reply
+from ruler.results.folder import LengthFolder
+from ruler.results.layout import LengthPaths
+from ruler.results.manifest import TaskEntry
+
+
+def write_summaries(model_folder, averages, samples=500, tasks=OFFICIAL_TASKS):
+    """Only summary.csv files, with every task at its length's average."""
+    for length, average in averages.items():
+        pred = model_folder / "synthetic" / str(length) / "pred"
+        pred.mkdir(parents=True)
+        rows = [
+            range(len(tasks) + 1),
+            ["Tasks", *tasks],
+            ["Score", *[average] * len(tasks)],
+            ["Nulls", *[f"0/{samples}"] * len(tasks)],
+        ]
+        (pred / "summary.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    return model_folder
+
+
+def write_replies(
+    model_folder, averages, samples=100, tasks=OFFICIAL_TASKS, prompts="same", wrong="no idea", **settings
+):
+    """Each sample has a fixed difficulty, so a model with a higher average gets a superset right."""
+    for length, average in averages.items():
+        folder = LengthFolder(LengthPaths.of(model_folder, length), Progress())
+        folder.manifest.settings = {"model": model_folder.name, "mode": "chat", **settings}
+        for task in tasks:
+            folder.manifest.tasks[task] = TaskEntry(OFFICIAL_TASKS[task], "share_found", requested=samples)
+            ranks = random.Random(task).sample(range(samples), samples)
+            for index, rank in enumerate(ranks):
+                right = rank < round(average * samples / 100)
+                answer, digest = "gold" if right else wrong, f"{prompts} {task} {index}"
+                folder.append(
+                    Reply(task, index, answer, ["gold"], float(right), digest, depths=[rank / samples], distractors=[])
+                )
+        folder.write_scores()
+        folder.close()
+    return model_folder
