@@ -19,7 +19,8 @@ from tests.support.server import Server
 
 SAMPLES = 40
 # Cosmetic differences that docs/benchmark.md lists.
-EMPTY_STRETCH = "a space left by an empty stretch of essay, where a needle is first, last or beside another"
+EMPTY_STRETCH = "a stray space beside a needle"
+SPLIT_SENTENCE = "spaces that NLTK puts between sentences that had none"
 
 
 def masked(prompt, task, seen):
@@ -37,8 +38,10 @@ def masked(prompt, task, seen):
             context = f"{lines}, one a line, {'only needles' if len(lines) == 1 else len(needles)}"
         else:
             seen.update([EMPTY_STRETCH] if context != " ".join(context.split()) else [])
-            essay = " ".join(re.sub(r"<needle of \w+>", "", context).split())
-            context = f"{needles} in the essays from their start: {corpora.essays().startswith(essay + ' ')}"
+            words = re.sub(r"<needle of \w+>", "", context).split()
+            seen.update([] if corpora.essays().startswith(" ".join(words)) else [SPLIT_SENTENCE])
+            from_start = corpora.essays()[: 2 * len(context)].replace(" ", "").startswith("".join(words))
+            context = f"{needles} in the essays from their start: {from_start}"
         return f"{instruction}\n{context}\n{question}"
     if task == "vt":
         text = re.sub(
@@ -101,7 +104,7 @@ def compare(length, scratch, server):
         )
         prompts_agree = their_forms == our_forms and len(our_forms) == 1
         same &= scores_agree and prompts_agree
-        note = f" (but for {', '.join(seen)})" if seen else ""
+        note = f" (but for {' and '.join(sorted(seen))})" if seen else ""
         print(
             f"{length} {task:<16} scores {'same' if scores_agree else 'DIFFER'} {summary(theirs)[task]}, "
             f"prompts {'same' if prompts_agree else 'DIFFER'}{note}"

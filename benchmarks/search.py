@@ -40,14 +40,14 @@ def main(seeds):
         )
         print(f"  right               {share(clear, 'right')} of the {len(clear)} runs a point or more from the bar")
         print(f"  confidently wrong   {share(everything, 'wrong')} of all {len(everything)} runs")
-    print(f"made-up models, {5 * seeds} seeds each: confidently wrong")
+    print(f"made-up models, {3 * seeds} seeds each: confidently wrong")
     for number, (name, averages) in enumerate(ON_THE_BAR.items()):
         runs = [
             simulate_search(dict(zip(PAPER_LENGTHS, averages, strict=True)), (100 + number, seed))
-            for seed in range(5 * seeds)
+            for seed in range(3 * seeds)
         ]
         print(f"  {name:<38}{share(runs, 'wrong')}")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100)

@@ -58,7 +58,7 @@ def search(
     )
     if outcome.error:
         raise outcome.error
-    return Report([judge(read_model(outcome.folder))])
+    return Report([judge(read_model(outcome.folder), _length(claimed, "--claimed"), threshold)])
 
 
 def generate(settings: Settings, *, progress: Progress | None = None) -> Path:
@@ -86,6 +86,8 @@ def report(
     """Read a model's folder, or a result folder with several."""
     _check_points(threshold, "--threshold")
     claim, wanted = _length(claimed, "--claimed"), _length(min_effective, "--min_effective")
+    if wanted and threshold is None:
+        threshold = BAR  # a gate never takes its bar from a search in the folder
     cards = [judge(model, claim, threshold) for model in ranking.with_distinct_names(read_models(Path(folder)))]
     return Report(cards, [min_effective_gate(card, wanted) if wanted else None for card in cards])
 

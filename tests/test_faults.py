@@ -22,6 +22,13 @@ PASSING = {
     "Gemini's quota by the minute": Response(
         [{"error": {"code": 429, "message": "You exceeded your current quota"}}], 429
     ),
+    "filter service down": error(503, "The content_filter service is unavailable"),
+    "out of resources": Response(
+        {"choices": [{"message": {"content": "1"}, "finish_reason": "insufficient_system_resource"}]}
+    ),
+    "never ran": Response(
+        {"choices": [{"message": {"content": ""}, "finish_reason": None}], "usage": {"prompt_tokens": 0}}
+    ),
     "dropped": DROP,
     "cut JSON": Response('{"choices": [{"message": {"content": "12'),
     "HTML under 502": Response("<html><title>502 Bad Gateway</title></html>", 502),
@@ -166,6 +173,7 @@ def test_one_task_that_always_fails_does_not_block_the_others(run, server, folde
         (Response({"error": "Unauthorized"}, 401), "API_KEY is not set"),
         (Response({"type": "about:blank", "title": "Forbidden", "status": 403}, 403), "API_KEY"),
         (Response([{"error": {"code": 400, "message": "API key not valid."}}], 400), "API_KEY"),
+        (error(403, "Your account has been flagged"), "API_KEY"),
         (Response({"title": "Payment Required", "status": 402}, 402), "out of credit"),
         (error(429, "You exceeded your quota", type="insufficient_quota"), "out of credit"),
         (error(429, "Limit", code="project_spend_limit_exceeded"), "out of credit"),
@@ -338,10 +346,15 @@ def test_truncation_stops_the_length_and_is_asked_again_later(run, server, folde
     assert run(max_seq_length="8k", num_samples=50).code == 0 and scores(folder(8192)) == {"niah_single_1": 100}
 
 
-def test_a_count_that_stays_flat_is_truncation(run, server, folder):
-    server.on_post = lambda request: completion(request, "?", prompt_tokens=4096)
-    ran = run(tasks="niah_multikey_3", max_seq_length=5000, num_samples=60)
+@pytest.mark.parametrize(
+    ("tasks", "samples", "kept"),
+    [("niah_multikey_3", 60, 4096), ("niah_single_2", 60, 4790), ("niah_single_2,vt", 6, 4096)],
+)
+def test_a_count_that_stays_flat_is_truncation(run, server, folder, tasks, samples, kept):
+    server.on_post = lambda request: completion(request, "?", prompt_tokens=kept)
+    ran = run(tasks=tasks, max_seq_length=5000, num_samples=samples, threads=1)
     assert ran.code == 1 and "truncated" in ran.err and len(server.posts) < 30
+    assert not (folder(5000) / "pred/summary.csv").exists()
     assert all({row["index"]: row["truncated"] for row in replies(folder(5000))}.values())
 
 
@@ -349,6 +362,20 @@ def test_truncation_can_be_allowed_and_then_taints_the_score(run, server):
     server.on_post = lambda request: completion(request, "?", prompt_tokens=200)
     ran = run(allow_truncation=True)
     assert ran.code == 0 and "0.0 (0-57) t4" in ran.out
+    server.on_post = reading
+    assert "0.0 (0-57) t4" in run(tasks="vt").out
+
+
+def test_a_parameter_that_was_accepted_is_never_dropped(run, server):
+    server.on_post = lambda request: (
+        error(400, "failed at temperature=0.0") if request.number == 2 else reading(request)
+    )
+    assert run(threads=1).code == 1 and all("temperature" in request.body for request in server.posts)
+
+
+def test_a_sample_that_only_met_rate_limits_gets_another_turn(run, server):
+    server.on_post = lambda request: PASSING["429"] if request.number in (1, 2, 3) else reading(request)
+    assert (run(threads=1, max_retries=2).code, len(server.posts)) == (0, 7)
 
 
 def test_a_wrong_tokenizer_is_warned_of_once_and_reported(run, server, cli, job):

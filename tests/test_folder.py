@@ -200,3 +200,18 @@ def test_a_lone_summary_survives_a_run_beside_it(run, folder):
     (folder() / "pred/summary.csv").write_text("0,1\nTasks,vt\nScore,61.5\nNulls,3/500\n")
     assert run().code == 0
     assert summary(folder()) == {"niah_single_1": (100, "0/4"), "vt": (61.5, "3/500")}
+
+
+def test_scoring_leaves_a_foreign_folder_to_its_harness(cli, folder):
+    write_foreign(folder(), "package", "vt", 4, answered=2)
+    (folder() / "pred/summary.csv").write_text(theirs := "0,1\nTasks,vt\nScore,50.0\nNulls,1/2\n")
+    assert "unfinished: vt (2 of 4)" in cli("score", folder()).out
+    write_foreign(folder(), "package", "vt", 4, answered=4)
+    assert cli("score", folder()).code == 0 and summary(folder()) == {"vt": (50, "2/4")}
+    assert (folder() / "pred/imported-summary.csv").read_text() == theirs
+
+
+def test_a_smaller_run_keeps_the_generated_data(run, folder):
+    run("generate", num_samples=9)
+    before = (folder() / "data/niah_single_1/validation.jsonl").read_bytes()
+    assert run().code == 0 and (folder() / "data/niah_single_1/validation.jsonl").read_bytes() == before

@@ -113,6 +113,7 @@ def test_changed_task_parameters_are_refused(run, tmp_path):
         ran = run(task_file=tmp_path / "tasks.yaml", tasks="mine")
         assert ran.code == code
     assert "task mine: num_hops=2 there, num_hops=3 now" in ran.err
+    assert run(task_file=tmp_path / "tasks.yaml", tasks="mine", max_seq_length="2k").code == 2
 
 
 def test_official_tasks_may_be_spelt_out_as_nvidia_does(cli, tmp_path):

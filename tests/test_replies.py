@@ -1,6 +1,7 @@
 """What of a reply is scored, and how odd text is kept."""
 
 import csv
+import shutil
 
 import pytest
 from hypothesis import given
@@ -162,3 +163,18 @@ def test_a_reply_past_the_limit_is_refused(run, server, folder):
     server.on_post = lambda request: "x" * 34_000_000
     ran = run(num_samples=1)
     assert (ran.code, len(server.posts), replies(folder())) == (1, 1, []) and "limit of 32 MB" in ran.err
+
+
+@pytest.mark.parametrize(
+    "body", ['{"chat_template_kwargs": {"enable_thinking": false}}', '{"reasoning_effort": "none"}']
+)
+def test_with_thinking_off_a_cut_off_answer_is_scored(run, cli, server, folder, tokenizer, tmp_path, body):
+    thinking = shutil.copytree(tokenizer, tmp_path / "thinking")
+    (thinking / "chat_template.jinja").write_text(
+        "{{ messages[0].content }}\n{% if enable_thinking is not false %}<think>{% endif %}"
+    )
+    server.on_post = lambda request: completion(request, read(request.prompt), "length")
+    run(tokenizer_path=thinking, tasks="niah_single_2", extra_body=body, no_save_prompts=True)
+    run(tokenizer_path=thinking, tasks="niah_single_2", run_name="on")
+    assert (scores(folder()), scores(folder(model="on"))) == ({"niah_single_2": 100}, {"niah_single_2": 0})
+    assert cli("show", folder(), "niah_single_2", 0).code == 0

@@ -10,7 +10,7 @@ import pytest
 from ruler.tasks.source import SampleSource
 from tests.support.reader import reading
 from tests.support.results import everything_in, replies, rows, summary
-from tests.support.server import Server, error
+from tests.support.server import Response, Server, error
 from tests.test_folder import half_right
 
 
@@ -113,3 +113,13 @@ def test_merge_checks_completeness_and_settings_first(run, cli, server, folder, 
     run(shard="1/2", random_seed=1)
     ran = cli("merge", job["result_dir"])
     assert ran.code == 2 and "--random_seed: 42 and 1" in ran.err and not folder().exists()
+
+
+def test_merge_joins_the_lengths_that_fit_also_after_more_samples(run, cli, server, folder, job):
+    server.on_get = lambda request: Response({"data": [{"id": "acme/small", "max_model_len": 1500}]})
+    for samples in (3, 4):
+        for shard in ("0/2", "1/2"):
+            run(shard=shard, max_seq_length="1k,2k", num_samples=samples)
+    ran = cli("merge", job["result_dir"])
+    assert ran.code == 1 and "at length 2048 was given up: the server's context window is 1500" in ran.err
+    assert len(rows(folder() / "pred/niah_single_1.jsonl")) == 4

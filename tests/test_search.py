@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import statistics
 import time
 import zlib
@@ -184,6 +185,38 @@ def test_a_broken_setup_stops_at_the_anchor(search, server):
     server.on_post = lambda request: "no idea"
     ran = search()
     assert (ran.code, len(server.posts)) == (3, 20)
+
+
+@pytest.mark.parametrize("flags", [{"tasks": "niah_single_1"}, {"confidence": 0.5}, {"threshold": 50}])
+def test_a_laxer_search_passes_no_gate(search, cli, job, flags):
+    assert search(claimed="4k", **flags).code == 0
+    assert cli("report", job["result_dir"], min_effective="4k").code == 4
+
+
+def test_a_fuller_run_has_the_last_word_before_or_after_a_search(search, run, server):
+    server.on_get = lambda request: Response({"data": [{"id": "acme/small", "max_model_len": 5000}]})
+    assert "below 8192" in search(tasks="vt", threshold=50).out
+    server.on_get = lambda request: Response("", 404)
+    assert "search bracket  : at least 4096 (" in run(tasks="vt", max_seq_length="8k").out
+    assert (
+        "effective length: 8192 (largest length with avg >= 85.6)"
+        in run(tasks="vt", max_seq_length="4k", num_samples=60).out
+    )
+    assert "effective length: 8192 " in search(tasks="vt", claimed="8k", num_samples=2).out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"budget": "150k"}, "before any verdict"),
+        ({"budget": "100k", "max_seq_length": "16k,32k"}, "before any verdict"),
+        ({"tokens_to_generate": 32000}, "Only --tokens_to_generate is in the way"),
+    ],
+)
+def test_a_search_that_measured_nothing_gives_no_effective_length(search, server, flags, message):
+    server.on_get = lambda request: Response({"data": [{"id": "acme/small", "max_model_len": 32768}]})
+    ran = search(**flags)
+    assert ran.code == 1 and message in ran.err and not re.search(r"effective length: \d", ran.out)
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ from tests.support.results import summary
         ({"price": "cheap"}, "IN or IN,OUT"),
         ({"extra_body": "{a: 1}"}, "JSON object"),
         ({"extra_body": '{"truncate_prompt_tokens": 9}'}, "cannot set"),
+        ({"extra_body": '{"max_tokens": 9}'}, "Use --tokens_to_generate"),
         ({"header": "no colon"}, "'Name: value'"),
         ({"api_key_env": "NOT_SET_ANYWHERE"}, "not set"),
         ({"provider": "olama"}, "Did you mean 'ollama'?"),

@@ -74,7 +74,7 @@ def min_effective_gate(card: Scorecard, wanted: int) -> Gate:
     # A longer length that fails says nothing of the wanted one, so the nearest at or below it must fail too.
     nearest = [length for length in tried if nominal(length.length) <= nominal(wanted)][-1:]
     relevant = {length.length: length for length in [*nearest, *longer]}
-    findings = {number: _against_bar(length, card.threshold, _z(len(relevant))) for number, length in relevant.items()}
+    findings = {number: _against_bar(length, card, _z(len(relevant))) for number, length in relevant.items()}
     if passed := [findings[length.length][1] for length in longer if findings[length.length][0] == "pass"]:
         return Gate("pass", claim, passed)
     reasons = [reason for _, reason in findings.values()]
@@ -85,12 +85,18 @@ def min_effective_gate(card: Scorecard, wanted: int) -> Gate:
     return Gate("undecided", claim, reasons)
 
 
-def _against_bar(card: LengthCard, threshold: float, z: float) -> Finding:
-    at = f"at {card.length}"
-    if card.searched:
+def _against_bar(card: LengthCard, model: Scorecard, z: float) -> Finding:
+    at, threshold = f"at {card.length}", model.threshold
+    sure_enough = model.has_all_tasks and model.search and model.search["confidence"] >= 1 - ALPHA
+    if card.searched and (sure_enough or card.searched["verdict"] == "refused"):
         verdict = card.searched["verdict"]
         outcome: Outcome = "pass" if verdict == "pass" else "fail" if verdict in ("fail", "refused") else "undecided"
         return outcome, f"{at}: the search's verdict is {verdict.replace('_', ' ')}"
+    if any(task.entry.stopped_early for task in card.result.scored.values()):
+        return (
+            "undecided",
+            f"{at}: a search stopped early, with other tasks, another bar or less confidence than this gate's",
+        )
     if not card.strata:
         return "undecided", f"{at}: a summary does not give its number of samples"
     bounds = interval(card.strata, z)

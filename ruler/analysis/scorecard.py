@@ -60,12 +60,10 @@ class Scorecard:
 
     @property
     def effective_length(self) -> int | None:
-        """None when no official task has a score."""
-        return (
-            max((card.length for card in self.counted if card.passes), default=0)
-            if self.counted or self.search
-            else None
-        )
+        """None when no official task has a score, or a search stopped before its first verdict."""
+        passing = [card.length for card in self.counted if card.passes]
+        known = (self.search["finished"] or self.search["fails"] or passing) if self.search else self.counted
+        return max(passing, default=0) if known else None
 
     @property
     def is_lower_bound(self) -> bool:
@@ -132,16 +130,34 @@ def judge(
     only: Collection[str] = OFFICIAL_TASKS,
 ) -> Scorecard:
     """`only` limits the averages to some official tasks."""
-    search = model.search
-    if threshold is None:
-        threshold = search["threshold"] if search else BAR
     cards = [_length_card(result, only) for result in model.lengths]
+    search = model.search
+    if search and threshold in (None, search["threshold"]) and len(only) == len(OFFICIAL_TASKS):
+        cards = [replace(card, searched=_standing_verdict(card, search)) for card in cards]
     sets = Counter(card.averaged_tasks for card in cards)
     task_set = max(sets, key=lambda names: (len(names), sets[names]), default=())
-    applies = search and search["threshold"] == threshold and len(only) == len(OFFICIAL_TASKS)
-    cards = [_judged(card, task_set, threshold, search if applies else None) for card in cards]
-    standing = search if any(card.searched and (card.counted or not task_set) for card in cards) else None
-    return Scorecard(model, claimed or (search and search["claimed"]) or None, threshold, cards, task_set, standing)
+    # A refusal alone does not keep a search in force once full runs have replaced its other verdicts.
+    stands = any(card.searched and (card.searched["verdict"] != "refused" or not task_set) for card in cards)
+    if threshold is None:
+        threshold = search["threshold"] if search and stands else BAR
+    cards = [_judged(card, task_set, threshold) for card in cards]
+    return Scorecard(
+        model, claimed or (search and search["claimed"]) or None, threshold, cards, task_set, search if stands else None
+    )
+
+
+def _standing_verdict(card: LengthCard, search: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """The search's entry for a length, unless a run, before it or after it, has scored more there."""
+    entry: Mapping[str, Any] | None = search["lengths"].get(str(card.length))
+    results = [card.tasks[name].result for name in card.averaged_tasks]
+    scored = {result.name: result.samples for result in results}
+    if entry is None or entry["scored"] != scored:
+        return None
+    return (
+        entry
+        if not scored or scored == entry["taken"] or any(result.entry.stopped_early for result in results)
+        else None
+    )
 
 
 def _length_card(result: LengthResult, only: Collection[str]) -> LengthCard:
@@ -177,14 +193,8 @@ def _length_card(result: LengthResult, only: Collection[str]) -> LengthCard:
     )
 
 
-def _judged(
-    card: LengthCard, task_set: tuple[str, ...], threshold: float, search: Mapping[str, Any] | None
-) -> LengthCard:
-    searched = search["lengths"].get(str(card.length)) if search else None
-    # A later run that added samples has the last word.
-    if searched and searched["scored"] != {name: card.tasks[name].result.samples for name in card.averaged_tasks}:
-        searched = None
-    card = replace(card, searched=searched)
+def _judged(card: LengthCard, task_set: tuple[str, ...], threshold: float) -> LengthCard:
+    searched = card.searched
     if card.average is None or card.averaged_tasks != task_set:
         return card
     if searched:

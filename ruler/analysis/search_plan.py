@@ -18,7 +18,7 @@ from ruler.records import PAPER_LENGTHS
 
 _NARROWING_SHARE = 0.25  # of the error, when a resolution is asked for
 _SPARE_SHARE = 0.04  # for passes above a length that is too close to call, which breaks the chain
-_JUST_UNDER = 0.9
+JUST_UNDER = 0.9
 _CONTRARY_Z = z_for(0.005)
 
 
@@ -43,9 +43,9 @@ class SearchPlan:
         # While verdicts are right, bisection takes one known path, so only its steps need a share of the error.
         self._narrowing_error = (1 - confidence) * _NARROWING_SHARE / steps if steps else 0.0
         self._error = 1 - confidence - self._narrowing_error * steps
-        # Certainty costs more at long lengths, so they get more of the error.
-        total = sum(math.sqrt(length) for length in candidates)
-        self._shares = {length: math.sqrt(length) / total for length in candidates}
+        # Certainty costs more at long lengths, so they get more of the error. Few models reach the longest.
+        weights = {length: min(length, max(candidates[:-1], default=length)) for length in candidates}
+        self._shares = {length: weight / sum(weights.values()) for length, weight in weights.items()}
         self.tests: dict[int, LengthTest] = {}
         self.refused: set[int] = set()
 
@@ -79,7 +79,7 @@ class SearchPlan:
         fitting = longest_fitting or 0
         if (
             length in self._shares
-            and max(self.passes, _JUST_UNDER * length) < fitting < length
+            and max(self.passes, JUST_UNDER * length) < fitting < length
             and fitting not in self._shares
         ):
             self._shares[fitting] = self._shares.pop(length)

@@ -17,6 +17,7 @@ from ruler.backends.providers import PHRASES
 from ruler.errors import RulerError
 
 _AWAY = {502, 503, 504, 529}
+_FILTER_STATUSES = {400, 403, 422, 451}
 _RETRIED = {408, 409, 424, 425}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -92,7 +93,9 @@ def diagnose(error: ServerError, endpoint: Endpoint) -> Fault | RulerError | Fil
         return PastWindow(f"the server refuses the prompt as too long ({said})", window)
     if status == 413 or error.find("body_too_large"):
         return TooLong(f"the request is larger than the server or its gateway accepts ({said})")
-    if status != 401 and error.find("filtered"):
+    if (status in _FILTER_STATUSES or (error.status < 300 and error.field("code") == "content_filter")) and error.find(
+        "filtered"
+    ):
         return Filtered(said)
     if status in (401, 403, 407) or (status == 400 and error.find("bad_key")):
         state = (

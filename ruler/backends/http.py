@@ -138,6 +138,7 @@ class HttpBackend(Backend):
             response = self._transport.send(self._endpoint.url, self._headers, self._timeout, payload)
             completion = parse_reply(self._jobs.finish(response, self._headers))
             self._pacer.succeeded()
+        self._builder.accepted(body)
         return replace(completion, seconds=round(time.perf_counter() - started, 4))
 
     def _heeding(self, outcome: Exception, status: int) -> Exception:

@@ -8,14 +8,12 @@ from typing import Any
 
 from ruler.backends.base import Cause, Transient
 from ruler.backends.diagnosis import ServerError
+from ruler.backends.providers import FINISH_REASONS
 from ruler.backends.transport import Response, parse_json
 from ruler.files import well_formed
 from ruler.records import Completion
 
 _STREAM_START = re.compile(r"\s*(data|event|error|id|retry)?:")
-_CUT_OFF = {"length", "max_tokens", "model_length"}
-_FAILED = {"error", "abort"}
-_REFUSED = ("content_filter", "refusal", "safety")
 
 
 def parse_reply(response: Response) -> Completion:
@@ -43,18 +41,23 @@ def parse_reply(response: Response) -> Completion:
             reasoning,
         )
         finish = str(choice.get("finish_reason") or finish or "").lower() or None
-        refused = refused or bool(message.get("refusal")) or (finish or "").startswith(_REFUSED)
+        refused = refused or bool(message.get("refusal")) or _means("refused", finish)
         answered = answered or refused or "message" in choice or "text" in choice
-    if finish in _FAILED or not (finish if streamed else answered):
+    never_ran = not finish and not any(answer) and usage.get("prompt_tokens") == 0
+    if _means("failed", finish) or never_ran or not (finish if streamed else answered):
         raise _garbled("the stream ended early" if streamed else f"the reply holds no answer (finish reason: {finish})")
     return Completion(
         raw=well_formed("".join(answer)),
         reasoning=well_formed("".join(reasoning)),
-        finish_reason="length" if finish in _CUT_OFF else finish and well_formed(finish[:100]),
+        finish_reason="length" if _means("cut_off", finish) else finish and well_formed(finish[:100]),
         refused=refused,
         input_tokens=_count(usage.get("prompt_tokens")) or None,
         output_tokens=_count(usage.get("completion_tokens")),
     )
+
+
+def _means(kind: str, finish: str | None) -> bool:
+    return (finish or "").startswith(FINISH_REASONS[kind])
 
 
 def _events(stream: str) -> Iterator[Any]:

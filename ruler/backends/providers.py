@@ -37,6 +37,7 @@ PROVIDERS = {name: Provider(name, **fields) for name, fields in _DATA["providers
 GENERIC = PROVIDERS["generic"]
 WINDOWS: dict[str, dict[str, Any]] = _DATA["windows"]
 TOKENIZERS: dict[str, dict[str, str]] = _DATA["tokenizers"]
+FINISH_REASONS: dict[str, tuple[str, ...]] = {kind: tuple(starts) for kind, starts in _DATA["finish_reasons"].items()}
 PHRASES = {kind: re.compile("|".join(patterns), re.IGNORECASE) for kind, patterns in _DATA["phrases"].items()}
 
 

@@ -67,6 +67,12 @@ tokenizers:
   llamacpp: {route: /tokenize, text: content, count: tokens}
   tgi: {route: /tokenize, text: inputs, count: ""}
 
+# What a finish reason means, by how it starts.
+finish_reasons:
+  cut_off: [length, max_tokens, model_length]
+  refused: [content_filter, refusal, safety]
+  failed: [error, abort, insufficient_system_resource]
+
 # Patterns in an error's message, code or type, matched without regard to case.
 phrases:
   bad_key: [api key not valid, api_key_invalid, valid api key, invalid_api_key, authentication_error]
@@ -108,7 +114,13 @@ phrases:
     - '(?:context length is(?: only)?|context length of|model length of|configured limit of|takes at most|only supports up to|supports at most|must be <=|must have less than) (\d[\d,]*)'
     - (?:context length|context size|allowed length|tokens allowed|max_num_tokens|input length) \((\d+)
     - '(?:prompt is too long|exceed context limit)[^>]*> (\d+)'
-  filtered: [content_filter, content_policy_violation, content management policy, invalid_prompt, flagged, prohibited_content]
+  filtered:
+    - content_filter
+    - content_policy_violation
+    - content management policy
+    - invalid_prompt
+    - prohibited_content
+    - (input|prompt|content) was flagged
   outage: [degraded function cannot be invoked, overloaded, loading model]
   unknown_model:
     - model_not_found

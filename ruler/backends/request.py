@@ -16,12 +16,17 @@ from ruler.settings import Settings
 # When an error names two, the first is given up: `temperature` matters most to the score.
 _OPTIONAL = ("stream_options", "seed", "top_k", "top_p", "stop", "temperature")
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
-_OURS = ("model", "messages", "prompt", "stream", "truncate_prompt_tokens")
+_OURS = ("model", "messages", "prompt", "stream", "n", "truncate_prompt_tokens")
 NO_PREFILL_FIX = "Use --answer_prefix user, or --mode completion --chat_template to render the prompt here."
 
 
 class RequestBuilder:
     def __init__(self, settings: Settings, provider: Provider, adapted: Callable[[str], None]) -> None:
+        if not settings.extra_body.keys().isdisjoint(_LIMIT_FIELDS):
+            raise UsageError(
+                "--extra_body cannot set the reply's limit, which costs and windows depend on. "
+                "Use --tokens_to_generate."
+            )
         for name in _OURS:
             if name in settings.extra_body:
                 raise UsageError(f"--extra_body cannot set {name!r}: that would change or cut the prompt or the reply.")
@@ -32,6 +37,7 @@ class RequestBuilder:
         self._settings, self._provider, self._adapted = settings, provider, adapted
         self._limit_field = provider.chat_limit_field if settings.mode == "chat" else "max_tokens"
         self._limit_renamed = False
+        self._accepted: set[str] = set()
         self._lock = threading.Lock()
         self._options = self._wanted_options()
         for name in provider.refuses:
@@ -66,13 +72,17 @@ class RequestBuilder:
         with self._lock:
             return {**body, self._limit_field: max_tokens, **self._options}
 
+    def accepted(self, sent: dict[str, Any]) -> None:
+        """These parameters stay from now on: dropping one in mid-run would mix two kinds of reply."""
+        self._accepted.update(sent)
+
     def adapt(self, sent: dict[str, Any], error: ServerError, said: str) -> bool:
         """Whether a refused request is worth sending again in today's form."""
         if "messages" in sent and sent["messages"][-1]["role"] == "assistant" and error.find("no_prefill"):
             raise RulerError(
                 f"The server cannot continue a reply, as --answer_prefix assistant needs ({said}). {NO_PREFILL_FIX}"
             )
-        candidates = [name for name in (*_OPTIONAL, *_LIMIT_FIELDS) if name in sent]
+        candidates = [name for name in (*_OPTIONAL, *_LIMIT_FIELDS) if name in sent and name not in self._accepted]
         named = [name for name in candidates if name == error.field("param")]
         named += [name for name in candidates if re.search(rf"\b{name}\b", error.message[:400])]
         if not named:

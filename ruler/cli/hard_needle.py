@@ -12,7 +12,6 @@ import click
 import orjson
 
 from ruler.cli.flags import command_with
-from ruler.cli.program import INTERRUPTED
 from ruler.cli.progress import ConsoleProgress
 from ruler.errors import UsageError
 from ruler.files import output_file
@@ -66,17 +65,13 @@ def command(output: str, **values: Any) -> None:
     recipe = Recipe(values["num_needles"], values["ctx_chars"], None, None, values["pool_set"], values["paraphrase"])
     limits.check_token_limit(values["ctx_tokens"], values["tokenizer"])
     written = 0
-    try:
-        with nullcontext(sys.stdout.buffer) if output == "-" else output_file(Path(output).expanduser()) as file:
-            if values["tokenizer"] is not None:
-                recipe = replace(recipe, limit=limits.TokenLimit(values["ctx_tokens"], _tokenizer(values["tokenizer"])))
-            recipe = replace(recipe, distractors=load_source(values["distractor_source"], progress))
-            for row in _with_notes(series.rows(recipe), recipe, progress):
-                file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
-                written += 1
-    except KeyboardInterrupt:  # unlike a run, this does not resume
-        progress.note("Interrupted before the data set was whole. The same command starts it again.")
-        raise click.exceptions.Exit(INTERRUPTED) from None
+    with nullcontext(sys.stdout.buffer) if output == "-" else output_file(Path(output).expanduser()) as file:
+        if values["tokenizer"] is not None:
+            recipe = replace(recipe, limit=limits.TokenLimit(values["ctx_tokens"], _tokenizer(values["tokenizer"])))
+        recipe = replace(recipe, distractors=load_source(values["distractor_source"], progress))
+        for row in _with_notes(series.rows(recipe), recipe, progress):
+            file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
+            written += 1
     if output != "-":
         progress.note(f"Wrote {written:,} {'row' if written == 1 else 'rows'} to {output}")
 

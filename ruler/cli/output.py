@@ -48,7 +48,7 @@ def emit(report: Report, format: str | None, output: str | None, plot: str | Non
         )
 
 
-def finish(outcome: Outcome, claimed: int | None) -> None:
+def finish(outcome: Outcome, claimed: int | None, threshold: float | None = None) -> None:
     """The end of a run or a search: its report, its last lines, and its error."""
     from ruler.analysis.scorecard import judge
     from ruler.results.reading import read_model
@@ -57,7 +57,7 @@ def finish(outcome: Outcome, claimed: int | None) -> None:
 
     model, lines = read_model(outcome.folder), []
     if any(length.scored for length in model.lengths) or model.search:
-        card = judge(model, claimed)
+        card = judge(model, claimed, threshold)
         click.echo(Report([card]).render().encode())
         lines = [f"Results are in {outcome.folder}", token_limit_advice(card)]
     for line in filter(None, [*lines, *outcome.last_lines]):

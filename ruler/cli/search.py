@@ -36,4 +36,4 @@ def command(dry_run: bool, **values: Any) -> None:
             click.echo("\n".join(search.dry_run(settings, goal, progress)))
             return
         outcome = search.search(settings, goal, progress)
-    finish(outcome, goal.claimed_length)
+    finish(outcome, goal.claimed_length, goal.threshold)

@@ -60,7 +60,11 @@ class Asker:
             self._record(reply, folder)
 
     def _reply(self, task: Task, sample: Sample, completion: Completion) -> Reply:
-        answer = extract_answer(completion, sample.prompt, self._settings.stop, self._starts_thinking)
+        # Another count than ours may mean that the server renders its template with thinking off.
+        as_rendered_here = self._settings.renders_template or completion.input_tokens in (None, sample.prompt_tokens)
+        answer = extract_answer(
+            completion, sample.prompt, self._settings.stop, self._starts_thinking and as_rendered_here
+        )
         distractors = sample.distractors_in(cleaned(answer))
         score = float(self._scorers[task.name](cleaned(answer), sample.references, distractors))
         if not 0 <= score <= 1:

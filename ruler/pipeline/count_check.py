@@ -11,7 +11,7 @@ _TOLERANCE = 0.02
 _FAR_LOWER = 0.8
 _CLEARLY_CUT = 0.6  # no real tokenizer is that much better than another on these prompts
 _FLAT_REPLIES = 8
-_FLAT_SPREAD = 16
+_FLAT_SPREAD = 16  # prompts closer in size than this may get one count by chance, so it takes more of them
 
 
 @dataclass
@@ -32,16 +32,14 @@ class CountCheck:
         if theirs < _CLEARLY_CUT * ours - _TOLERANCE_TOKENS or theirs == self._stuck_at:
             return [reply]
         # A server that keeps a full window of each prompt gives one count, however ours varies.
-        if (
-            self._alike is None
-            or theirs > 0.95 * ours
-            or any(other.input_tokens != theirs for other in self._alike[:1])
-        ):
+        varies = bool(self._alike and self._alike[0].input_tokens != theirs)
+        if self._alike is None or varies or theirs > ours - _TOLERANCE_TOKENS:
             self._alike = None
             return []
         self._alike.append(reply)
         counts = [other.prompt_tokens or 0 for other in self._alike]
-        if len(counts) < _FLAT_REPLIES or max(counts) - min(counts) < _FLAT_SPREAD:
+        spread = max(counts) - min(counts)
+        if not spread or len(counts) < (_FLAT_REPLIES if spread >= _FLAT_SPREAD else 3 * _FLAT_REPLIES):
             return []
         self._stuck_at = theirs
         return self._alike
@@ -50,7 +48,11 @@ class CountCheck:
         """What to tell the user about this reply's count, each kind once."""
         ours, theirs = reply.prompt_tokens, reply.input_tokens
         tolerance = 3 * _TOLERANCE if self.approximate else _TOLERANCE
-        if not ours or not theirs or abs(theirs - ours) <= max(_TOLERANCE_TOKENS, tolerance * ours):
+        if (
+            not ours
+            or not theirs
+            or (abs(theirs - ours) <= max(_TOLERANCE_TOKENS, tolerance * ours) and not reply.truncated)
+        ):
             return None
         if reply.truncated or theirs < _FAR_LOWER * ours:
             meaning = (

@@ -61,7 +61,7 @@ class Dispatcher:
         self._sent: Counter[int] = Counter()
         self._answered: Counter[int] = Counter()
         self._rejected: Counter[int] = Counter()
-        self._streak: list[Job] = []
+        self._streak: list[tuple[Job, Transient]] = []
         self._second_chances: Counter[Job] = Counter()
         self._cancelled = 0
         self._outage_since: float | None = None
@@ -159,6 +159,10 @@ class Dispatcher:
         if error is None:
             if self._outage_since is not None:
                 self._progress.note("The server is back.")
+            # A rate limit says nothing against the sample, so it gets another turn now that requests pass.
+            for failed, fault in self._streak:
+                if fault.cause is Cause.THROTTLED:
+                    self._try_again(failed, fault, counted=True)
             self._outage_since, self._streak, self._cancelled = None, [], 0
             self._answered[job.length] += 1
             self._on_done(job)
@@ -191,7 +195,7 @@ class Dispatcher:
                 raise RulerError(f"The server has not answered for {self._patience:g} s (--patience). Last: {fault}.")
             self._try_again(job, fault)
         else:
-            self._streak.append(job)
+            self._streak.append((job, fault))
             enough = _OUTAGE_AFTER.get(fault.cause, _USUAL_OUTAGE_AFTER)
             if not served and fault.cause is Cause.UNREACHABLE:
                 raise Unreachable(str(fault))
@@ -204,13 +208,14 @@ class Dispatcher:
                 self._progress.warn(
                     f"The server is away: {fault}. Waiting for up to {self._patience:g} s (--patience)."
                 )
-                for failed in self._streak:
-                    self._try_again(failed, fault, starts_outage=True)
+                for failed, _ in self._streak:
+                    self._try_again(failed, fault, counted=True)
+                self._streak = []
 
-    def _try_again(self, job: Job, fault: Transient, starts_outage: bool = False) -> None:
+    def _try_again(self, job: Job, fault: Transient, counted: bool = False) -> None:
         """Requeue a job. Chances are counted where the prompt itself may be the cause, so that this ends."""
         suspect = fault.cause in (Cause.BROKEN, Cause.CANCELLED)
-        if suspect or (starts_outage and fault.cause is not Cause.UNREACHABLE):
+        if suspect or (counted and fault.cause is not Cause.UNREACHABLE):
             self._second_chances[job] += 1
             if self._second_chances[job] > (1 if suspect else 3):
                 return

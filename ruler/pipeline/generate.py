@@ -44,6 +44,7 @@ def _write_length(workspace: Workspace, folder: LengthFolder, counts: dict[str, 
 
     def samples(name: str) -> Iterator[Sample]:
         source = workspace.samples(name, length)
+        entries[name].generated = counts[name]
         folder.save()  # first, so that the file is never taken for another harness's
         for index in indexes[name]:
             yield source.sample(index)

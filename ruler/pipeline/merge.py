@@ -19,7 +19,7 @@ from ruler.results.reading import LengthResult, read_length
 
 
 def merge(starts: Sequence[Path], output: Path | None, progress: Progress) -> list[Path]:
-    """Returns the model folders that it wrote. Nothing is written unless every shard is there and complete."""
+    """Returns the model folders that it wrote. A length is joined only if every shard of it is there and complete."""
     groups: defaultdict[Path, defaultdict[int, list[LengthResult]]] = defaultdict(lambda: defaultdict(list))
     homes: dict[object, Path] = {}
     found = {
@@ -38,24 +38,30 @@ def merge(starts: Sequence[Path], output: Path | None, progress: Progress) -> li
             f"There are no shards under {', '.join(map(str, starts))}. Make them with --shard I/N; "
             "if they were moved, give --output."
         )
-    for target, by_length in groups.items():
-        for shards in by_length.values():
-            _check(target, shards)
-    for target, by_length in groups.items():
-        for length, shards in sorted(by_length.items()):
-            with contextlib.closing(LengthFolder(LengthPaths.of(target, length), progress)) as joined:
+    each = [(target, shards) for target, by_length in groups.items() for _, shards in sorted(by_length.items())]
+    lacking = [_what_is_lacking(target, shards) for target, shards in each]
+    for (target, shards), problems in zip(each, lacking, strict=True):
+        if not problems:
+            with contextlib.closing(LengthFolder(LengthPaths.of(target, shards[0].length), progress)) as joined:
                 _join(sorted(shards, key=lambda shard: shard.manifest.shard or []), joined)
+                progress.note(f"Joined {len(shards)} shards into {joined.paths.root}")
+    if any(lacking):
+        lines = [problem for problems in lacking for problem in problems]
+        raise RulerError(
+            "\n  ".join(["Some lengths are incomplete, and were not joined. Finish these, then merge again:", *lines])
+        )
     return list(groups)
 
 
-def _check(target: Path, shards: list[LengthResult]) -> None:
+def _what_is_lacking(target: Path, shards: list[LengthResult]) -> list[str]:
+    """Raises if the shards do not belong together."""
     first = shards[0]
     numbers, totals = zip(*(shard.manifest.shard or () for shard in shards), strict=True)
     at = f"{target} at length {first.length}"
     if len(set(totals)) > 1 or len(set(numbers)) < len(numbers):
         listed = ", ".join(str(shard.paths.root) for shard in shards)
         raise UsageError(f"The shards for {at} are not one set, each once: {listed}. Name the folders of one set.")
-    problems = [f"shard {number}/{totals[0]} is missing" for number in range(totals[0]) if number not in numbers]
+    problems = [f"{at}: shard {number}/{totals[0]} is missing" for number in range(totals[0]) if number not in numbers]
     names = dict.fromkeys(name for shard in shards for name in shard.tasks)
     for shard in shards:
         _check_alike(first.manifest, shard.manifest, f"{first.paths.root} and {shard.paths.root}")
@@ -64,10 +70,8 @@ def _check(target: Path, shards: list[LengthResult]) -> None:
             task, due = shard.tasks.get(name), len(shard.manifest.indexes(wanted))
             if task is None or (task.samples or 0) < due:
                 problems.append(f"{shard.paths.root} has {task.answered if task else 0} of its {due} samples of {name}")
-    if problems:
-        raise RulerError(
-            "\n  ".join([f"The shards for {at} are incomplete. Run each of these again, then merge:", *problems])
-        )
+    given_up = [f"{at} was given up: {shard.manifest.given_up}" for shard in shards if shard.manifest.given_up]
+    return given_up[:1] if problems and given_up else problems
 
 
 def _check_alike(one: Manifest, other: Manifest, where: str) -> None:

@@ -119,8 +119,16 @@ class Prompts:
     @cached_property
     def framing(self) -> Framing:
         settings = self._settings
+        options = {"enable_thinking": False} if settings.extra_body.get("reasoning_effort") == "none" else {}
+        if isinstance(given := settings.extra_body.get("chat_template_kwargs"), dict):
+            options |= given
         return Framing(
-            self.tokenizer, settings.mode == "chat", settings.answer_prefix, settings.renders_template, self._template
+            self.tokenizer,
+            settings.mode == "chat",
+            settings.answer_prefix,
+            settings.renders_template,
+            self._template,
+            options,
         )
 
     @cached_property

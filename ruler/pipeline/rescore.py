@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 
 from ruler.records import Progress
-from ruler.results.folder import LengthFolder
+from ruler.results import exports
+from ruler.results.folder import LengthFolder, writing_to
 from ruler.results.layout import find_models
+from ruler.results.reading import read_length
 
 
 def rescore(start: Path, progress: Progress) -> None:
     """Rewrite the score files of every length under `start`."""
     for lengths in find_models(start).values():
         for paths in lengths:
-            folder = LengthFolder(paths, progress)
-            try:
-                folder.write_scores()
-            finally:
-                folder.close()
+            if paths.manifest.exists() or paths.log.exists():
+                with contextlib.closing(LengthFolder(paths, progress)) as folder:
+                    folder.write_scores()
+            else:  # another harness's folder stays its own, so that it can go on there
+                tasks = read_length(paths).tasks
+                with writing_to(paths.pred):
+                    exports.keep_their_summary(paths)
+                    exports.write_scores(paths, tasks)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import count, islice
 
+from ruler.analysis.search_plan import JUST_UNDER
 from ruler.backends.base import PastWindow, Transient
 from ruler.errors import RulerError
 from ruler.pipeline.budget import Ledger, OverBudget
@@ -53,7 +54,7 @@ class Sampler:
 
     def _is_answered(self, job: Job) -> bool:
         folder = self._workspace.lengths[job.length]
-        return is_answer(folder.replies[job.task].get(job.sample), folder.manifest)
+        return is_answer(folder.replies[job.task].get(job.sample), folder.manifest.tasks[job.task])
 
     def _connect(self, folder: LengthFolder) -> None:
         if not self._session.backend:
@@ -138,9 +139,10 @@ class Sampler:
         fault = session.dispatcher.reason_for(job.length)
         if isinstance(fault, PastWindow):
             extra = session.window_needed(job.length) - job.length
-            # If the prompts fit by our count, the count is at fault, and that must not be held against the model.
-            if fault.window is None or job.length + extra > fault.window:
-                raise Refused(fault.window and min(fault.window, fault.window - extra))
+            fitting = fault.window and fault.window - extra
+            # Neither a miscount nor a large --tokens_to_generate may be held against the model.
+            if not fault.window or job.length > fault.window or JUST_UNDER * job.length < (fitting or 0) < job.length:
+                raise Refused(fitting and min(fitting, fault.window or 0))
         reason = (
             session.why_given_up(job.length)
             or f"{job.task} {job.sample} failed: {session.dispatcher.failures.get(job)}."

@@ -127,6 +127,8 @@ class _Search:
             self._save()
             raise
         self._save()
+        if self._stop and not (outcome.error or self._plan.passes or self._plan.fails):
+            outcome.error = RulerError(f"The budget of {self._ledger} ran out before any verdict. Raise --budget.")
         used = session.asker.usage.line(self._settings.prices) if session.backend else None
         outcome.last_lines = [used or "Nothing was sent: the verdict rests on saved replies."]
         return outcome
@@ -212,18 +214,18 @@ class _Search:
         plan, goal, lengths = self._plan, self._goal, {}
         if not (self._anchor or plan.refused or any(test.samples for test in plan.tests.values())):
             return
-        for length, test in sorted(plan.tests.items()):
-            folder = self._workspace.lengths[length]
+        for length in sorted({*plan.tests, *self._anchor}):
+            folder, test = self._workspace.lengths[length], plan.tests.get(length)
             tasks = score_tasks(folder.manifest, folder.replies)
-            scored = {
-                name: task.samples for name, task in tasks.items() if task.score is not None and name in OFFICIAL_TASKS
-            }
-            verdict = "refused" if length in plan.refused else test.verdict or "open"
             lengths[str(length)] = {
-                "verdict": verdict,
-                "estimate": test.estimate,
-                "taken": test.counts,
-                "scored": scored,
+                "verdict": "refused" if length in plan.refused else (test and test.verdict) or "open",
+                "estimate": test and test.estimate,
+                "taken": test.counts if test and test.samples else self._anchor.get(length, {}),
+                "scored": {
+                    name: task.samples
+                    for name, task in tasks.items()
+                    if task.score is not None and name in OFFICIAL_TASKS
+                },
             }
         notes = [f"{length} does not pass, as the server refuses it as too long." for length in sorted(plan.refused)]
         notes += [

@@ -130,6 +130,8 @@ class Session:
             )
         else:
             fix = "By our count the prompts fit, so check --tokenizer_path, or keep some room with --margin."
+            if any((folder := self.workspace.lengths[length]).replies.values()):
+                fix += f" That changes the prompts: move {folder.paths.root} away first."
         if fault.window - extra <= 0:
             fix = "--tokens_to_generate alone is more than that: lower it."
         return f"{fault}. {fix}"
@@ -199,7 +201,14 @@ class Session:
                 yield folder.replies[name][index], source.sample(index) if source else None
 
         with writing_to(folder.paths.root):
-            exports.write_predictions(folder.paths, name, rows(), with_data=with_prompts and not entry.made_elsewhere)
+            exports.write_predictions(
+                folder.paths,
+                name,
+                rows(),
+                with_data=with_prompts and not entry.made_elsewhere and entry.generated <= count,
+            )
+            if source and entry.generated > count:  # `ruler generate` wrote more samples, and they stay
+                exports.write_data(folder.paths, name, map(source.sample, folder.manifest.indexes(entry.generated)))
         with folder.guard:
             entry.exported, entry.prompts_saved = count, with_prompts
             folder.save()

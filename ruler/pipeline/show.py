@@ -19,7 +19,7 @@ from ruler.tasks.catalog import family_named
 
 _PROMPT_SETTINGS = (
     "model", "mode", "answer_prefix", "chat_template", "chat_template_file", "random_seed", "tokenizer_type",
-    "tokenizer_path", "margin", "wording", "haystack",
+    "tokenizer_path", "margin", "wording", "haystack", "extra_body",
 )  # fmt: skip
 
 
@@ -56,9 +56,10 @@ def show(start: Path, name: str, index: int, length: int | None, moved: dict[str
 
 
 def _rebuild(manifest: Manifest, name: str, index: int, moved: dict[str, Any], progress: Progress) -> Sample:
-    recorded = {key: manifest.settings.get(key) for key in _PROMPT_SETTINGS}
+    recorded = {key: manifest.settings[key] for key in _PROMPT_SETTINGS if key in manifest.settings}
     values: dict[str, Any] = {
-        key: value["path"] if isinstance(value, dict) else value for key, value in recorded.items()
+        key: value["path"] if key != "extra_body" and isinstance(value, dict) else value
+        for key, value in recorded.items()
     }
     settings = replace(Settings(**values), **{key: value for key, value in moved.items() if value})
     entry = manifest.tasks[name]

@@ -26,7 +26,7 @@ _PROMPT_BYTES_A_TOKEN = 4.0
 _BYTES_A_REPLY = 2000
 _RECORDED_OPTIONS = (
     "run_name", "num_samples", "provider", "api_key_env", "stream", "threads", "timeout", "max_retries",
-    "trust_remote_code", "allow_truncation", "save_prompts",
+    "trust_remote_code", "save_prompts",
 )  # fmt: skip
 
 
@@ -124,13 +124,9 @@ class Workspace:
             manifest.options = {name: getattr(settings, name) for name in _RECORDED_OPTIONS}
             add_once(manifest.endpoints, [self.endpoint.shown] if self.endpoint else [])
         for task in self.tasks.values():
-            wanted = TaskEntry(
-                task.category, task.metric, task.family, dict(task.args), task.answer_tokens, task.version
-            )
-            entry = manifest.tasks.setdefault(task.name, wanted)
-            if change := compatibility.task_change(entry, wanted):
-                raise compatibility.refusal(paths.root, {f"task {task.name}": change})
-            entry.args = entry.args if entry.made_elsewhere else wanted.args  # a question file may have moved
+            entry = manifest.tasks.setdefault(task.name, _entry_for(task))
+            entry.allow_truncation = settings.allow_truncation if self._asks_model else entry.allow_truncation
+            entry.args = entry.args if entry.made_elsewhere else dict(task.args)  # a question file may have moved
 
     def request_all(self, manifest: Manifest) -> None:
         """Ask for --num_samples of each task."""
@@ -194,8 +190,12 @@ class Workspace:
             changed.pop("margin", None)  # it is often needed only at the length that fills the window
         if not _has_replies(paths):
             changed = {name: values for name, values in changed.items() if name in self.prompts.identity}
+        changed = {f"--{name}": values for name, values in changed.items()}
+        for name in self.tasks.keys() & manifest.tasks.keys():
+            if change := compatibility.task_change(manifest.tasks[name], _entry_for(self.tasks[name])):
+                changed[f"task {name}"] = change
         if changed:
-            raise compatibility.refusal(paths.root, {f"--{name}": values for name, values in changed.items()})
+            raise compatibility.refusal(paths.root, changed)
         if self.endpoint and _has_replies(paths):
             remark = compatibility.check_endpoint(
                 manifest, paths.root, self.endpoint.shown, self.settings.same_endpoint
@@ -222,6 +222,10 @@ class Workspace:
         if message and message not in self._said:
             self._said.add(message)
             self.progress.note(message)
+
+
+def _entry_for(task: Task) -> TaskEntry:
+    return TaskEntry(task.category, task.metric, task.family, dict(task.args), task.answer_tokens, task.version)
 
 
 def _has_replies(paths: LengthPaths) -> bool:

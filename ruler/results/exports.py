@@ -34,6 +34,8 @@ def write_scores(paths: LengthPaths, tasks: Mapping[str, TaskResult]) -> None:
     """summary.csv, per_sample_scores.json and submission.csv, over every finished task."""
     scored = [task for task in tasks.values() if task.score is not None]
     if not scored:
+        for stale in (paths.summary, paths.per_sample_scores, paths.submission):
+            stale.unlink(missing_ok=True)
         return
     rows: list[list[Any]] = [
         ["Tasks", *(task.name for task in scored)],
@@ -43,11 +45,18 @@ def write_scores(paths: LengthPaths, tasks: Mapping[str, TaskResult]) -> None:
     per_sample = {task.name: [score * 100 for score in task.scores] for task in scored if task.scores}
     submission = [(task.name, reply.index, cleaned(reply.answer)) for task in scored for reply in task.replies]
     write_whole(paths.per_sample_scores, json.dumps(per_sample))
-    write_whole(paths.pred / "submission.csv", as_csv(submission, ["Task", "ID", "Prediction"]))
+    write_whole(paths.submission, as_csv(submission, ["Task", "ID", "Prediction"]))
     write_whole(paths.summary, as_csv(rows, range(len(scored) + 1)))
     # NVIDIA's NeMo parser refuses a folder in which two files match summary*.csv.
     for single in paths.pred.glob("summary-*.csv"):
         single.replace(single.with_name(f"imported-{single.name}"))
+
+
+def keep_their_summary(paths: LengthPaths) -> None:
+    """Ours leaves out what another harness scored half done, so a copy of theirs stays."""
+    kept = paths.summary.with_name("imported-summary.csv")
+    if paths.summary.exists() and not kept.exists():
+        write_whole(kept, paths.summary.read_bytes())
 
 
 def write_data(paths: LengthPaths, task: str, samples: Iterable[Sample]) -> None:

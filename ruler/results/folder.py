@@ -82,10 +82,10 @@ class LengthFolder:
 
     def missing(self, task: str, count: int) -> list[int]:
         """The samples among the first `count` that have no answer."""
-        if self.manifest.tasks[task].summary_only:
+        entry, replies = self.manifest.tasks[task], self.replies[task]
+        if entry.summary_only:
             return []
-        replies = self.replies[task]
-        return [index for index in self.manifest.indexes(count) if not is_answer(replies.get(index), self.manifest)]
+        return [index for index in self.manifest.indexes(count) if not is_answer(replies.get(index), entry)]
 
     def append(self, reply: Reply) -> None:
         with writing_to(self.paths.pred):
@@ -101,6 +101,8 @@ class LengthFolder:
                 "input_tokens": sum(reply.input_tokens or reply.prompt_tokens or 0 for reply in replies),
                 "output_tokens": sum(reply.output_tokens or 0 for reply in replies),
             }
+            if not self.paths.manifest.exists():
+                exports.keep_their_summary(self.paths)
             if self._adopted:
                 # Rows before the entries that vouch for them, but never a log with no manifest at all.
                 if not self.paths.manifest.exists():
@@ -115,9 +117,12 @@ class LengthFolder:
         with self.guard, writing_to(self.paths.pred):
             tasks = score_tasks(self.manifest, self.replies)
             for task in tasks.values():
-                if task.replies:
-                    entry = task.entry
-                    entry.finished = entry.requested if entry.finished <= task.replies[-1].index else entry.finished
+                entry = task.entry
+                if task.score is None:
+                    entry.exported = 0  # replies found to be truncated, or lost, are no longer in its files
+                elif task.replies:
+                    if not self.missing(task.name, entry.requested):
+                        entry.finished = max(entry.finished, entry.requested)
                     if lengths := [reply.length for reply in task.replies if reply.length]:
                         mean = round(sum(lengths) / len(lengths), 1)
                         entry.achieved_length = {"min": min(lengths), "mean": mean, "max": max(lengths)}

@@ -52,6 +52,10 @@ class LengthPaths:
     def per_sample_scores(self) -> Path:
         return self.pred / "per_sample_scores.json"
 
+    @property
+    def submission(self) -> Path:
+        return self.pred / "submission.csv"
+
     def data(self, task: str) -> Path:
         return self.root / "data" / task / "validation.jsonl"
 

@@ -32,7 +32,9 @@ class TaskEntry:
     requested: int = 0  # the samples last asked for
     finished: int = 0  # samples 0 to this, exclusive, are all answered, and are the ones scored
     exported: int = 0  # the samples in pred/<task>.jsonl
+    generated: int = 0  # the samples that `ruler generate` wrote
     prompts_saved: bool = False
+    allow_truncation: bool = False
     stopped_early: bool = False  # by a search
     made_elsewhere: bool = False
     summary_only: dict[str, Any] | None = None  # score and nulls, where another harness left no replies

@@ -74,9 +74,9 @@ def read_length(paths: LengthPaths) -> LengthResult:
     return LengthResult(paths, manifest, score_tasks(manifest, log.replies), log.replies, log.damaged_lines)
 
 
-def is_answer(reply: Reply | None, manifest: Manifest) -> bool:
+def is_answer(reply: Reply | None, entry: TaskEntry) -> bool:
     """A reply to a truncated prompt says nothing of the model, so it counts only if the user asked for that."""
-    return reply is not None and (not reply.truncated or bool(manifest.options.get("allow_truncation")))
+    return reply is not None and (not reply.truncated or entry.allow_truncation)
 
 
 def score_tasks(manifest: Manifest, replies: Mapping[str, Mapping[int, Reply]]) -> dict[str, TaskResult]:
@@ -90,10 +90,10 @@ def _score_task(name: str, manifest: Manifest, replies: Mapping[int, Reply]) -> 
     if left := entry.summary_only:
         samples = entry.requested or len(left["scores"] or ()) or None
         return TaskResult(name, entry, left["score"], samples, left["nulls"], left["scores"] or (), (), samples or 0)
-    answered = sum(is_answer(replies.get(index), manifest) for index in manifest.indexes(entry.requested))
+    answered = sum(is_answer(replies.get(index), entry) for index in manifest.indexes(entry.requested))
     for count in (max(entry.requested, entry.finished), entry.finished, entry.requested):
         indexes = manifest.indexes(count)
-        if indexes and all(is_answer(replies.get(index), manifest) for index in indexes):
+        if indexes and all(is_answer(replies.get(index), entry) for index in indexes):
             scored = [replies[index] for index in indexes]
             answers = [cleaned(reply.answer) for reply in scored]
             metric = METRICS.get(entry.metric)  # another package's metric may not be installed here

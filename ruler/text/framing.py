@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from ruler.errors import UsageError
 from ruler.records import Message, Prompt
@@ -22,6 +23,7 @@ class Framing:
     answer_prefix: str = "user"
     render_template: bool = False
     template: str | None = None  # in place of the tokenizer's own
+    template_options: Mapping[str, Any] = field(default_factory=dict)  # such as enable_thinking
 
     def __post_init__(self) -> None:
         if not self.render_template:
@@ -31,7 +33,7 @@ class Framing:
                 "The tokenizer has no chat template. Use a Hugging Face tokenizer that has one, "
                 "or one with --chat_template_file, or drop --chat_template."
             )
-        if self.tokenizer.render([_user("\x07 probe")], self.template).count("\x07 probe") != 1:
+        if self._render([_user("\x07 probe")]).count("\x07 probe") != 1:
             raise UsageError("The chat template must print the user's message once. Check --chat_template_file.")
 
     @property
@@ -53,29 +55,32 @@ class Framing:
             prefill = [_assistant(prefix)] if self.answer_prefix == "assistant" and prefix else []
             return Prompt(plain, prefix, turns + prefill)
         if self.render_template:
-            rendered = self.tokenizer.without_start_token(self.tokenizer.render(turns, self.template))
+            rendered = self.tokenizer.without_start_token(self._render(turns))
             return Prompt(rendered, prefix if self.answer_prefix == "assistant" else "")
         return Prompt(plain, prefix)
 
     def count(self, prompt: Prompt, count_text: Callable[[str], int]) -> int:
         if not self.chat:
             return count_text(prompt.text) + self.tokenizer.start_tokens
-        return count_text(self.tokenizer.render(prompt.messages) if self.tokenizer.has_template else prompt.text)
+        return count_text(self._render(prompt.messages) if self.tokenizer.has_template else prompt.text)
 
     def starts_thinking(self) -> bool:
         """Whether the template opens a reasoning block, which the reply then continues."""
         templated = self.render_template or (self.chat and self.tokenizer.has_template)
         if not templated or self.answer_prefix == "assistant":
             return False
-        return self.tokenizer.render([_user("a")], self.template).rstrip().endswith("<think>")
+        return self._render([_user("a")]).rstrip().endswith("<think>")
 
     def closed_turn_tokens(self) -> int | None:
         """How many more tokens a server counts when it closes a prefilled turn and starts a new one."""
         if not (self.chat and self.tokenizer.has_template):
             return None
         turns = [_user("a"), _assistant("b")]
-        closed, left_open = self.tokenizer.render(turns, close=True), self.tokenizer.render(turns)
+        closed, left_open = self._render(turns, close=True), self._render(turns)
         return self.tokenizer.count(closed) - self.tokenizer.count(left_open)
+
+    def _render(self, messages: Sequence[Message], close: bool = False) -> str:
+        return self.tokenizer.render(messages, self.template, close, **self.template_options)
 
 
 def _user(content: str) -> Message:

@@ -43,7 +43,9 @@ class Tokenizer(ABC):
     def count(self, text: str) -> int:
         return self.count_each([text])[0]
 
-    def render(self, messages: Sequence[Message], template: str | None = None, close: bool = False) -> str:
+    def render(
+        self, messages: Sequence[Message], template: str | None = None, close: bool = False, **options: Any
+    ) -> str:
         """The chat template around the messages. A last message from the assistant is left open, unless `close`."""
         raise NotImplementedError
 
@@ -76,7 +78,9 @@ class HuggingFaceTokenizer(Tokenizer):
         probe = self.inner.encode(_PROBE)
         return _digest(sorted(self.inner.get_vocab().items()), probe, self.inner.chat_template)
 
-    def render(self, messages: Sequence[Message], template: str | None = None, close: bool = False) -> str:
+    def render(
+        self, messages: Sequence[Message], template: str | None = None, close: bool = False, **options: Any
+    ) -> str:
         from jinja2 import TemplateError
 
         prefilled = messages[-1]["role"] == "assistant" and not close
@@ -88,6 +92,7 @@ class HuggingFaceTokenizer(Tokenizer):
                 tokenize=False,
                 add_generation_prompt=not prefilled,
                 continue_final_message=prefilled,
+                **options,
             )
         except (TemplateError, ValueError, TypeError) as error:
             reason = str(error).splitlines()[0][:200]

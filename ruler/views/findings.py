@@ -22,7 +22,8 @@ def verdict_lines(card: Scorecard) -> list[str]:
     """Scripts grep these, so their beginnings never change."""
     lines = [f"claimed length  : {card.claimed}"] if card.claimed else []
     if card.effective_length is None:
-        return [*lines, "effective length: n/a (no official task has a score)"]
+        why = "the search has no verdict yet" if card.search else "no official task has a score"
+        return [*lines, f"effective length: n/a ({why})", *_search_lines(card)]
     line = f"effective length: {card.effective_length} (largest length with avg >= {card.threshold:g})"
     if card.is_lower_bound:
         line += ", a lower bound: " + (
@@ -60,7 +61,12 @@ def _average(card: Scorecard, length: LengthCard) -> str:
 def _search_lines(card: Scorecard) -> Iterator[str]:
     if not (search := card.search):
         return
-    low, high = search["passes"], search["fails"]
+    # A later run may have overturned either end.
+    effective = card.effective_length or 0
+    low, high = (
+        search["passes"] if search["passes"] <= effective else 0,
+        search["fails"] if (search["fails"] or 0) > effective else None,
+    )
     bounds = [f"at least {low}" if low else "", f"below {high}" if high else ""]
     yield (
         f"search bracket  : {' and '.join(filter(None, bounds)) or 'nothing is certain yet'} "

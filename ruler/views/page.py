@@ -53,7 +53,7 @@ def _heat(score: float) -> str:
 def _headline(card: Scorecard) -> str:
     effective = card.effective_length
     if effective is None:
-        return "No official task has a score"
+        return "There is no effective length yet"
     claim = f" of the {short_length(card.claimed)} claimed" if card.claimed else ""
     if not effective:
         return f"No length tested reaches the bar{claim and f'; {short_length(card.claimed or 0)} is claimed'}"

@@ -1,0 +1,105 @@
+"""The real small model and real tokenizers, which are downloaded: make test-real."""
+
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.support.ports import free_port
+from tests.support.recount import check_lengths
+from tests.support.results import replies, scores
+
+pytestmark = pytest.mark.real
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    port = free_port()
+    program = shutil.which("transformers", path=Path(sys.executable).parent)
+    command = [
+        program,
+        "serve",
+        MODEL,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--device",
+        "cpu",
+        "--dtype",
+        "float32",
+    ]
+    log = tmp_path_factory.mktemp("serve") / "log"
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            deadline = time.monotonic() + 600
+            while not is_up(port):
+                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(1)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()
+
+
+def is_up(port):
+    try:
+        return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
+    except requests.RequestException:
+        return False
+
+
+@pytest.fixture
+def real(run):
+    return lambda **flags: run(
+        **{"model": MODEL, "tokenizer_path": MODEL, "run_name": "acme/small", "threads": 1, **flags}
+    )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {},
+        {"mode": "completion"},
+        {"mode": "completion", "chat_template": True, "answer_prefix": "assistant", "stream": True},
+    ],
+    ids=["chat", "completion", "the paper's recipe, streamed"],
+)
+def test_the_model_finds_the_needle_and_the_server_counts_as_we_do(real, served, folder, flags):
+    ran = real(url=served, num_samples=5, **flags)
+    assert ran.code == 0, ran.text
+    assert scores(folder())["niah_single_1"] >= 80
+    assert [row["input_tokens"] for row in replies(folder())] == [row["prompt_tokens"] for row in replies(folder())]
+
+
+def test_the_servers_refusals_are_understood(real, served):
+    assert "The longest --max_seq_length that fits is 8192" in real(url=served, max_seq_length="16k").err
+    assert "cannot continue a reply" in real(url=served, answer_prefix="assistant").err
+
+
+def test_the_model_runs_in_this_process(real, folder):
+    assert real(url=None, backend="hf", dtype="float32", num_samples=2).code == 0
+    assert scores(folder()) == {"niah_single_1": 100}
+    assert "context window is 8192" in real(url=None, backend="hf", dtype="float32", max_seq_length="16k").err
+
+
+@pytest.mark.parametrize("mode", ["chat", "completion"])
+@pytest.mark.parametrize("name", [MODEL, "openai-community/gpt2", "google-t5/t5-small", "FacebookAI/xlm-roberta-base"])
+def test_real_tokenizers_obey_the_length_rule(run, server, name, mode):
+    server.on_post = lambda request: "?"
+    for length, samples in ((4000, 10), (4096, 10), (32768, 2), (131072, 1)):
+        server.posts.clear()
+        ran = run(
+            tokenizer_path=name,
+            mode=mode,
+            tasks="all",
+            max_seq_length=length,
+            num_samples=samples,
+            no_save_prompts=True,
+        )
+        assert ran.code == 0 and "tokenized whole" not in ran.err
+        check_lengths(server.posts, length, name)
