@@ -10,8 +10,8 @@ import tiktoken
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ruler.text.counting import PIECE_START, split_pieces
-from ruler.text.tokenizers import HuggingFaceTokenizer
+from ruler.text.counting import PieceCounter
+from ruler.text.tokenizers import HuggingFaceTokenizer, load_tokenizer
 from tests.conftest import RULER, as_flags
 from tests.support import reader, toy_tokenizers
 from tests.support.recount import check_lengths
@@ -117,10 +117,15 @@ def test_a_bare_tokenizer_json_loads_and_its_truncation_is_ignored(sent, tokeniz
     )
 
 
-@given(st.text(alphabet="ab \n\t>].\u00a0é"))
-def test_the_quick_split_cuts_where_the_rule_does(text):
-    first, *rest = PIECE_START.split(text)
-    assert split_pieces(text) == [first, *(piece[1:] for piece in rest)]
+def test_the_pieces_of_any_text_add_up(tokenizer, marking_tokenizer):
+    counters = [PieceCounter(load_tokenizer(str(path))) for path in (tokenizer, marking_tokenizer)]
+
+    @settings(max_examples=200)
+    @given(st.lists(st.sampled_from([*"ab1 \n\t>].:é", "  ", "the", "<|end|>"])).map("".join))
+    def holds(text):
+        assert [counter.count(text) for counter in counters] == [counter.tokenizer.count(text) for counter in counters]
+
+    holds()
 
 
 @pytest.mark.parametrize("tasks", ["niah_multiquery", "vt", "cwe", "fwe", "qa_2", "all"])

@@ -21,7 +21,7 @@ Verdict = Literal["pass", "fail", "too_close"]
 Round = dict[str, range]
 
 # These change only how fast a verdict comes, never how often it is wrong. benchmarks/search.py measures them.
-_BETTING_SHARE = 0.8  # of the error
+_BETTING_SHARE = 0.85  # of the error
 _GROWTH = 0.06  # a round's size, as a share of the samples so far
 _LEAST_SPREAD = 0.16  # a task that looks settled is still sampled as if its scores varied this much
 _LEAST_STAKE = 0.35  # a sample

@@ -39,6 +39,12 @@ def zeta(alpha: float) -> float:
     return float(math.fsum(k**-alpha for k in range(1, cut)) + tail)
 
 
+def _spelt_out(words: list[str], items: Counts) -> str:
+    """Each item's word after a space. Fixed-width rows with their padding removed are much faster than a join."""
+    rows = np.array([f" {word}" for word in words], dtype=bytes)
+    return rows[items].tobytes().translate(None, b"\0").decode()
+
+
 class FrequentWords(Family):
     Args = FrequentWordsArgs
     args: FrequentWordsArgs
@@ -66,7 +72,7 @@ class FrequentWords(Family):
         bulk.shuffle(items)
 
         inner = items[1:-1]
-        middle = Bulk(lambda: " ".join(["", *words[inner].tolist()]), int(costs[inner].sum()))
+        middle = Bulk(lambda: _spelt_out(words.tolist(), inner), int(costs[inner].sum()))
         draft = self._draft([words[items[0]], middle, f" {words[items[-1]]}"], coded[:3])
         return replace(draft, distractors_in=lambda answer: named_in(answer, words[4:][counts[4:] > 0].tolist()))
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 import random
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any, TypeVar
 
 from ruler.errors import RulerError, UsageError
 from ruler.records import Prompt, Sample, Task
@@ -15,6 +18,8 @@ from ruler.tasks.family import Budget, Draft
 from ruler.tasks.materials import Materials
 from ruler.text.counting import bulk_tokens, is_exact, skeleton, written_out
 from ruler.text.framing import Framing
+
+T = TypeVar("T")
 
 # Filler changes the words next to a needle, which can cost a token; so can a template's real date.
 _SLACK = 3
@@ -41,6 +46,7 @@ class SampleSource:
         self._overhead = task.answer_tokens + framing.reserved_tokens
         self._limit = int((length - self._overhead) / scale.most)
         self._lock = threading.RLock()
+        self._measures: dict[tuple[int, ...], Any] = {}
         self._pieces_add_up: bool | None = None
 
     def sample(self, index: int) -> Sample:
@@ -82,7 +88,7 @@ class SampleSource:
         best: tuple[Draft, int] | None = None
         for _ in range(_FIT_ATTEMPTS):
             draft = self._draft(index, budget)
-            tokens, by_pieces = self._measure(draft)
+            tokens, by_pieces = self._remembered((index, budget), partial(self._measure, draft))
             if tokens > self._limit:
                 budget = max(0, min(budget - 1, budget * aim // tokens - _SLACK))
                 continue
@@ -104,10 +110,22 @@ class SampleSource:
 
     def _draft(self, index: int, tokens: int) -> Draft:
         rng = random.Random(f"{self._materials.seed}/{self.task.name}/{index}")
-        draft = self.family.build(index, rng, Budget(tokens, self._sum))
+        calls = count()
+        draft = self.family.build(
+            index,
+            rng,
+            Budget(tokens, lambda bare: self._remembered((index, tokens, next(calls)), lambda: self._sum(bare))),
+        )
         if not draft.references or not all(isinstance(text, str) and text for text in draft.references):
             raise RulerError(f"The family {self.task.family!r} gave sample {index} no references, or an empty one.")
         return draft
+
+    def _remembered(self, key: tuple[int, ...], measure: Callable[[], T]) -> T:
+        """A sample is built up to three times (to order, to send and to save it), but is counted only once."""
+        if key not in self._measures:
+            self._measures[key] = measure()
+        measured: T = self._measures[key]
+        return measured
 
     def _prompt(self, draft: Draft) -> Prompt:
         return self._framing.prompt(written_out(draft.parts), draft.answer_prefix, draft.example)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,8 @@ from ruler.text.tokenizers import Tokenizer
 
 Counts = NDArray[np.int64]
 
-# Never after `>` or `]`: they end special tokens, which may swallow or add a space.
-PIECE_START = re.compile(r"(?<=[^\s>\]])(?= )")
+# A space after a word. Never after `>` or `]`: they end special tokens, which may swallow or add a space.
+_CUT = re.compile(r" (?<=[^\s>\]] )")
 _ANCHOR = "a"  # gives a piece something to follow, for tokenizers that mark the start of a text
 _BATCH = 20_000
 _CACHE_LIMIT = 500_000
@@ -55,12 +55,7 @@ def written_out(text: Text) -> str:
 
 def split_pieces(text: str) -> list[str]:
     """The text's pieces, each but the first without the space that starts it."""
-    if "  " in text or ">" in text or "]" in text or "\n " in text or not text.replace("\n", "").isprintable():
-        first, *rest = PIECE_START.split(text)
-        return [first, *(piece[1:] for piece in rest)]
-    # The same cuts, several times faster.
-    words = text.split(" ")
-    return words if words[0] or len(words) == 1 else [" " + words[1], *words[2:]]
+    return _CUT.split(text)
 
 
 class PieceCounter:
@@ -74,8 +69,17 @@ class PieceCounter:
 
     def words(self, words: Sequence[str]) -> Counts:
         """What each word costs after a space."""
-        known = self._learn(words)
-        return np.fromiter(map(known.__getitem__, words), np.int64, len(words))
+        if len(self._words) > _CACHE_LIMIT:
+            self._words = {}  # replaced, not cleared: another thread may be reading it
+        known = self._words
+        costs = np.fromiter(map(known.get, words, repeat(-1)), np.int64, len(words))
+        places = np.flatnonzero(costs < 0).tolist()
+        new = list({words[place] for place in places})
+        for start in range(0, len(new), _BATCH):
+            batch = new[start : start + _BATCH]
+            known.update(zip(batch, self._after_anchor([f" {word}" for word in batch]), strict=True))
+        costs[places] = [known[words[place]] for place in places]
+        return costs
 
     def count(self, text: str) -> int:
         """The tokens in a text that stands alone."""
@@ -85,7 +89,7 @@ class PieceCounter:
             tokens = self.tokenizer.count(first)
             if len(self._starts) < 1000 and len(first) < 1000:
                 self._starts[first] = tokens
-        return tokens + sum(map(self._learn(rest).__getitem__, rest))
+        return tokens + int(self.words(rest).sum())
 
     def items(self, items: Sequence[str], separator: str) -> tuple[Counts, bool]:
         """What each item costs, with its separator, between two others; and whether that is exact.
@@ -95,24 +99,18 @@ class PieceCounter:
         if separator == " ":
             rotated = [f" {item}" for item in items]
         else:
-            head = PIECE_START.split(items[0], maxsplit=1)[0]
+            head = split_pieces(items[0])[0]
             if not all(item.startswith(f"{head} ") for item in items):
                 return np.maximum(self.tokenizer.count_each([item + separator for item in items]), 1), False
             rotated = [f"{item[len(head) :]}{separator}{head}" for item in items]
-        costs = []
+        if self.tokenizer.beats_lookups:
+            return np.maximum(self._after_anchor(rotated), 1), True
+        costs: list[int] = []
         for start in range(0, len(items), _BATCH // 10):
             batch = [split_pieces(_ANCHOR + text)[1:] for text in rotated[start : start + _BATCH // 10]]
-            known = self._learn(list(chain.from_iterable(batch)))
-            costs += [sum(map(known.__getitem__, words)) for words in batch]
+            starts = np.cumsum([0, *map(len, batch[:-1])])
+            costs += np.add.reduceat(self.words(list(chain.from_iterable(batch))), starts).tolist()
         return np.maximum(costs, 1), True
 
-    def _learn(self, words: Sequence[str]) -> dict[str, int]:
-        if len(self._words) > _CACHE_LIMIT:
-            self._words = {}  # replaced, not cleared: another thread may be reading it
-        known = self._words
-        new = list(set(words).difference(known))
-        for start in range(0, len(new), _BATCH):
-            batch = new[start : start + _BATCH]
-            counts = self.tokenizer.count_each([f"{_ANCHOR} {word}" for word in batch])
-            known.update(zip(batch, [count - self._anchor_tokens for count in counts], strict=True))
-        return known
+    def _after_anchor(self, texts: Sequence[str]) -> list[int]:
+        return [count - self._anchor_tokens for count in self.tokenizer.count_each([_ANCHOR + text for text in texts])]

@@ -31,6 +31,7 @@ class Tokenizer(ABC):
     start_tokens = 0  # what a server adds around a completions prompt
     renders_templates = False
     has_template = False
+    beats_lookups = False  # whether it counts a paragraph faster than its words can be looked up
 
     @abstractmethod
     def count_each(self, texts: Sequence[str]) -> list[int]:
@@ -104,6 +105,8 @@ class HuggingFaceTokenizer(Tokenizer):
 
 
 class TiktokenTokenizer(Tokenizer):
+    beats_lookups = True
+
     def __init__(self, name: str) -> None:
         import tiktoken
 
