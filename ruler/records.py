@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 Message = dict[str, str]
@@ -64,7 +63,7 @@ class Prompt:
         """The start of the reply that a chat server is asked to continue."""
         return self.messages[-1]["content"] if self.messages and self.messages[-1]["role"] == "assistant" else ""
 
-    @cached_property
+    @property
     def sha256(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()
 

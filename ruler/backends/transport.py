@@ -91,11 +91,14 @@ class Transport:
 
     def _environment(self, url: str) -> dict[str, Any]:
         """Proxy and certificate settings, looked up once a host: requests would read them for every call."""
-        host = urlsplit(url).netloc
+        host = "://".join(urlsplit(url)[:2])
         if host not in self._environments:
             with requests.Session() as trusting:
                 found = trusting.merge_environment_settings(url, {}, None, None, None)
-            self._environments[host] = {"proxies": found["proxies"], "verify": found["verify"]}
+            self._environments[host] = {
+                "proxies": found["proxies"],
+                "verify": found["verify"] if url.startswith("https") else True,
+            }
         return self._environments[host]
 
 

@@ -47,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # `docker stop` is a Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the console's encoding lacks is no error
+    # Our batches are small, and the tokenizer's own threads would spend more time spinning than counting.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     sys.exit(_exit_code(name, words))
 
 
