@@ -79,6 +79,7 @@ def run_nvidia(**flags):
     environment = {
         "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "NLTK_DATA": str(static_files() / "nltk_cache"),
+        "PYTHONPATH": "",  # its module `entrypoint` must not be ours
         "API_KEY": "none",
         "NEMO_EVALUATOR_TELEMETRY_LEVEL": "0",
     }

@@ -262,7 +262,16 @@ def test_a_folder_of_format_1_opens_whole(cli, tmp_path):
     """Every later release must pass this unchanged: see docs/formats.md."""
     root = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "results")
     expected = json.loads((root / "expected.json").read_text())
-    assert {str(length): tasks for length, tasks in ruler.report(root).scores.items()} == expected
+    assert {str(length): tasks for length, tasks in ruler.report(root / "small").scores.items()} == expected
     before = {path: summary(path) for path in root.glob("*/synthetic/*")}
     assert cli("score", root).code == cli("report", root, format="html").code == 0
     assert {path: summary(path) for path in before} == before and before
+    assert "search bracket  : " in cli("report", root / "searched").out
+    flags = {
+        "backend": "hf",
+        "dtype": "float32",
+        "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "wording": root / "wording.yaml",
+    }
+    flags |= {"tasks": "niah_single_1,niah_multikey_2", "max_seq_length": "400,512", "num_samples": 2}
+    assert "Nothing was sent" in cli(**flags, result_dir=root, run_name="small").out
