@@ -49,7 +49,10 @@ def search(
     budget: float | str | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Find the effective length, sampling each length only until it is settled."""
+    """Find the effective length, sampling each length only until it is settled.
+
+    The candidates double up to `claimed`, unless `settings.max_seq_length` is changed from its default.
+    """
     from ruler.pipeline.search import Goal
     from ruler.pipeline.search import search as search_job
 

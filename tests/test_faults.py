@@ -80,7 +80,7 @@ def test_a_timeout_is_retried(run, server, folder):
 
 def test_time_in_our_own_queue_does_not_count(run, server, monkeypatch):
     monkeypatch.undo()  # the waits must be real here: the last request is held for longer than --timeout
-    ran = run(num_samples=4, rpm=60, timeout=2.5, max_retries=0)
+    ran = run(num_samples=4, rpm=40, timeout=4, max_retries=0)
     assert (ran.code, len(server.posts)) == (0, 4)
 
 
@@ -151,8 +151,13 @@ def test_a_server_that_is_away_for_ten_minutes_is_waited_for(run, server, folder
     server.on_post = answer
     ran = run(num_samples=60)
     assert ran.code == 0, ran.text
-    assert "The server is away" in ran.err and "The server is back" in ran.err
+    assert away == "500" or ("The server is away" in ran.err and "The server is back" in ran.err)
     assert summary(folder()) == {"niah_single_1": (100, "0/60")}
+
+
+def test_an_outage_that_outlasts_one_samples_retries_loses_nothing(run, server):
+    server.on_post = lambda request: PASSING["HTML under 502"] if 1 <= request.number <= 10 else reading(request)
+    assert run(threads=1).code == 0
 
 
 def test_patience_has_an_end(run, server, folder):

@@ -22,6 +22,7 @@ _REJECTIONS_TO_GIVE_UP = 8
 # How many samples in a row must run out of retries before the server, not the samples, is held to be at fault.
 _OUTAGE_AFTER = {Cause.UNREACHABLE: 1, Cause.BROKEN: 8}
 _USUAL_OUTAGE_AFTER = 3
+_SHORT_OUTAGE_SECONDS = 30
 _TICK = 0.05
 
 
@@ -64,6 +65,7 @@ class Dispatcher:
         self._streak: list[tuple[Job, Transient]] = []
         self._second_chances: Counter[Job] = Counter()
         self._cancelled = 0
+        self._last_answer = clock.now()
         self._outage_since: float | None = None
 
     def add(self, jobs: Iterable[Job]) -> None:
@@ -159,10 +161,12 @@ class Dispatcher:
         if error is None:
             if self._outage_since is not None:
                 self._progress.note("The server is back.")
-            # A rate limit says nothing against the sample, so it gets another turn now that requests pass.
+            # A rate limit or a short outage says nothing against a sample, so it gets another turn.
+            was_away = len(self._streak) > 1 or clock.now() - self._last_answer > _SHORT_OUTAGE_SECONDS
             for failed, fault in self._streak:
-                if fault.cause is Cause.THROTTLED:
+                if was_away or fault.cause is Cause.THROTTLED:
                     self._try_again(failed, fault, counted=True)
+            self._last_answer = clock.now()
             self._outage_since, self._streak, self._cancelled = None, [], 0
             self._answered[job.length] += 1
             self._on_done(job)

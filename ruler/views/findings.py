@@ -36,7 +36,8 @@ def verdict_lines(card: Scorecard) -> list[str]:
         lines.append(f"dip at {length.length}: avg {_average(card, length)} fails, although a longer length passes")
     for length in card.counted:
         if length.too_close and length.interval:
-            spread = f"95% interval {length.interval.low:.1f} to {length.interval.high:.1f}"
+            plain = f"95% interval {length.interval.low:.1f} to {length.interval.high:.1f}"
+            spread = "with all the samples that the search may take" if length.searched else plain
             advice = settle_advice(length.samples_to_settle)
             lines.append(f"too close to call at {length.length}: avg {_average(card, length)}, {spread}; {advice}")
     if paper := card.paper_averages:
@@ -104,7 +105,7 @@ def _scope_notes(card: Scorecard) -> Iterator[str]:
 def _search_notes(card: Scorecard) -> Iterator[str]:
     if not (search := card.search):
         return
-    yield "The search assumes that scores fall with length: a length that passes vouches for the shorter ones."
+    yield "The search assumes that scores fall with length: it never looks beyond the first that fails."
     yield from search["notes"]
 
 
