@@ -76,10 +76,10 @@ class Dispatcher:
         return dropped
 
     def is_running_low(self) -> bool:
-        return len(self._waiting) <= self.threads
+        return len(self._waiting) <= 4 * self.threads
 
     def is_given_up(self, length: int) -> bool:
-        return any(length >= shortest for shortest in self.given_up)
+        return any(length >= shortest for shortest in list(self.given_up))  # a copy: other threads ask too
 
     def reason_for(self, length: int) -> Fault | None:
         """Why a length was given up, be it for its own sake or for a shorter one's."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from ruler.errors import RulerError
@@ -115,18 +116,27 @@ class _Run:
         for length, missing in self._missing.items():
             if any(missing.values()) and not session.dispatcher.is_given_up(length):
                 self._workspace.progress.plan(length, sum(map(len, missing.values())))
-        for length, missing in self._missing.items():
-            for name, indexes in missing.items():
-                # Each task is set up and put in order just ahead of need, while the pool works on the one before.
-                session.dispatcher.run(until=session.dispatcher.is_running_low)
-                if indexes and not session.dispatcher.is_given_up(length):
-                    source = self._workspace.samples(name, length)
-                    ordered = indexes if isinstance(source, DataFile) else source.in_cache_order(indexes)
-                    session.dispatcher.add(Job(length, name, index) for index in ordered)
-            if gated and length == shortest:
-                session.dispatcher.run()
-                self._gate(self._folders[shortest])
-        session.dispatcher.run()
+        dispatcher = session.dispatcher
+        with ThreadPoolExecutor(1) as planner:
+            for length, missing in self._missing.items():
+                for name in missing:
+                    # The next task is set up on another thread, while this one keeps the pool full.
+                    jobs = planner.submit(self._jobs, length, name)
+                    dispatcher.run(until=jobs.done)
+                    dispatcher.run(until=dispatcher.is_running_low)
+                    dispatcher.add(jobs.result())
+                if gated and length == shortest:
+                    dispatcher.run()
+                    self._gate(self._folders[shortest])
+        dispatcher.run()
+
+    def _jobs(self, length: int, name: str) -> list[Job]:
+        indexes = self._missing[length][name]
+        if not indexes or self._session.dispatcher.is_given_up(length):
+            return []
+        source = self._workspace.samples(name, length)
+        ordered = indexes if isinstance(source, DataFile) else source.in_cache_order(indexes)
+        return [Job(length, name, index) for index in ordered]
 
     def _gate(self, folder: LengthFolder) -> None:
         length = folder.manifest.length
@@ -164,14 +174,7 @@ class _Run:
             for name in self._workspace.tasks
             for reply in folder.replies[name].values()
         ]
-        first, last = (
-            (datetime.fromtimestamp(pick(times)).astimezone().strftime("%Y-%m-%d %H:%M %Z") for pick in (min, max))
-            if times
-            else ("", "")
-        )
-        when = (
-            "another harness's summary"
-            if not times
-            else f"replies of {first}" + (f" to {last}" if last != first else "")
-        )
+        ends = [min(times), max(times)] if times else []
+        dates = dict.fromkeys(datetime.fromtimestamp(end).astimezone().strftime("%Y-%m-%d %H:%M %Z") for end in ends)
+        when = f"replies of {' to '.join(dates)}" if dates else "another harness's summary"
         return f"Nothing was sent: the scores are reused, from {when}. To measure again, add --run_name NAME."
