@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -67,12 +68,9 @@ class Transport:
         """POST the body, or GET when there is none."""
         deadline = time.monotonic() + timeout
         late = f"no complete reply within {timeout:g} s (--timeout)"
-        json_type = {} if body is None else {"Content-Type": "application/json"}
-        request = requests.Request(
-            "GET" if body is None else "POST", url, {**_HEADERS, **json_type, **headers}, data=body
-        )
         try:
-            prepared = request.prepare()
+            prepared = _prepared(url, tuple(headers.items()), body is not None).copy()
+            prepared.prepare_body(body, None)
             limits = (min(_CONNECT_SECONDS, timeout), timeout)
             with self._adapter.send(prepared, stream=True, timeout=limits, **self._environment(url)) as reply:
                 content = bytearray()
@@ -100,6 +98,13 @@ class Transport:
                 "verify": found["verify"] if url.startswith("https") else True,
             }
         return self._environments[host]
+
+
+@lru_cache(maxsize=16)
+def _prepared(url: str, headers: tuple[tuple[str, str], ...], posts: bool) -> requests.PreparedRequest:
+    """Checking the URL and the headers takes longer than sending a short prompt, so it is done once."""
+    json_type = {"Content-Type": "application/json"} if posts else {}
+    return requests.Request("POST" if posts else "GET", url, {**_HEADERS, **json_type, **dict(headers)}).prepare()
 
 
 def _failure(error: BaseException, late: str) -> Exception:

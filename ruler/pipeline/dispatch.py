@@ -76,7 +76,7 @@ class Dispatcher:
         return dropped
 
     def is_running_low(self) -> bool:
-        return len(self._waiting) <= 4 * self.threads
+        return len(self._waiting) <= 8 * self.threads
 
     def is_given_up(self, length: int) -> bool:
         return any(length >= shortest for shortest in list(self.given_up))  # a copy: other threads ask too

@@ -18,7 +18,7 @@ def rescore(start: Path, progress: Progress) -> None:
         for paths in lengths:
             if paths.manifest.exists() or paths.log.exists():
                 with contextlib.closing(LengthFolder(paths, progress)) as folder:
-                    folder.write_scores()
+                    folder.write_scores(afresh=True)
             else:  # another harness's folder stays its own, so that it can go on there
                 tasks = read_length(paths).tasks
                 with writing_to(paths.pred):

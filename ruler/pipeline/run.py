@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -54,6 +55,7 @@ class _Run:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._settings = workspace, workspace.settings
         self._session = Session(workspace)
+        self._ended = threading.Event()
         self._folders = {length: workspace.open(length) for length in self._settings.lengths}
         for folder in self._folders.values():
             workspace.request_all(folder.manifest)
@@ -116,19 +118,34 @@ class _Run:
         for length, missing in self._missing.items():
             if any(missing.values()) and not session.dispatcher.is_given_up(length):
                 self._workspace.progress.plan(length, sum(map(len, missing.values())))
-        dispatcher = session.dispatcher
         with ThreadPoolExecutor(1) as planner:
-            for length, missing in self._missing.items():
-                for name in missing:
-                    # The next task is set up on another thread, while this one keeps the pool full.
-                    jobs = planner.submit(self._jobs, length, name)
-                    dispatcher.run(until=jobs.done)
-                    dispatcher.run(until=dispatcher.is_running_low)
-                    dispatcher.add(jobs.result())
-                if gated and length == shortest:
-                    dispatcher.run()
-                    self._gate(self._folders[shortest])
+            try:
+                self._send_all(planner, shortest if gated else None)
+            finally:
+                self._ended.set()
+
+    def _send_all(self, planner: ThreadPoolExecutor, anchor: int | None) -> None:
+        """The next task is set up on the planner's thread, while this one keeps the pool full."""
+        dispatcher = self._session.dispatcher
+        for length, missing in self._missing.items():
+            for name in missing:
+                jobs = planner.submit(self._jobs, length, name)
+                dispatcher.run(until=jobs.done)
+                dispatcher.run(until=dispatcher.is_running_low)
+                dispatcher.add(jobs.result())
+                planner.submit(self._count_ahead, jobs.result())  # an error here comes again when the sample is sent
+            if length == anchor:
+                dispatcher.run()
+                self._gate(self._folders[length])
         dispatcher.run()
+
+    def _count_ahead(self, jobs: list[Job]) -> None:
+        """A QA sample first meets hundreds of uncounted paragraphs, and a large pool would wait for that."""
+        for job in jobs:
+            source = self._workspace.samples(job.task, job.length)
+            if self._ended.is_set() or isinstance(source, DataFile) or source.task.family != "qa":
+                return
+            source.count_ahead(job.sample)
 
     def _jobs(self, length: int, name: str) -> list[Job]:
         indexes = self._missing[length][name]

@@ -42,14 +42,26 @@ def write_scores(paths: LengthPaths, tasks: Mapping[str, TaskResult]) -> None:
         ["Score", *(task.score for task in scored)],
         ["Nulls", *("" if task.nulls is None else f"{task.nulls}/{task.samples}" for task in scored)],
     ]
-    per_sample = {task.name: [score * 100 for score in task.scores] for task in scored if task.scores}
     submission = [(task.name, reply.index, cleaned(reply.answer)) for task in scored for reply in task.replies]
-    write_whole(paths.per_sample_scores, json.dumps(per_sample))
+    write_whole(paths.per_sample_scores, _per_sample_scores(tasks))
     write_whole(paths.submission, as_csv(submission, ["Task", "ID", "Prediction"]))
     write_whole(paths.summary, as_csv(rows, range(len(scored) + 1)))
     # NVIDIA's NeMo parser refuses a folder in which two files match summary*.csv.
     for single in paths.pred.glob("summary-*.csv"):
         single.replace(single.with_name(f"imported-{single.name}"))
+
+
+def scores_are_current(paths: LengthPaths, tasks: Mapping[str, TaskResult]) -> bool:
+    """summary.csv is written last, so if it is the newest file, the others are whole."""
+    inputs = paths.log, paths.submission, paths.per_sample_scores
+    if not all(path.exists() for path in (*inputs, paths.summary)):
+        return False
+    is_newest = all(path.stat().st_mtime_ns <= paths.summary.stat().st_mtime_ns for path in inputs)
+    return is_newest and paths.per_sample_scores.read_text() == _per_sample_scores(tasks)
+
+
+def _per_sample_scores(tasks: Mapping[str, TaskResult]) -> str:
+    return json.dumps({name: [score * 100 for score in task.scores] for name, task in tasks.items() if task.scores})
 
 
 def keep_their_summary(paths: LengthPaths) -> None:

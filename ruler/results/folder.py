@@ -112,7 +112,7 @@ class LengthFolder:
                 self._adopted = []
             self.manifest.save(self.paths.manifest)
 
-    def write_scores(self) -> None:
+    def write_scores(self, afresh: bool = False) -> None:
         """Bring the manifest and the score files up to date with the log."""
         with self.guard, writing_to(self.paths.pred):
             tasks = score_tasks(self.manifest, self.replies)
@@ -127,7 +127,8 @@ class LengthFolder:
                         mean = round(sum(lengths) / len(lengths), 1)
                         entry.achieved_length = {"min": min(lengths), "mean": mean, "max": max(lengths)}
             self.save()
-            if not self.manifest.shard:  # a shard's share of the samples is no score
+            # A shard's share of the samples is no score.
+            if not self.manifest.shard and (afresh or not exports.scores_are_current(self.paths, tasks)):
                 exports.write_scores(self.paths, tasks)
 
     def remove_partial_files(self) -> None:

@@ -73,6 +73,11 @@ class SampleSource:
                 return list(indexes)
             return sorted(indexes, key=lambda index: -self._draft(index, self._limit - _SLACK).shared_start)
 
+    def count_ahead(self, index: int) -> None:
+        """Do a sample's counting now, so that it is quick to build when a request slot is free."""
+        with self._lock:
+            self._fit(index)
+
     def length_that_works(self, indexes: Sequence[int]) -> int:
         """This length if these samples fit in it, or else the smallest one that they do fit in."""
         with self._lock:
