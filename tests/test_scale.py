@@ -123,3 +123,13 @@ def test_merge_joins_the_lengths_that_fit_also_after_more_samples(run, cli, serv
     ran = cli("merge", job["result_dir"])
     assert ran.code == 1 and "at length 2048 was given up: the server's context window is 1500" in ran.err
     assert len(rows(folder() / "pred/niah_single_1.jsonl")) == 4
+
+
+def test_a_large_pool_gets_the_same_prompts(run, folder):
+    for threads in (1, 64):
+        assert (
+            run(tasks="vt,qa_1,qa_2", max_seq_length="4k", num_samples=12, threads=threads, run_name=f"t{threads}").code
+            == 0
+        )
+    for task in ("qa_1", "qa_2"):
+        assert rows(folder(4096, "t1") / f"pred/{task}.jsonl") == rows(folder(4096, "t64") / f"pred/{task}.jsonl")

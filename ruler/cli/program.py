@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import os
 import signal
@@ -50,7 +49,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the console's encoding lacks is no error
     # Our batches are small, and the tokenizer's own threads would spend more time spinning than counting.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    gc.set_threshold(100_000)  # the corpora and the replies are many small objects, and none is garbage
     sys.exit(_exit_code(name, words))
 
 

@@ -20,6 +20,7 @@ from ruler.results.layout import LengthPaths
 from ruler.results.reading import read_length, score_tasks
 from ruler.settings import Settings
 
+_LARGE_POOL = 32
 Missing = dict[str, list[int]]
 
 
@@ -133,7 +134,8 @@ class _Run:
                 dispatcher.run(until=jobs.done)
                 dispatcher.run(until=dispatcher.is_running_low)
                 dispatcher.add(jobs.result())
-                planner.submit(self._count_ahead, jobs.result())  # an error here comes again when the sample is sent
+                if dispatcher.threads >= _LARGE_POOL:  # an error here comes again when the sample is sent
+                    planner.submit(self._count_ahead, jobs.result())
             if length == anchor:
                 dispatcher.run()
                 self._gate(self._folders[length])
