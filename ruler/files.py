@@ -38,7 +38,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("wb", buffering=MEGABYTE) as file:
             yield file
         partial.replace(path)
     finally:

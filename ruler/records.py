@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from ruler.long_text import LongText
 
 Message = dict[str, str]
 
@@ -45,27 +46,39 @@ class Task:
     version: str
     max_samples: int | None = None  # a question set's size
 
+    def samples_for(self, wanted: int) -> int:
+        return min(wanted, self.max_samples or wanted)
+
+
+class Turn(NamedTuple):
+    role: str
+    content: LongText
+
+    @property
+    def message(self) -> Message:
+        return {"role": self.role, "content": str(self.content)}
+
 
 @dataclass(frozen=True)
 class Prompt:
-    """What is sent: `input + answer_prefix` to a completions route, `messages` to a chat route."""
+    """What is sent: `input + answer_prefix` to a completions route, `turns` to a chat route."""
 
-    input: str
+    input: LongText
     answer_prefix: str
-    messages: Sequence[Message] = ()
+    turns: Sequence[Turn] = ()
 
     @property
-    def text(self) -> str:
+    def text(self) -> LongText:
         return self.input + self.answer_prefix
 
     @property
     def prefill(self) -> str:
         """The start of the reply that a chat server is asked to continue."""
-        return self.messages[-1]["content"] if self.messages and self.messages[-1]["role"] == "assistant" else ""
+        return str(self.turns[-1].content) if self.turns and self.turns[-1].role == "assistant" else ""
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()
+        return self.text.sha256()
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,9 @@ def extract_answer(completion: Completion, prompt: Prompt, stop: Sequence[str], 
 
 def _without_echo(text: str, prompt: Prompt) -> str:
     # By its two ends and its size, since servers re-space an echo and drop special tokens from it.
-    question = prompt.input.strip()
-    if len(text) < 0.8 * len(question):
+    if len(text) < 0.8 * len(prompt.input):
         return text
+    question = str(prompt.input).strip()
     if text.lstrip().startswith(question):
         return _after(text.lstrip()[len(question) :], prompt.answer_prefix)
     plain = re.sub(r"<[^<>\s]{1,40}>", "", question).strip()

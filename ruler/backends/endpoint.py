@@ -6,7 +6,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
@@ -83,7 +83,7 @@ class Endpoint:
         own = {name.lower() for name in self._own_headers}
         return {name: value for name, value in headers.items() if name.lower() not in own} | self._own_headers
 
-    def redact(self, text: str, unless_in: str = "") -> str:
+    def redact(self, text: str, unless_in: Container[str] = "") -> str:
         """Hide the secrets. A dummy key such as `test` is left alone where the prompt holds that word too."""
         for secret in self._secrets:
             if secret in text and secret not in unless_in:

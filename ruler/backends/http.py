@@ -132,7 +132,7 @@ class HttpBackend(Backend):
                 raise self._heeding(outcome, error.status) from None
 
     def _exchange(self, body: dict[str, Any], tokens: int) -> Completion:
-        payload = orjson.dumps(body)
+        payload = orjson.dumps(body, default=lambda text: orjson.Fragment(text.as_json()))
         with self._pacer.turn(tokens):
             started = time.perf_counter()
             response = self._transport.send(self._endpoint.url, self._headers, self._timeout, payload)

@@ -46,7 +46,7 @@ class LocalBackend(Backend):
 
         settings, prompt, inner = self._settings, sample.prompt, self._tokenizer.inner
         chat = settings.mode == "chat"
-        text = self._tokenizer.render(prompt.messages) if chat else prompt.text
+        text = self._tokenizer.render([turn.message for turn in prompt.turns]) if chat else str(prompt.text)
         ids = inner(text, add_special_tokens=not chat, truncation=False, return_tensors="pt")["input_ids"]
         count = int(ids.shape[1])
         if self.window and count + max_tokens > self.window:

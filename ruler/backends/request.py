@@ -64,7 +64,7 @@ class RequestBuilder:
         if self._settings.mode == "completion":
             body["prompt"] = prompt.text
         else:
-            body["messages"] = list(prompt.messages)
+            body["messages"] = [turn._asdict() for turn in prompt.turns]
             if prompt.prefill:
                 body.update(self._provider.prefill or {})
                 if self._provider.trim_prefill:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -49,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the console's encoding lacks is no error
     # Our batches are small, and the tokenizer's own threads would spend more time spinning than counting.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    # By default, the collector spends a second going over the libraries' and the corpora's objects again and again.
+    gc.set_threshold(50_000)
     sys.exit(_exit_code(name, words))
 
 

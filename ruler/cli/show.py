@@ -32,7 +32,7 @@ def command(folder: str, task: str, index: int, max_seq_length: str | None, **mo
     shown = show(Path(folder), task, index, length, moved, ConsoleProgress())
     sample, reply = shown.sample, shown.reply
     origin = "rebuilt; its hash matches" if shown.rebuilt else "as saved"
-    lines = [f"--- prompt ({origin})", sample.prompt.text]
+    lines = [f"--- prompt ({origin})", str(sample.prompt.text)]
     facts = {"sample": f"{task} {index} at length {shown.length}", "expected": ", ".join(sample.references)}
     if reply:
         lines += ["--- reasoning", reply.reasoning] if reply.reasoning else []

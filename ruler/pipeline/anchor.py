@@ -36,7 +36,7 @@ def check_anchor(workspace: Workspace, length: int, replies: Sequence[Reply]) ->
     for reply in (examples or nulls)[:_EXAMPLES]:
         entry = workspace.lengths[length].manifest.tasks[reply.task]
         if not entry.made_elsewhere or workspace.lengths[length].paths.data(reply.task).exists():
-            ending = workspace.samples(reply.task, length).sample(reply.index).prompt.text[-200:]
+            ending = str(workspace.samples(reply.task, length).sample(reply.index).prompt.text)[-200:]
             lines.append(f"\n  prompt ends: ...{ending!r}")
         cut = " (cut off)" if reply.cut_off else ""
         lines += [

@@ -44,20 +44,22 @@ class Asker:
 
     def ask(
         self, job: Job, pay_again: Callable[[], None] | None = None, on_reply: Callable[[Reply], None] | None = None
-    ) -> None:
+    ) -> Sample:
         task, folder = self._workspace.tasks[job.task], self._workspace.lengths[job.length]
-        sample = self._workspace.samples(job.task, job.length).sample(job.sample)
+        source = self._workspace.samples(job.task, job.length)
+        sample = source.sample(job.sample)
         completion = self._backend.complete(sample, self.max_tokens(task), pay_again)
         reply = self._reply(task, sample, completion)
         with self._lock:
             self.usage.add(reply)
         if on_reply:
             on_reply(reply)
-        if isinstance(self._workspace.samples(job.task, job.length), DataFile):  # counted by another harness
+        if isinstance(source, DataFile):  # counted by another harness
             folder.append(replace(reply, prompt_tokens=None, distractors=None))
         else:
             self._check_continued(sample, completion)
             self._record(reply, folder)
+        return sample
 
     def _reply(self, task: Task, sample: Sample, completion: Completion) -> Reply:
         # Another count than ours may mean that the server renders its template with thinking off.

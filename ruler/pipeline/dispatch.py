@@ -23,6 +23,8 @@ _REJECTIONS_TO_GIVE_UP = 8
 _OUTAGE_AFTER = {Cause.UNREACHABLE: 1, Cause.BROKEN: 8}
 _USUAL_OUTAGE_AFTER = 3
 _SHORT_OUTAGE_SECONDS = 30
+_WAITING_A_SLOT = 8
+_WAITING_TOKENS_A_SLOT = 2**20
 _TICK = 0.05
 
 
@@ -76,7 +78,11 @@ class Dispatcher:
         return dropped
 
     def is_running_low(self) -> bool:
-        return len(self._waiting) <= 8 * self.threads
+        """Few jobs wait at long lengths: their replies are slow, and each waiting task holds a large pool of filler."""
+        if not self._waiting:
+            return True
+        each = min(_WAITING_A_SLOT, _WAITING_TOKENS_A_SLOT // self._waiting[-1].length)
+        return len(self._waiting) <= each * self.threads
 
     def is_given_up(self, length: int) -> bool:
         return any(length >= shortest for shortest in list(self.given_up))  # a copy: other threads ask too

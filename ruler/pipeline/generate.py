@@ -8,8 +8,9 @@ from pathlib import Path
 from ruler.pipeline.prompts import CALIBRATED
 from ruler.pipeline.session import connect
 from ruler.pipeline.workspace import Workspace
-from ruler.records import Progress, Sample
+from ruler.records import Progress
 from ruler.results import exports
+from ruler.results.exports import EncodedSample
 from ruler.results.folder import LengthFolder, writing_to
 from ruler.results.manifest import add_once
 from ruler.settings import Settings
@@ -42,16 +43,17 @@ def _write_length(workspace: Workspace, folder: LengthFolder, counts: dict[str, 
     workspace.progress.plan(length, sum(map(len, indexes.values())))
     workspace.prompts.describe_in(manifest)
 
-    def samples(name: str) -> Iterator[Sample]:
+    def samples(name: str) -> Iterator[EncodedSample]:
         source = workspace.samples(name, length)
         entries[name].generated = counts[name]
         folder.save()  # first, so that the file is never taken for another harness's
         for index in indexes[name]:
-            yield source.sample(index)
+            yield EncodedSample.of(source.sample(index))
             workspace.progress.advance(length)
 
     for name in indexes:
         with writing_to(folder.paths.root):
             exports.write_data(folder.paths, name, samples(name))
+        workspace.prompts.release(name, length)
     add_once(manifest.remarks, workspace.prompts.materials.remarks.get(length, []))
     folder.save()

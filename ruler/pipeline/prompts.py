@@ -28,7 +28,8 @@ from ruler.text.wording import load_wording, read_own_wording
 
 CALIBRATED = ("server", "gemini")
 _CALIBRATION_SAMPLES = 5
-_ALWAYS_FITS = 4000  # the official tasks, with any real tokenizer
+_USUALLY_FITS = 4000  # the official tasks, with any real tokenizer
+_SURELY_FITS = 65_536  # with any at all, so a task's large pool of filler is not made before its turn
 
 
 def as_path(given: PathLike) -> Path:
@@ -158,32 +159,38 @@ class Prompts:
         manifest.data_sha256 = {**datafiles.SHA256, "wonderwords": words}
 
     def source(self, task: Task, length: int, entry: TaskEntry) -> SampleSource:
-        """A calibration that it makes is frozen in `entry`, so that every later run builds the same prompts."""
         key = task.name, length
         with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._sources:
-                if self._settings.tokenizer_type in CALIBRATED and entry.calibration is None:
-                    entry.calibration = asdict(self._calibrate(task, length))
+            source = self._sources.get(key)
+            if source is None:
+                self.calibrate(task, length, entry)
                 scale = Scale(**entry.calibration or {})
                 scale = replace(scale, most=scale.most / (1 - self._settings.margin / 100))
-                self._sources[key] = SampleSource(task, length, self.materials, self.framing, scale)
-            return self._sources[key]
+                source = self._sources[key] = SampleSource(task, length, self.materials, self.framing, scale)
+            return source
+
+    def release(self, name: str, length: int) -> None:
+        """Free a finished task's filler, which can take several times the memory of a prompt."""
+        self._sources.pop((name, length), None)
+
+    def calibrate(self, task: Task, length: int, entry: TaskEntry) -> None:
+        """The calibration is frozen in `entry`, so that every later run builds the same prompts."""
+        if self._settings.tokenizer_type in CALIBRATED and entry.calibration is None:
+            entry.calibration = asdict(self._scale_at_server(task, length))
 
     def check_fit(self, length: int, entries: dict[str, TaskEntry]) -> None:
-        """Refuse, before any request, a length that some task's samples do not fit in."""
+        """Refuse, before any request, a length that some task's samples do not fit in, and damaged data."""
+        ours = [task for task in self.tasks if task.name in entries and not entries[task.name].made_elsewhere]
+        plain = [task for task in ours if task.name in OFFICIAL_TASKS and not self._wording and length >= _USUALLY_FITS]
+        if plain and length >= _SURELY_FITS and not self._corpus:
+            datafiles.verify(self._progress)
+            ours = [task for task in ours if task not in plain]
         too_small = {}
-        for task in self.tasks:
-            entry = entries.get(task.name)
-            if entry is not None and not entry.made_elsewhere:
-                source = self.source(task, length, entry)
-                plain = task.name in OFFICIAL_TASKS and not self._wording and length >= _ALWAYS_FITS
-                needed = source.length_that_works(
-                    range(
-                        1 if plain else min(self._settings.num_samples, task.max_samples or self._settings.num_samples)
-                    )
-                )
-                if needed > length:
-                    too_small[task.name] = needed
+        for task in ours:
+            indexes = range(1 if task in plain else task.samples_for(self._settings.num_samples))
+            needed = self.source(task, length, entries[task.name]).length_that_works(indexes)
+            if needed > length:
+                too_small[task.name] = needed
         if too_small:
             each = ", ".join(f"{name} (needs {needed})" for name, needed in too_small.items())
             raise UsageError(
@@ -191,13 +198,12 @@ class Prompts:
                 f"The smallest length that works is {max(too_small.values())}."
             )
 
-    def _calibrate(self, task: Task, length: int) -> Scale:
+    def _scale_at_server(self, task: Task, length: int) -> Scale:
         if self.count_at_server is None:
             raise UsageError(f"--tokenizer_type {self._settings.tokenizer_type} needs --url and --model.")
-        source = SampleSource(task, max(length, _ALWAYS_FITS), self.materials, self.framing, Scale())
-        texts = (
-            source.sample(index).prompt.text for index in range(min(_CALIBRATION_SAMPLES, task.max_samples or 10**9))
-        )
+        source = SampleSource(task, max(length, _USUALLY_FITS), self.materials, self.framing, Scale())
+        indexes = range(task.samples_for(_CALIBRATION_SAMPLES))
+        texts = (str(source.sample(index).prompt.text) for index in indexes)
         ratios = [self.count_at_server(text) / self.materials.count(text) for text in texts]
         mean, spread = statistics.fmean(ratios), statistics.stdev(ratios) if len(ratios) > 1 else 0
         return Scale(round(mean, 5), round(1.01 * (mean + 5 * spread), 5))

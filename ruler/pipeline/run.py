@@ -83,16 +83,16 @@ class _Run:
         return {name: folder.missing(name, folder.manifest.tasks[name].requested) for name in self._workspace.tasks}
 
     def _announce(self) -> None:
-        total, prompt_tokens = Estimate(), 0
+        total, saved_tokens, spooled_tokens = Estimate(), 0, 0
         for length, folder in self._folders.items():
             due = {name: len(indexes) for name, indexes in self._missing[length].items()}
             counts = {name: len(folder.manifest.indexes(folder.manifest.tasks[name].requested)) for name in due}
             total += self._workspace.estimate(length, due, sum(counts.values()) - sum(due.values()))
-            prompt_tokens += (
-                2 * length * sum(count for name, count in counts.items() if self._session.needs_files(folder, name))
-            )
+            unsaved = sum(count for name, count in counts.items() if self._session.files.are_due(folder, name))
+            saved_tokens += 2 * length * unsaved
+            spooled_tokens = max(spooled_tokens, length * max(due.values()))
         self._workspace.progress.note(total.line("To send", self._settings.prices))
-        self._workspace.check_storage(prompt_tokens if self._settings.save_prompts else 0, total.requests)
+        self._workspace.check_storage((saved_tokens + spooled_tokens) * self._settings.save_prompts, total.requests)
 
     def _work(self) -> None:
         session = self._session
@@ -101,16 +101,16 @@ class _Run:
             (folder, name)
             for length, folder in self._folders.items()
             for name, indexes in self._missing[length].items()
-            if not indexes and session.needs_files(folder, name)
+            if not indexes and session.files.are_due(folder, name)
         ]
         if unfinished:
-            session.start(unfinished[0], on_done=self._done)
+            session.start(unfinished[0], self._ask, self._done)
             for folder in unfinished:
                 session.prepare(folder)
         elif unwritten and self._settings.save_prompts:
             self._workspace.load_tokenizer()
         for folder, name in unwritten:
-            session.finish_task(folder, name)
+            session.files.write(folder, name)
         if not unfinished:
             return
 
@@ -164,11 +164,14 @@ class _Run:
                 replies = [reply for name in self._workspace.tasks for reply in folder.replies[name].values()]
             check_anchor(self._workspace, length, sorted(replies, key=lambda reply: reply.index))
 
+    def _ask(self, job: Job) -> None:
+        self._session.files.keep(self._folders[job.length], job.task, self._session.asker.ask(job))
+
     def _done(self, job: Job) -> None:
         self._workspace.progress.advance(job.length)
         self._due[job.length, job.task] -= 1
         if not self._due[job.length, job.task]:
-            self._session.finish_task(self._folders[job.length], job.task)
+            self._session.files.write(self._folders[job.length], job.task)
 
     def _incomplete(self) -> RulerError | None:
         lines = []

@@ -205,10 +205,10 @@ class _Search:
     def _write_files(self) -> None:
         for length, task, _ in self._counts():
             folder = self._workspace.lengths[length]
-            if self._session.needs_files(folder, task):
+            if self._session.files.are_due(folder, task):
                 if self._settings.save_prompts:
                     self._workspace.load_tokenizer()
-                self._session.finish_task(folder, task)
+                self._session.files.write(folder, task)
 
     def _save(self) -> None:
         plan, goal, lengths = self._plan, self._goal, {}

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from ruler import container
-from ruler.backends.base import Backend, PastWindow, Stopped
+from ruler.backends.base import Backend, PastWindow
 from ruler.backends.http import HttpBackend
 from ruler.backends.local import LocalBackend, check_installed
 from ruler.errors import RulerError, UsageError
 from ruler.pipeline.asking import Asker
 from ruler.pipeline.dispatch import Dispatcher, Job, Unreachable
 from ruler.pipeline.prompts import CALIBRATED
+from ruler.pipeline.task_files import TaskFiles
 from ruler.pipeline.workspace import Workspace
-from ruler.records import Reply, Sample
-from ruler.results import exports
-from ruler.results.folder import LengthFolder, writing_to
+from ruler.results.folder import LengthFolder
 from ruler.results.manifest import add_once
 
 KEPT = "Every reply received is saved: the same command goes on from here."
@@ -54,15 +51,13 @@ class Session:
         self.backend: Backend | None = None
         self.asker: Asker
         self.dispatcher: Dispatcher
-        self._interrupted = threading.Event()
-        self._writer = ThreadPoolExecutor(1)  # large files are written while the pool goes on
-        self._writing: list[Future[None]] = []
+        self.files = TaskFiles(workspace)
 
     def start(
         self,
         first: LengthFolder,
-        work: Callable[[Job], object] | None = None,
-        on_done: Callable[[Job], None] = lambda job: None,
+        work: Callable[[Job], object],
+        on_done: Callable[[Job], None],
         for_search: bool = False,
     ) -> None:
         """Load the tokenizer and the data, check all that can be checked without a request, and connect."""
@@ -74,9 +69,8 @@ class Session:
         workspace.prompts.check_fit(first.manifest.length, first.manifest.tasks)
         backend = backend or connect(workspace)
         self.asker = Asker(workspace, backend, for_search)
-        ask = work or self.asker.ask
         threads = backend.max_threads or settings.threads
-        self.dispatcher = Dispatcher(ask, on_done, threads, settings.patience, backend.stopping, self.progress)
+        self.dispatcher = Dispatcher(work, on_done, threads, settings.patience, backend.stopping, self.progress)
         self.backend = backend
 
     def prepare(self, folder: LengthFolder) -> None:
@@ -91,29 +85,15 @@ class Session:
         if self.backend.window and needed > self.backend.window:
             reason = f"the server's context window is {self.backend.window} tokens"
             self.dispatcher.give_up(manifest.length, PastWindow(reason, self.backend.window))
-        elif self.settings.tokenizer_type in CALIBRATED:
-            for name in self.workspace.tasks:
-                self.workspace.samples(name, manifest.length)
+        else:
+            for name, task in self.workspace.tasks.items():
+                if not manifest.tasks[name].made_elsewhere:
+                    self.workspace.prompts.calibrate(task, manifest.length, manifest.tasks[name])
         folder.save()
 
     def window_needed(self, length: int) -> int:
         """Prompts are sized with each task's own answer tokens, whatever --tokens_to_generate is."""
         return length + max(self.asker.max_tokens(task) - task.answer_tokens for task in self.workspace.tasks.values())
-
-    def finish_task(self, folder: LengthFolder, name: str) -> None:
-        """Score a task whose samples are all in, and write its files, without holding up the pool."""
-        self._writing.append(self._writer.submit(self._write_task, folder, name))
-        for done in [future for future in self._writing if future.done()]:
-            self._writing.remove(done)
-            done.result()
-
-    def needs_files(self, folder: LengthFolder, name: str) -> bool:
-        entry, paths = folder.manifest.tasks[name], folder.paths
-        if entry.summary_only or (entry.made_elsewhere and entry.exported):
-            return False
-        if entry.exported < max(entry.finished, entry.requested) or not paths.predictions(name).exists():
-            return True
-        return self.settings.save_prompts and not (entry.prompts_saved and paths.data(name).exists())
 
     def why_given_up(self, length: int) -> str | None:
         fault = self.dispatcher.reason_for(length) if self.backend else None
@@ -143,17 +123,14 @@ class Session:
         interrupted = isinstance(error, KeyboardInterrupt)
         try:
             if interrupted:
-                self._interrupted.set()
+                self.files.stop()
             if self.backend:
                 self.dispatcher.close(_GRACE_SECONDS if interrupted else None)
                 self.backend.close()
-            for future in self._writing:
-                problem = future.exception()
-                if problem and not error:
-                    raise problem
+            if (problem := self.files.wait()) and not error:
+                raise problem
         finally:
-            self._interrupted.set()
-            self._writer.shutdown()
+            self.files.close()
             self._save_all(failing=error is not None)
         if isinstance(error, Unreachable):
             raise self._nothing_listens(error) from error
@@ -182,33 +159,3 @@ class Session:
         local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
         hint = f" {container.LOCALHOST_HINT}" if local and container.in_container() else ""
         return RulerError(f"Nothing answers at {url}: {error}. Check --url, and that the server is up.{hint}")
-
-    def _write_task(self, folder: LengthFolder, name: str) -> None:
-        if self._interrupted.is_set():
-            return
-        folder.write_scores()
-        entry = folder.manifest.tasks[name]
-        count = entry.finished
-        if folder.missing(name, count):
-            return
-        with_prompts = self.settings.save_prompts or entry.made_elsewhere
-        source = self.workspace.samples(name, folder.manifest.length) if with_prompts else None
-
-        def rows() -> Iterator[tuple[Reply, Sample | None]]:
-            for index in folder.manifest.indexes(count):
-                if self._interrupted.is_set():
-                    raise Stopped
-                yield folder.replies[name][index], source.sample(index) if source else None
-
-        with writing_to(folder.paths.root):
-            exports.write_predictions(
-                folder.paths,
-                name,
-                rows(),
-                with_data=with_prompts and not entry.made_elsewhere and entry.generated <= count,
-            )
-            if source and entry.generated > count:  # `ruler generate` wrote more samples, and they stay
-                exports.write_data(folder.paths, name, map(source.sample, folder.manifest.indexes(entry.generated)))
-        with folder.guard:
-            entry.exported, entry.prompts_saved = count, with_prompts
-            folder.save()

@@ -87,7 +87,7 @@ class Workspace:
             folder.close()
 
     def samples_of(self, task: Task) -> int:
-        count = min(self.settings.num_samples, task.max_samples or self.settings.num_samples)
+        count = task.samples_for(self.settings.num_samples)
         if count < self.settings.num_samples:
             self._say_once(f"{task.name} has {count} questions, so it gets {count} samples.")
         return count

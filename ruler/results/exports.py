@@ -5,18 +5,36 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-import orjson
+from typing import Any, BinaryIO, NamedTuple
 
 from ruler.errors import RulerError
 from ruler.files import replacing, write_whole
+from ruler.long_text import one_line_json
 from ruler.records import Reply, Sample
 from ruler.results.layout import LengthPaths
 from ruler.results.reading import TaskResult
 from ruler.tasks.metrics import cleaned
 
+_Encoded = list[bytes | memoryview]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class EncodedSample(NamedTuple):
+    """What the files hold of a sample."""
+
+    number: int
+    input_json: bytes
+    rest: dict[str, Any]
+
+    @classmethod
+    def of(cls, sample: Sample) -> EncodedSample:
+        rest = {
+            "answer_prefix": sample.prompt.answer_prefix,
+            "outputs": sample.references,
+            "length": sample.length,
+            "depths": sample.depths,
+        }
+        return cls(sample.index, sample.prompt.input.as_json(), rest)
 
 
 def as_csv(rows: Sequence[Sequence[Any]], header: Sequence[Any]) -> str:
@@ -71,14 +89,14 @@ def keep_their_summary(paths: LengthPaths) -> None:
         write_whole(kept, paths.summary.read_bytes())
 
 
-def write_data(paths: LengthPaths, task: str, samples: Iterable[Sample]) -> None:
+def write_data(paths: LengthPaths, task: str, samples: Iterable[EncodedSample]) -> None:
     with replacing(paths.data(task)) as file:
         for sample in samples:
-            file.write(_data_row(sample))
+            _write_data_row(file, sample)
 
 
 def write_predictions(
-    paths: LengthPaths, task: str, replies: Iterable[tuple[Reply, Sample | None]], with_data: bool
+    paths: LengthPaths, task: str, replies: Iterable[tuple[Reply, EncodedSample | None]], with_data: bool
 ) -> None:
     """A task's predictions, and its data file beside them. With no sample, a row has only the prompt's hash."""
     with contextlib.ExitStack() as files:
@@ -86,19 +104,21 @@ def write_predictions(
         data = files.enter_context(replacing(paths.data(task))) if with_data else None
         for reply, sample in replies:
             if sample and data:
-                check_same_prompt(sample, reply, paths)
-                data.write(_data_row(sample))
-            row = {
-                "index": reply.index,
-                "pred": reply.answer,
-                "input": sample.prompt.text if sample else "",
+                _write_data_row(data, sample)
+            # The input and the answer prefix as one string: the quotes between them are left out.
+            text: _Encoded = (
+                [memoryview(sample.input_json)[:-1], one_line_json(sample.rest["answer_prefix"])[1:]]
+                if sample
+                else [b'""']
+            )
+            rest = {
                 "outputs": reply.references,
                 "others": {},
                 "truncation": -1,
                 "length": reply.length,
                 "prompt_sha256": reply.prompt_sha256,
             }
-            predictions.write(_line(row))
+            _write_row(predictions, {"index": reply.index, "pred": reply.answer}, text, rest)
 
 
 def check_same_prompt(sample: Sample, reply: Reply, paths: LengthPaths) -> None:
@@ -110,24 +130,10 @@ def check_same_prompt(sample: Sample, reply: Reply, paths: LengthPaths) -> None:
         )
 
 
-def _data_row(sample: Sample) -> bytes:
-    prompt = sample.prompt
-    return _line(
-        {
-            "index": sample.index,
-            "input": prompt.input,
-            "answer_prefix": prompt.answer_prefix,
-            "outputs": sample.references,
-            "length": sample.length,
-            "depths": sample.depths,
-        }
-    )
+def _write_data_row(file: BinaryIO, sample: EncodedSample) -> None:
+    _write_row(file, {"index": sample.number}, [sample.input_json], sample.rest)
 
 
-def _line(row: dict[str, Any]) -> bytes:
-    line = orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
-    # Valid JSON as they are, but readers that use splitlines() would break the row there.
-    for separator in "\u2028\u2029\x85":
-        if any(separator in text for text in row.values() if isinstance(text, str)):
-            line = line.replace(separator.encode(), json.dumps(separator)[1:-1].encode())
-    return line
+def _write_row(file: BinaryIO, before: dict[str, Any], text: _Encoded, after: dict[str, Any]) -> None:
+    """One JSON object, with `input` between the other fields. It is written in parts, which spares a copy of it."""
+    file.writelines([one_line_json(before)[:-1], b',"input":', *text, b",", one_line_json(after)[1:], b"\n"])

@@ -10,7 +10,8 @@ from typing import Any
 
 from ruler.errors import UsageError
 from ruler.files import well_formed
-from ruler.records import OFFICIAL_TASKS, Prompt, Reply, Sample
+from ruler.long_text import LongText
+from ruler.records import OFFICIAL_TASKS, Prompt, Reply, Sample, Turn
 from ruler.results.layout import LengthPaths
 from ruler.results.manifest import TaskEntry
 from ruler.results.summary_csv import read_summary
@@ -62,13 +63,13 @@ def _from_predictions(paths: LengthPaths, name: str) -> ForeignTask:
     their_indexes = []
     for place, (_, row) in enumerate(_rows(paths.data(name), ("input", "outputs"))):
         prompt = _prompt(row)
-        by_prompt[prompt.sha256] = by_prompt[Prompt(prompt.input, "").sha256] = place
+        by_prompt[prompt.sha256] = by_prompt[prompt.input.sha256()] = place
         their_indexes.append(row.get("index"))
     numbered = their_indexes == list(range(len(their_indexes)))
 
     task = ForeignTask(_entry(name, len(their_indexes)))
     for place, (_, row) in enumerate(_rows(paths.predictions(name), ("pred", "outputs"))):
-        digest = Prompt(well_formed(str(row["input"])), "").sha256 if row.get("input") else ""
+        digest = LongText(well_formed(str(row["input"]))).sha256() if row.get("input") else ""
         index = place
         if their_indexes:
             index = row.get("index", -1) if numbered else by_prompt.get(digest, -1)
@@ -106,13 +107,13 @@ class DataFile:
             row = json.loads(file.readline())
         prompt = _prompt(row)
         if self._chat:
-            prompt = Prompt(prompt.input, prompt.answer_prefix, [{"role": "user", "content": prompt.text}])
+            prompt = Prompt(prompt.input, prompt.answer_prefix, [Turn("user", prompt.text)])
         length = int(row.get("length") or 0)
         return Sample(index, prompt, _references(row), length, length, [], lambda answer: [])
 
 
 def _prompt(row: dict[str, Any]) -> Prompt:
-    return Prompt(well_formed(str(row["input"])), well_formed(str(row.get("answer_prefix") or "")))
+    return Prompt(LongText(well_formed(str(row["input"]))), well_formed(str(row.get("answer_prefix") or "")))
 
 
 def _references(row: dict[str, Any]) -> list[str]:

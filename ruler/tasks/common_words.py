@@ -121,10 +121,10 @@ class CommonWords(Family):
         if count > len(self._numbers):  # far too long for this length, and only measured
             return [_numbered_list(self._words[items].tolist())]
 
-        def inner() -> str:
+        def inner() -> list[str]:
             parts = [""] * (2 * (count - 2))
             parts[0::2], parts[1::2] = self._numbers[1 : count - 1], self._words[items[1:-1]].tolist()
-            return "".join(parts)
+            return ["".join(parts)]
 
         tokens = self._number_costs[count - 1] - self._number_costs[1] + self._costs[items[1:-1]].sum()
         return [f"1. {self._words[items[0]]}", Bulk(inner, int(tokens)), f" {count}. {self._words[items[-1]]}"]
@@ -136,7 +136,7 @@ class CommonWords(Family):
         items = list(chain(words[:count] * common_times, words[count:] * filler_times))
         rng.shuffle(items)
         draft = self._draft([_numbered_list(items)], words[:count], None)
-        return written_out(draft.parts), draft.answer_prefix + _numbered_list(words[:count])
+        return str(written_out(draft.parts)), draft.answer_prefix + _numbered_list(words[:count])
 
     def _draft(self, context: Text, references: list[str], example: Exchange | None) -> Draft:
         wording, count = self.materials.wording, self.args.num_cw

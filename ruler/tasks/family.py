@@ -7,6 +7,7 @@ import string
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from ruler.tasks.materials import Materials
@@ -62,6 +63,7 @@ class Family(ABC):
     metric: ClassVar[str] = "share_found"
     version: ClassVar[int] = 1  # raise it when the same seed gives other prompts
     shares_start = False  # whether drafts have a `shared_start` worth ordering the requests by
+    _builders = 1  # how many threads may be in `build` at once
 
     def __init__(self, args: Any, length: int, materials: Materials) -> None:
         self.args = args
@@ -81,11 +83,16 @@ class Family(ABC):
 def fill(template: str, context: Text, **fields: object) -> Text:
     """Format a template whose `{context}` is not yet written out."""
     parts: Text = []
-    for literal, name, _, _ in string.Formatter().parse(template):
+    for literal, name in _parsed(template):
         parts.append(literal)
         if name is not None:
             parts += context if name == "context" else [str(fields[name])]
     return parts
+
+
+@lru_cache(maxsize=64)
+def _parsed(template: str) -> list[tuple[str, str | None]]:
+    return [(literal, name) for literal, name, _, _ in string.Formatter().parse(template)]
 
 
 def check_range(args: Any, low: float, high: float, *names: str) -> None:

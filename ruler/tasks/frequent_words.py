@@ -72,7 +72,7 @@ class FrequentWords(Family):
         bulk.shuffle(items)
 
         inner = items[1:-1]
-        middle = Bulk(lambda: _spelt_out(words.tolist(), inner), int(costs[inner].sum()))
+        middle = Bulk(lambda: [_spelt_out(words.tolist(), inner)], int(costs[inner].sum()))
         draft = self._draft([words[items[0]], middle, f" {words[items[-1]]}"], coded[:3])
         return replace(draft, distractors_in=lambda answer: named_in(answer, words[4:][counts[4:] > 0].tolist()))
 

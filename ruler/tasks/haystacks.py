@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import re
 from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -81,9 +82,9 @@ class RunningText(Haystack):
 
     def weave(self, needles: Sequence[str], room: int, rng: random.Random) -> Woven:
         laps, rest = divmod(room, self.tokens)
-        end = max(1, laps * self._pieces + int(np.searchsorted(self._spent, rest, side="right")) - 1)
+        end = max(1, laps * self._pieces + bisect_right(self._spent, rest) - 1)
         laps, rest = divmod(end, self._pieces)
-        sentences = laps * len(self._sentence_starts) + int(np.searchsorted(self._sentence_starts, rest))
+        sentences = laps * len(self._sentence_starts) + bisect_left(self._sentence_starts, rest)
         points = max(DEPTH_POINTS, len(needles))
         chosen = sorted(rng.sample(range(points), len(needles)))
         cuts = [min(end, self._start_of(sentences * point // (points - 1))) for point in chosen]
@@ -99,18 +100,18 @@ class RunningText(Haystack):
         return laps * self.tokens + int(self._spent[rest])
 
     def _span(self, start: int, stop: int) -> Text:
-        first = self._slice(start, start + 1).removeprefix(" ")
+        first, last = "".join(self._slice(start, start + 1)).removeprefix(" "), "".join(self._slice(stop - 1, stop))
         if stop == start + 1:
             return [first]
         tokens = self._tokens_before(stop - 1) - self._tokens_before(start + 1)
-        return [first, Bulk(lambda: self._slice(start + 1, stop - 1), tokens, self._exact), self._slice(stop - 1, stop)]
+        return [first, Bulk(lambda: self._slice(start + 1, stop - 1), tokens, self._exact), last]
 
-    def _slice(self, start: int, stop: int) -> str:
+    def _slice(self, start: int, stop: int) -> list[str]:
         (first_lap, first), (last_lap, last) = divmod(start, self._pieces), divmod(stop, self._pieces)
         begin, end = self._offsets[first], self._offsets[last]
         if first_lap == last_lap:
-            return self._text[begin:end]
-        return "".join([self._text[begin:], *[self._text] * (last_lap - first_lap - 1), self._text[:end]])
+            return [self._text[begin:end]]
+        return [self._text[begin:], *[self._text] * (last_lap - first_lap - 1), self._text[:end]]
 
 
 def _is_long(word: str) -> bool:
@@ -155,7 +156,7 @@ class RepeatedLine(Lines):
         return (
             [self._line]
             if inner < 0
-            else [unit, Bulk(lambda: unit * inner, self._cost * inner, self._exact), self._line]
+            else [unit, Bulk(lambda: [unit * inner], self._cost * inner, self._exact), self._line]
         )
 
 
@@ -195,7 +196,7 @@ class LinePool(Lines):
             if stop == start + 1:
                 return [first]
             tokens = int(spent[stop - 1] - spent[start + 1])
-            bulk = Bulk(lambda: self.separator.join([*self._lines[inner].tolist(), ""]), tokens, self._exact)
+            bulk = Bulk(lambda: [self.separator.join([*self._lines[inner].tolist(), ""])], tokens, self._exact)
             return [first + self.separator, bulk, last]
 
         text, cuts = self._place(needles, len(chosen), rng, span)

@@ -25,6 +25,7 @@ class Materials:
         self._progress = progress
         self._shared: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
+        self._remarking = threading.Lock()
         self.remarks: dict[int, list[str]] = {}
 
     def count(self, text: str) -> int:
@@ -41,10 +42,11 @@ class Materials:
 
     def remark(self, length: int, message: str) -> None:
         """Say, once, how a length was filled when the usual material did not suffice."""
-        remarks = self.remarks.setdefault(length, [])
-        if message not in remarks:
-            remarks.append(message)
-            self._progress.note(f"At {length}: {message}")
+        with self._remarking:
+            remarks = self.remarks.setdefault(length, [])
+            if message not in remarks:
+                remarks.append(message)
+                self._progress.note(f"At {length}: {message}")
 
     def running_text(self, length: int) -> RunningText:
         """The essays, or the user's text in their place."""

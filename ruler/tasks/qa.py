@@ -34,19 +34,25 @@ class _Shelf:
 
     def __init__(self, dataset: str, materials: Materials) -> None:
         self.set: QuestionSet = BUILT_IN[dataset]() if dataset in BUILT_IN else read_questions(Path(dataset))
-        self.sizes = np.array([len(text) for text in self.set.documents])
+        self.sizes = np.array([len(text) for text in self.set.documents], np.int32)
         self._materials = materials
         self._costs = np.zeros(len(self.sizes), np.int64)
+        # Settled once: a document's cost must not depend on which others are counted with it.
+        self._start_alike = materials.counter.items([self._headed("1 a"), self._headed("2 a")], _SEPARATOR)[1]
 
     def costs(self, numbers: Sequence[int] | Counts) -> Counts:
         """What each document costs under the heading of number 1."""
         wanted = np.asarray(numbers, np.int64)
         new = wanted[self._costs[wanted] == 0]
         if len(new):
-            form = self._materials.wording["qa.document"]
-            texts = [form.format(i=1, document=self.set.documents[number]) for number in new]
-            self._costs[new] = self._materials.counter.items(texts, _SEPARATOR)[0]
+            counter, texts = self._materials.counter, [self._headed(self.set.documents[number]) for number in new]
+            self._costs[new] = (
+                counter.items(texts, _SEPARATOR)[0] if self._start_alike else counter.items_alone(texts, _SEPARATOR)
+            )
         return self._costs[wanted]
+
+    def _headed(self, document: str) -> str:
+        return self._materials.wording["qa.document"].format(i=1, document=document)
 
 
 class _Numbering:
@@ -94,6 +100,7 @@ class Qa(Family):
     args: QaArgs
     answer_tokens = 32
     metric = "any_found"
+    _builders = 2  # while one waits for the tokenizer, which needs no GIL, the other goes on
 
     def __init__(self, args: QaArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
@@ -160,12 +167,14 @@ class Qa(Family):
                     return
 
     def _close_gap(self, pile: _Pile, shelf: _Shelf, order: Counts) -> None:
+        sizes = shelf.sizes[order]
         for _ in range(64):
-            order = order[shelf.sizes[order] < (pile.room - 4) * _CHARACTERS_A_TOKEN]
-            if not len(order) or pile.room < self._tolerable_gap / 4:
+            may_fit = sizes < (pile.room - 4) * _CHARACTERS_A_TOKEN
+            if not may_fit.any() or pile.room < self._tolerable_gap / 4:
                 return
-            pile.add_while_fitting(shelf, order[:1])
-            order = order[1:]
+            first = int(may_fit.argmax())
+            pile.add_while_fitting(shelf, order[first : first + 1])
+            order, sizes = order[first + 1 :], sizes[first + 1 :]
 
     def _supplies(self, question: Question, bulk: np.random.RandomState) -> Iterator[tuple[_Shelf, Counts]]:
         """Shuffled documents: the data set's own, then HotpotQA's, then those again, but never a gold one."""
@@ -187,10 +196,10 @@ class Qa(Family):
         if count == 1:
             return [first]
 
-        def inner() -> str:
+        def inner() -> list[str]:
             form = self.materials.wording["qa.document"] + _SEPARATOR
             chosen = enumerate(order[1:-1].tolist(), start=2)
-            return "".join([form.format(i=number, document=pile.texts[position]) for number, position in chosen])
+            return [form.format(i=number, document=pile.texts[position]) for number, position in chosen]
 
         tokens = spent[-2] - spent[1] + self._numbering.of_first(count)[-2]
         return [first + _SEPARATOR, Bulk(inner, int(tokens), self._numbering.exact), last]

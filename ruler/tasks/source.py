@@ -12,6 +12,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from ruler.errors import RulerError, UsageError
+from ruler.long_text import LongText
 from ruler.records import Prompt, Sample, Task
 from ruler.tasks.catalog import family_named
 from ruler.tasks.family import Budget, Draft
@@ -45,13 +46,19 @@ class SampleSource:
         self.family = kind(kind.Args(**task.args), length, materials)
         self._overhead = task.answer_tokens + framing.reserved_tokens
         self._limit = int((length - self._overhead) / scale.most)
-        self._lock = threading.RLock()
+        self._turn = threading.Semaphore(kind._builders)
         self._measures: dict[tuple[int, ...], Any] = {}
+        self._frames: dict[tuple[str, ...], int] = {}
         self._pieces_add_up: bool | None = None
 
     def sample(self, index: int) -> Sample:
-        with self._lock:
+        with self._turn:
             draft, tokens = self._fit(index)
+        if tokens > self._limit:
+            raise UsageError(
+                f"--max_seq_length {self.length} is too small for sample {index} of {self.task.name}. "
+                f"The smallest length that works is {self.length_that_works([index])}."
+            )
         tokens = round(tokens * self._scale.expected)
         depths = [round(depth, 4) for depth in draft.depths]
         length = tokens + self.task.answer_tokens
@@ -68,19 +75,19 @@ class SampleSource:
 
     def in_cache_order(self, indexes: Iterable[int]) -> list[int]:
         """Longest shared start first: each prompt then begins with what the server has just read."""
-        with self._lock:
-            if not self.family.shares_start:
-                return list(indexes)
+        if not self.family.shares_start:
+            return list(indexes)
+        with self._turn:
             return sorted(indexes, key=lambda index: -self._draft(index, self._limit - _SLACK).shared_start)
 
     def count_ahead(self, index: int) -> None:
         """Do a sample's counting now, so that it is quick to build when a request slot is free."""
-        with self._lock:
+        with self._turn:
             self._fit(index)
 
     def length_that_works(self, indexes: Sequence[int]) -> int:
         """This length if these samples fit in it, or else the smallest one that they do fit in."""
-        with self._lock:
+        with self._turn:
             most = max(self._measure(self._draft(index, 0))[0] for index in indexes)
         if most <= self._limit:
             return self.length
@@ -89,6 +96,7 @@ class SampleSource:
         return SampleSource(self.task, needed, self._materials, self._framing, self._scale).length_that_works(indexes)
 
     def _fit(self, index: int) -> tuple[Draft, int]:
+        """The longest draft that fits, with its tokens; or the smallest, if none does."""
         aim = budget = self._limit - _SLACK
         best: tuple[Draft, int] | None = None
         for _ in range(_FIT_ATTEMPTS):
@@ -106,11 +114,6 @@ class SampleSource:
         if best is None:
             draft = self._draft(index, 0)
             best = draft, self._measure(draft)[0]
-        if best[1] > self._limit:
-            raise UsageError(
-                f"--max_seq_length {self.length} is too small for sample {index} of {self.task.name}. "
-                f"The smallest length that works is {self.length_that_works([index])}."
-            )
         return best
 
     def _draft(self, index: int, tokens: int) -> Draft:
@@ -126,7 +129,7 @@ class SampleSource:
         return draft
 
     def _remembered(self, key: tuple[int, ...], measure: Callable[[], T]) -> T:
-        """A sample is built up to three times (to order, to send and to save it), but is counted only once."""
+        """A sample may be drafted again (to order it, to send it, after a fault), but is counted only once."""
         if key not in self._measures:
             self._measures[key] = measure()
         measured: T = self._measures[key]
@@ -136,8 +139,14 @@ class SampleSource:
         return self._framing.prompt(written_out(draft.parts), draft.answer_prefix, draft.example)
 
     def _sum(self, draft: Draft) -> int:
-        prompt = self._framing.prompt(skeleton(draft.parts), draft.answer_prefix, draft.example)
-        return self._framing.count(prompt, self._materials.count) + bulk_tokens(draft.parts)
+        texts = skeleton(draft.parts), self._framing.prefix_sent(draft.answer_prefix), *(draft.example or ())
+        outlines, inner_tokens = zip(*map(self._materials.counter.outline, texts), strict=True)
+        # Only the texts' ends meet the chat template, and they recur, so it is seldom rendered.
+        if outlines not in self._frames:
+            question, prefix, *example = outlines
+            prompt = self._framing.prompt(LongText(question), prefix, (example[0], example[1]) if example else None)
+            self._frames[outlines] = self._framing.count(prompt, self._materials.count)
+        return self._frames[outlines] + int(sum(inner_tokens)) + bulk_tokens(draft.parts)
 
     def _whole(self, draft: Draft) -> int:
         return self._framing.count(self._prompt(draft), self._framing.tokenizer.count)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import orjson
 
@@ -61,13 +63,21 @@ def squad() -> QuestionSet:
 def hotpotqa() -> QuestionSet:
     numbers = DocumentIndex()
     questions = []
-    for entry in orjson.loads(datafiles.read(datafiles.HOTPOTQA)):
+    for entry in _one_by_one(datafiles.read(datafiles.HOTPOTQA).decode()):
         supporting = {title for title, _ in entry["supporting_facts"]}
         titles = {numbers[f"{title}\n{''.join(sentences)}"]: title for title, sentences in entry["context"]}
         gold = [number for number, title in titles.items() if title in supporting]
         others = [number for number in titles if number not in gold]
         questions.append(Question(entry["question"], [entry["answer"]], gold, others))
     return QuestionSet(list(numbers), _in_asking_order(questions))
+
+
+def _one_by_one(array: str) -> Iterator[Any]:
+    """A JSON array's objects. Parsing HotpotQA whole takes 250 MB, and holds up every other thread for a second."""
+    decoder, end = json.JSONDecoder(), 0
+    while (start := array.find("{", end)) >= 0:
+        entry, end = decoder.raw_decode(array, start)
+        yield entry
 
 
 def _in_asking_order(questions: list[Question]) -> list[Question]:

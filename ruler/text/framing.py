@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ruler.errors import UsageError
-from ruler.records import Message, Prompt
+from ruler.long_text import LongText
+from ruler.records import Prompt, Turn
 from ruler.text.tokenizers import Tokenizer
 
 # Kept free in chat mode when the template is unknown. Llama 3.2's takes 35 tokens, and SmolLM2's 30.
@@ -40,29 +41,31 @@ class Framing:
     def reserved_tokens(self) -> int:
         return TEMPLATE_MARGIN if self.chat and not self.tokenizer.has_template else 0
 
-    def prompt(self, question: str, prefix: str, example: Exchange | None = None) -> Prompt:
-        if self.answer_prefix == "none":
-            prefix = ""
-        turns: list[Message] = []
-        plain = "".join(example) + "\n" + question if example else question
+    def prefix_sent(self, prefix: str) -> str:
+        return "" if self.answer_prefix == "none" else prefix
+
+    def prompt(self, question: LongText, prefix: str, example: Exchange | None = None) -> Prompt:
+        prefix = self.prefix_sent(prefix)
+        turns: list[Turn] = []
+        plain = LongText(*example, "\n", *question.parts) if example else question
         if self.answer_prefix == "assistant":
             turns += [_user(example[0]), _assistant(example[1])] if example else []
-            turns.append(_user(question))
+            turns.append(Turn("user", question))
         elif self.chat or self.render_template:
-            turns.append(_user(plain + prefix))
+            turns.append(Turn("user", plain + prefix))
 
         if self.chat:
             prefill = [_assistant(prefix)] if self.answer_prefix == "assistant" and prefix else []
             return Prompt(plain, prefix, turns + prefill)
         if self.render_template:
             rendered = self.tokenizer.without_start_token(self._render(turns))
-            return Prompt(rendered, prefix if self.answer_prefix == "assistant" else "")
+            return Prompt(LongText(rendered), prefix if self.answer_prefix == "assistant" else "")
         return Prompt(plain, prefix)
 
     def count(self, prompt: Prompt, count_text: Callable[[str], int]) -> int:
         if not self.chat:
-            return count_text(prompt.text) + self.tokenizer.start_tokens
-        return count_text(self._render(prompt.messages) if self.tokenizer.has_template else prompt.text)
+            return count_text(str(prompt.text)) + self.tokenizer.start_tokens
+        return count_text(self._render(prompt.turns) if self.tokenizer.has_template else str(prompt.text))
 
     def starts_thinking(self) -> bool:
         """Whether the template opens a reasoning block, which the reply then continues."""
@@ -79,13 +82,13 @@ class Framing:
         closed, left_open = self._render(turns, close=True), self._render(turns)
         return self.tokenizer.count(closed) - self.tokenizer.count(left_open)
 
-    def _render(self, messages: Sequence[Message], close: bool = False) -> str:
-        return self.tokenizer.render(messages, self.template, close, **self.template_options)
+    def _render(self, turns: Sequence[Turn], close: bool = False) -> str:
+        return self.tokenizer.render([turn.message for turn in turns], self.template, close, **self.template_options)
 
 
-def _user(content: str) -> Message:
-    return {"role": "user", "content": content}
+def _user(content: str) -> Turn:
+    return Turn("user", LongText(content))
 
 
-def _assistant(content: str) -> Message:
-    return {"role": "assistant", "content": content}
+def _assistant(content: str) -> Turn:
+    return Turn("assistant", LongText(content))

@@ -1,0 +1,39 @@
+"""Keeps a task's prompts on disk from when they are sent until its files are written, so that each is built once."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import tempfile
+import threading
+from pathlib import Path
+
+from ruler.files import MEGABYTE
+from ruler.results.exports import EncodedSample
+
+
+class Spool:
+    """Its file has no name, so a killed run leaves nothing behind. Any thread may put, until the first get."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder, buffering=MEGABYTE)  # noqa: SIM115
+        self._offsets: dict[int, int] = {}
+        self._lock = threading.Lock()
+
+    def put(self, sample: EncodedSample) -> None:
+        with self._lock:
+            offset = self._file.tell()
+            pickle.dump(sample, self._file)
+            self._offsets[sample.number] = offset
+
+    def get(self, index: int) -> EncodedSample | None:
+        with self._lock:
+            if index not in self._offsets:
+                return None
+            self._file.seek(self._offsets[index])
+            sample: EncodedSample = pickle.load(self._file)
+            return sample
+
+    def close(self) -> None:
+        with self._lock, contextlib.suppress(OSError):  # what it could not flush is no longer needed
+            self._file.close()
