@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 LOCALHOST_HINT = (
     "Inside a container, localhost is the container itself: use `docker run --network host`, or "
     "`--add-host host.docker.internal:host-gateway` with host.docker.internal in --url."

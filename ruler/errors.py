@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+KEPT = "Every reply received is saved: the same command goes on from here."
+
 
 class RulerError(Exception):
     """The job stopped or is incomplete."""

@@ -30,6 +30,7 @@ SINGLE_NEEDLE_TASKS = ("niah_single_2", "niah_single_1", "niah_single_3")
 OFFICIAL_SAMPLES = 500
 PAPER_LENGTHS = (4096, 8192, 16384, 32768, 65536, 131072)
 BAR = 85.6  # Llama-2-7B's score at 4K
+_FAR_LOWER = 0.8  # a server's count of a prompt, as a share of ours
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,11 @@ class Reply:
     @property
     def cut_off(self) -> bool:
         return self.finish_reason == "length"
+
+    @property
+    def looks_truncated(self) -> bool:
+        ours, theirs = self.prompt_tokens, self.input_tokens
+        return self.truncated or bool(ours and theirs and theirs < _FAR_LOWER * ours)
 
 
 class Progress:

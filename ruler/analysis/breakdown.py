@@ -13,7 +13,6 @@ from ruler.tasks.metrics import cleaned, found, task_score
 
 DEPTH_BINS = 10
 WRONG_KINDS = ("distractor", "partial", "empty", "cut_off", "other")
-_FAR_LOWER = 0.8
 
 
 def wrong_kind(reply: Reply, score: float) -> str | None:
@@ -62,14 +61,9 @@ def break_down(task: TaskResult) -> Breakdown | None:
         named_distractor=sum(bool(reply.distractors) for reply in replies),
         cut_off=sum(reply.cut_off for reply in replies),
         refused=sum(reply.refused for reply in replies),
-        truncated=sum(map(_looks_truncated, replies)),
+        truncated=sum(reply.looks_truncated for reply in replies),
         by_depth=list(zip(hits, totals, strict=True)),
     )
-
-
-def _looks_truncated(reply: Reply) -> bool:
-    ours, theirs = reply.prompt_tokens, reply.input_tokens
-    return reply.truncated or bool(ours and theirs and theirs < _FAR_LOWER * ours)
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ from typing import NoReturn
 
 import click
 
-from ruler.errors import RulerError, UsageError, suggestion
+from ruler.errors import KEPT, RulerError, UsageError, suggestion
 from ruler.files import printable
 
 INTERRUPTED = 130
-_RESUMABLE = " Every reply received is saved: the same command goes on from here."
 COMMANDS = {
     "run": "the whole job (the default)",
     "search": "the effective length, for a fraction of the tokens",
@@ -75,7 +74,7 @@ def _exit_code(name: str | None, words: list[str]) -> int:
     except RulerError as error:
         return _fail(f"error: {error}", error.exit_code)
     except KeyboardInterrupt:
-        return _fail(f"Interrupted.{_RESUMABLE if name in (None, 'run', 'search') else ''}", INTERRUPTED)
+        return _fail(f"Interrupted. {KEPT}" if name in (None, "run", "search") else "Interrupted.", INTERRUPTED)
     except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -8,7 +8,6 @@ from ruler.records import Reply
 
 _TOLERANCE_TOKENS = 48  # a chat template that we could not see
 _TOLERANCE = 0.02
-_FAR_LOWER = 0.8
 _CLEARLY_CUT = 0.6  # no real tokenizer is that much better than another on these prompts
 _FLAT_REPLIES = 8
 _FLAT_SPREAD = 16  # prompts closer in size than this may get one count by chance, so it takes more of them
@@ -54,7 +53,7 @@ class CountCheck:
             or (abs(theirs - ours) <= max(_TOLERANCE_TOKENS, tolerance * ours) and not reply.truncated)
         ):
             return None
-        if reply.truncated or theirs < _FAR_LOWER * ours:
+        if reply.looks_truncated:
             meaning = (
                 "the prompt was truncated"
                 if reply.truncated

@@ -7,10 +7,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
-from ruler.errors import RulerError
+from ruler.errors import KEPT, RulerError
 from ruler.pipeline.anchor import LONGEST_ANCHOR, check_anchor
 from ruler.pipeline.dispatch import Job
-from ruler.pipeline.session import KEPT, Outcome, Session
+from ruler.pipeline.session import Outcome, Session
 from ruler.pipeline.spending import Estimate
 from ruler.pipeline.workspace import Workspace
 from ruler.records import Progress

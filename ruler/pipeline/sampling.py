@@ -7,10 +7,10 @@ from itertools import count, islice
 
 from ruler.analysis.search_plan import JUST_UNDER
 from ruler.backends.base import PastWindow, Transient
-from ruler.errors import RulerError
+from ruler.errors import KEPT, RulerError
 from ruler.pipeline.budget import Ledger, OverBudget
 from ruler.pipeline.dispatch import Job
-from ruler.pipeline.session import KEPT, Session
+from ruler.pipeline.session import Session
 from ruler.records import Reply
 from ruler.results.folder import LengthFolder
 from ruler.results.reading import is_answer

@@ -20,7 +20,6 @@ from ruler.pipeline.workspace import Workspace
 from ruler.results.folder import LengthFolder
 from ruler.results.manifest import add_once
 
-KEPT = "Every reply received is saved: the same command goes on from here."
 _GRACE_SECONDS = 3  # for replies in flight after Ctrl-C; `docker stop` allows ten
 
 
@@ -156,6 +155,6 @@ class Session:
 
     def _nothing_listens(self, error: Unreachable) -> RulerError:
         url = self.workspace.endpoint.shown if self.workspace.endpoint else ""
-        local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+        local = urlsplit(url).hostname in container.LOOPBACK_HOSTS
         hint = f" {container.LOCALHOST_HINT}" if local and container.in_container() else ""
         return RulerError(f"Nothing answers at {url}: {error}. Check --url, and that the server is up.{hint}")

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ruler.container import LOOPBACK_HOSTS
 from ruler.errors import UsageError
 from ruler.results.manifest import Manifest, TaskEntry
 
 # Two names may stand for one tokenizer, so it is compared by its hash.
 TOKENIZER_SETTINGS = ("tokenizer_type", "tokenizer_path")
-_LOOPBACK = {"localhost", "127.0.0.1", "::1", "0.0.0.0"}
 
 
 def shown(value: Any) -> str:
@@ -69,4 +69,4 @@ def check_endpoint(manifest: Manifest, folder: Path, url: str, same_endpoint: bo
 
 def _host(url: str) -> str | None:
     host = urlsplit(url).hostname
-    return "localhost" if host in _LOOPBACK else host
+    return "localhost" if host in LOOPBACK_HOSTS else host

@@ -6,6 +6,7 @@ import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain, islice, product
 from typing import Any
 
@@ -20,6 +21,7 @@ from ruler.text.counting import Bulk, Counts, Text, written_out
 from ruler.text.framing import Exchange
 
 SMALL_BELOW = 4096
+_STRETCH = 10_000  # list items that are written out at a time
 _LIST_MARKS = re.compile(r"\d+[.)]|[\n,;:*•]|\band\b")
 
 
@@ -51,7 +53,6 @@ class CommonWords(Family):
         self._tier_sizes: list[int] = []
         self._words: NDArray[Any] = np.empty(0, object)
         self._costs: Counts = np.empty(0, np.int64)
-        self._numbers: list[str] = []
         self._number_costs: Counts = np.zeros(1, np.int64)  # of the first n numbers
         self._add_tier(self._listed)
         self._top_up()
@@ -61,13 +62,16 @@ class CommonWords(Family):
         self._words = np.concatenate([self._words, np.array(words, object)])
         self._costs = np.concatenate([self._costs, np.maximum(self.materials.counter.words(words), 1)])
 
+    @property
+    def _numbers(self) -> int:
+        """How many list numbers are counted."""
+        return len(self._number_costs) - 1
+
     def _extend_numbers(self, items: int) -> None:
-        while len(self._numbers) < items and self._number_costs[-1] <= self.length:
-            have = len(self._numbers)
-            new = [f"{number}." for number in range(have + 1, min(items, have + 5000) + 1)]
+        while self._numbers < items and self._number_costs[-1] <= self.length:
+            new = [f"{number}." for number in range(self._numbers + 1, min(items, self._numbers + 5000) + 1)]
             costs = self._number_costs[-1] + np.cumsum(self.materials.counter.words(new))
             self._number_costs = np.concatenate([self._number_costs, costs])
-            self._numbers += [f" {number} " for number in new]
 
     def _is_enough(self) -> bool:
         """Whether the words can fill the length. It also counts the numbers that they need."""
@@ -101,7 +105,7 @@ class CommonWords(Family):
         common_items = np.repeat(common, self._common_times)
 
         room = budget.room_beside(self._draft([""], references, example)) - self._costs[common_items].sum()
-        most = max(0, min(len(spare), (len(self._numbers) - len(common_items)) // self._filler_times))
+        most = max(0, min(len(spare), (self._numbers - len(common_items)) // self._filler_times))
         numbers = self._number_costs[len(common_items) + self._filler_times * np.arange(1, most + 1)]
         totals = numbers + self._filler_times * np.cumsum(self._costs[spare[:most]])
         fillers = spare[: max(1, int(np.searchsorted(totals, room, side="right")))]
@@ -111,20 +115,24 @@ class CommonWords(Family):
         def distractors_in(answer: str) -> list[str]:
             # Only whole list entries: at long lengths nearly every word of a sentence is also a filler word.
             entries = dict.fromkeys(entry.strip(" \t.\"'`-") for entry in _LIST_MARKS.split(answer.lower()))
-            filler_words = {word.lower() for word in self._words[fillers]}
-            return [entry for entry in entries if entry in filler_words]
+            named = set(filter(entries.__contains__, map(str.lower, self._words[fillers])))
+            return [entry for entry in entries if entry in named]
 
         return replace(self._draft(self._numbered(items), references, example), distractors_in=distractors_in)
 
     def _numbered(self, items: Counts) -> Text:
         count = len(items)
-        if count > len(self._numbers):  # far too long for this length, and only measured
+        if count > self._numbers:  # far too long for this length, and only measured
             return [_numbered_list(self._words[items].tolist())]
 
+        def stretch(start: int) -> str:
+            words = self._words[items[start : min(start + _STRETCH, count - 1)]].tolist()
+            parts = [""] * (2 * len(words))
+            parts[0::2], parts[1::2] = _list_numbers(start + 1)[: len(words)], words
+            return "".join(parts)
+
         def inner() -> list[str]:
-            parts = [""] * (2 * (count - 2))
-            parts[0::2], parts[1::2] = self._numbers[1 : count - 1], self._words[items[1:-1]].tolist()
-            return ["".join(parts)]
+            return [stretch(start) for start in range(1, count - 1, _STRETCH)]
 
         tokens = self._number_costs[count - 1] - self._number_costs[1] + self._costs[items[1:-1]].sum()
         return [f"1. {self._words[items[0]]}", Bulk(inner, int(tokens)), f" {count}. {self._words[items[-1]]}"]
@@ -143,6 +151,11 @@ class CommonWords(Family):
         question = fill(wording["common_words_extraction.template"], context, num_cw=count)
         prefix = wording["common_words_extraction.answer_prefix"].format(num_cw=count)
         return Draft(question, prefix, references, example=example)
+
+
+@lru_cache(maxsize=20)  # about a million tokens' worth
+def _list_numbers(first: int) -> list[str]:
+    return [f" {number}. " for number in range(first, first + _STRETCH)]
 
 
 def _numbered_list(words: Sequence[str]) -> str:

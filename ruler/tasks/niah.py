@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import random
 import uuid
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ruler.tasks.draws import distinct
 from ruler.tasks.family import Budget, Draft, Family, check_range, fill
@@ -45,6 +50,25 @@ class NiahArgs:
             raise ValueError(f"num_needle_k times num_needle_v must be at most {MAX_NEEDLES:,}")
 
 
+def _packed(texts: list[str]) -> NDArray[np.bytes_]:
+    """A 10M-token pool has a million keys and values, which take five times the memory as Python strings."""
+    return np.array([text.encode() for text in texts], np.bytes_)
+
+
+class _PackedSet:
+    def __init__(self) -> None:
+        self._sorted = _packed([])
+
+    def update(self, texts: list[str]) -> None:
+        self._sorted = np.concatenate([self._sorted, _packed(texts)])
+        self._sorted.sort()
+
+    def __contains__(self, text: object) -> bool:
+        wanted = str(text).encode()
+        place = bisect_left(self._sorted, wanted)
+        return place < len(self._sorted) and self._sorted[place] == wanted
+
+
 class Niah(Family):
     Args = NiahArgs
     args: NiahArgs
@@ -53,8 +77,7 @@ class Niah(Family):
     def __init__(self, args: NiahArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
         self.shares_start = args.type_haystack != "needle"
-        self._pool_values: list[str] = []
-        self._in_pool: set[str] = set()
+        self._pool_values, self._in_pool = _packed([]), _PackedSet()
         self._haystack: Haystack
         if args.type_haystack == "essay":
             self._haystack = materials.running_text(length)
@@ -67,8 +90,8 @@ class Niah(Family):
     def _pool_lines(self, count: int, rng: random.Random) -> list[str]:
         keys = [_DRAW[self.args.type_needle_k](rng) for _ in range(count)]
         values = [_DRAW[self.args.type_needle_v](rng) for _ in range(count)]
-        self._pool_values += values
-        self._in_pool.update(keys, values)
+        self._pool_values = np.concatenate([self._pool_values, _packed(values)])
+        self._in_pool.update(keys + values)
         return [self._needle(key, value) for key, value in zip(keys, values, strict=True)]
 
     def _needle(self, key: str, value: str) -> str:
@@ -89,7 +112,8 @@ class Niah(Family):
         depth_of = {value: depth for (_, value), depth in zip(pairs, woven.depths, strict=True)}
 
         def distractors_in(answer: str) -> list[str]:
-            return named_in(answer, values[len(references) :] + [self._pool_values[line] for line in woven.lines])
+            in_filler = self._pool_values[woven.lines].tolist() if len(woven.lines) else []
+            return named_in(answer, chain(values[len(references) :], map(bytes.decode, in_filler)))
 
         return replace(
             self._draft(woven.text, asked, references),
