@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ruler.settings import parse_length
 from tests.conftest import ROOT, RULER, as_flags
 from tests.support.reader import read, reading
 from tests.support.results import everything_in, manifest, replies, rows, scores, summary
@@ -76,12 +77,13 @@ def test_a_damaged_line_is_reported_and_asked_again(run, server, folder):
     ) and "damaged at line 1" in ran.err
 
 
-def test_a_full_disk_stops_the_run_and_keeps_what_was_written(run, job, server, folder):
+@pytest.mark.parametrize(("length", "room"), [("1k", 6000), ("32k", 2 * 10**6)], ids=["the log", "the prompts"])
+def test_a_full_disk_stops_the_run_and_keeps_what_was_written(run, job, server, folder, length, room):
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
-    command = [*RULER, *as_flags({**job, "num_samples": 40})]
+    command = [*RULER, *as_flags({**job, "num_samples": 40, "max_seq_length": length})]
     ran = subprocess.run(
         command,
         capture_output=True,
@@ -89,11 +91,11 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_written(run, job, server, 
         preexec_fn=small_disk,
         env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
     )
-    kept = len(replies(folder()))
+    kept = len(replies(folder(parse_length(length, "length"))))
     assert ran.returncode == 1 and "Free some space" in ran.stderr and "Traceback" not in ran.stderr
     assert 5 < kept < 40 and len(server.posts) <= kept + 4
     sent = len(server.posts)
-    assert (run(num_samples=40).code, len(server.posts)) == (0, sent + 40 - kept)
+    assert (run(num_samples=40, max_seq_length=length).code, len(server.posts)) == (0, sent + 40 - kept)
 
 
 def test_room_is_checked_before_starting(run, server, monkeypatch):

@@ -62,6 +62,28 @@ def test_128k_is_exact_and_no_prompt_is_tokenized_whole(sent, tokenizer, monkeyp
     check_lengths(requests[::8], 131072, tokenizer)
 
 
+@pytest.mark.parametrize("mode", ["chat", "completion"])
+@pytest.mark.parametrize("prefix", ["user", "assistant", "none"])
+def test_counting_by_pieces_is_exact_without_rendering_each_sample(sent, tokenizer, folder, monkeypatch, mode, prefix):
+    rendered, render = [], HuggingFaceTokenizer.render
+    monkeypatch.setattr(
+        HuggingFaceTokenizer, "render", lambda *args, **options: rendered.append(1) or render(*args, **options)
+    )
+    flags = {"mode": mode, "answer_prefix": prefix, "chat_template": mode == "completion" or None}
+    requests = sent(tasks="niah_multikey_1,vt,fwe", max_seq_length=4000, num_samples=20, **flags)
+    assert manifest(folder(4000))["remarks"] == []
+    assert len(rendered) < 20 + (len(requests) if mode == "completion" else 0)
+    sizes = check_lengths(requests, 4000, tokenizer)
+    assert sorted(sizes) == sorted(row["length"] for row in replies(folder(4000)))
+
+
+def test_a_template_that_rewrites_the_message_is_counted_whole(run, server, tokenizer, tmp_path):
+    (tmp_path / "template").write_text("User: {{ messages[0].content | replace(' = ', ' is set to ') }}\nBot:")
+    ran = run(tasks="vt", max_seq_length=4000, mode="completion", chat_template_file=tmp_path / "template")
+    assert "tokenized whole" in ran.err and " is set to " in server.posts[0].prompt
+    check_lengths(server.posts, 4000, tokenizer)
+
+
 def test_any_length_seed_and_framing(sent, tokenizer):
     names = iter(range(100))
     framings = [{"answer_prefix": prefix} for prefix in ("user", "assistant", "none")]

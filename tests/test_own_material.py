@@ -6,8 +6,13 @@ from collections import Counter
 
 import pytest
 
+from ruler.records import Progress
+from ruler.tasks.materials import Materials
+from ruler.tasks.qa import _Shelf
 from ruler.text import datafiles
+from ruler.text.counting import PieceCounter
 from ruler.text.own_material import read_corpus, read_questions
+from ruler.text.tokenizers import load_tokenizer
 from tests.conftest import ROOT
 from tests.support.reader import context_of
 from tests.support.recount import check_lengths
@@ -207,6 +212,15 @@ def test_wording_without_spaces_fits_the_length(run, server, tokenizer, tmp_path
     server.on_post = lambda request: "?"
     run(wording=tmp_path / "wording.yaml", tasks="niah_multikey_2,qa_2", max_seq_length=8000)
     check_lengths(server.posts, 8000, tokenizer)
+
+
+def test_a_document_without_a_heading_costs_the_same_in_any_company(marking_tokenizer):
+    """Or a prompt would depend on the samples built before it, and differ between shards."""
+    counter = PieceCounter(load_tokenizer(str(marking_tokenizer)))
+    materials = Materials(counter, {"qa.document": "{document}"}, 0, None, Progress())
+    together, apart = _Shelf("squad", materials), _Shelf("squad", materials)
+    alone = [counter.tokenizer.count(f"{text}\n\n") for text in apart.set.documents[:50]]
+    assert [apart.costs([number])[0] for number in range(50)] == together.costs(range(50)).tolist() == alone
 
 
 def test_a_copy_of_the_official_wording_gives_the_official_prompts(run, server):

@@ -3,11 +3,15 @@
 import os.path
 import shutil
 import threading
+import tracemalloc
+import weakref
 from itertools import pairwise
 
 import pytest
 
+from ruler.pipeline.task_files import TaskFiles
 from ruler.tasks.source import SampleSource
+from ruler.text import datafiles
 from tests.support.reader import reading
 from tests.support.results import everything_in, replies, rows, summary
 from tests.support.server import Response, Server, error
@@ -43,9 +47,71 @@ def test_a_rerun_and_a_report_read_no_prompt(run, cli, folder):
     assert run().code == cli("report", folder()).code == 0
 
 
-def test_only_the_prompts_in_flight_are_built(run, server, monkeypatch):
-    built, seen, sample, together = [], [], SampleSource.sample, threading.Barrier(3, timeout=60)
-    monkeypatch.setattr(SampleSource, "sample", lambda self, index: built.append(index) or sample(self, index))
+@pytest.fixture
+def built(monkeypatch):
+    """The index of every sample that is built."""
+    indexes, sample = [], SampleSource.sample
+    monkeypatch.setattr(SampleSource, "sample", lambda self, index: indexes.append(index) or sample(self, index))
+    return indexes
+
+
+def test_a_prompt_is_built_once_unless_an_earlier_run_sent_it(run, server, folder, built):
+    run(tasks="niah_single_2", num_samples=3)
+    assert sorted(built) == [0, 1, 2]
+    run(tasks="niah_single_2", num_samples=6)
+    assert (sorted(built[3:]), len(server.posts)) == ([0, 1, 2, 3, 4, 5], 6)
+
+    predictions, data = (
+        rows(folder() / name) for name in ("pred/niah_single_2.jsonl", "data/niah_single_2/validation.jsonl")
+    )
+    assert [row["index"] for row in predictions] == [row["index"] for row in data] == list(range(6))
+    assert [row["input"] for row in predictions] == [row["input"] + row["answer_prefix"] for row in data]
+    assert {row["input"] for row in predictions} == {request.prompt for request in server.posts}
+    assert all(row["outputs"][0] in row["input"] for row in predictions)
+
+
+@pytest.mark.parametrize("command", ["run", "generate"])
+def test_a_finished_tasks_filler_is_freed(run, server, monkeypatch, command):
+    sources, alive, sample = weakref.WeakSet(), [], SampleSource.sample
+
+    def watched(self, index):
+        sources.add(self)
+        alive.append(len(sources))
+        return sample(self, index)
+
+    monkeypatch.setattr(SampleSource, "sample", watched)
+    # On one thread, so that the writer is never behind.
+    monkeypatch.setattr(TaskFiles, "write", TaskFiles._finish)
+    flags = {"threads": 1} if command == "run" else {"url": None}
+    assert run(command, tasks="retrieval", max_seq_length="64k", num_samples=1, **flags).code == 0
+    assert alive == [1] * 8
+
+
+def test_a_long_prompt_takes_a_few_times_its_size(run, folder, tmp_path, monkeypatch):
+    """With one emoji in it, each joined copy would take four times its size."""
+    (tmp_path / "notes.txt").write_text("A short sentence about nothing much. " * 2000 + "The end 😀.")
+    flags = {"url": None, "tasks": "niah_single_2", "haystack": tmp_path / "notes.txt", "num_samples": 1}
+    sample = SampleSource.sample
+    monkeypatch.setattr(SampleSource, "sample", lambda self, index: tracemalloc.start() or sample(self, index))
+    try:
+        run("generate", **flags, max_seq_length="5m")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 1 < peak / (folder(5 * 2**20) / "data/niah_single_2/validation.jsonl").stat().st_size < 3
+
+
+def test_damaged_data_stops_a_long_run_before_its_first_request(run, server, tmp_path, monkeypatch):
+    shutil.copytree(datafiles.data_dir(), tmp_path / "data", copy_function=os.symlink)
+    (tmp_path / "data/squad.json").unlink()
+    (tmp_path / "data/squad.json").write_text("{}")
+    monkeypatch.setenv("RULER_DATA_DIR", str(tmp_path / "data"))
+    ran = run(tasks="niah_single_1,qa_1", max_seq_length="128k")
+    assert (ran.code, server.posts) == (1, []) and "squad.json is damaged" in ran.err
+
+
+def test_only_the_prompts_in_flight_are_built(run, server, built):
+    seen, together = [], threading.Barrier(3, timeout=60)
 
     def answer(request):
         if request.number < 3:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -13,11 +14,12 @@ from ruler.pipeline.dispatch import Job
 from ruler.pipeline.session import Outcome, Session
 from ruler.pipeline.spending import Estimate
 from ruler.pipeline.workspace import Workspace
-from ruler.records import Progress
+from ruler.records import Progress, Reply
 from ruler.results.folder import LengthFolder
 from ruler.results.foreign import DataFile
 from ruler.results.layout import LengthPaths
-from ruler.results.reading import read_length, score_tasks
+from ruler.results.manifest import Manifest
+from ruler.results.reading import read_length, unanswered
 from ruler.settings import Settings
 
 _LARGE_POOL = 32
@@ -34,14 +36,7 @@ def dry_run(settings: Settings, progress: Progress) -> list[str]:
         manifest = result.manifest
         workspace.enter_job(paths, manifest)
         workspace.request_all(manifest)
-        tasks = score_tasks(manifest, result.replies)
-        due = {
-            name: 0
-            if tasks[name].entry.summary_only
-            else len(manifest.indexes(tasks[name].entry.requested)) - tasks[name].answered
-            for name in workspace.tasks
-        }
-        estimates[length] = workspace.estimate(length, due, sum(tasks[name].answered for name in due))
+        estimates[length] = _estimate(workspace, manifest, _missing_in(workspace, manifest, result.replies))
     lines = [estimate.line(f"{length:>8}", settings.prices) for length, estimate in estimates.items()]
     return [*lines, sum(estimates.values(), Estimate()).line("To send", settings.prices)]
 
@@ -50,6 +45,19 @@ def run(settings: Settings, progress: Progress) -> Outcome:
     """Raises what is wrong before any request; what goes wrong later is in the outcome."""
     with Workspace(settings, progress) as workspace:
         return _Run(workspace).outcome()
+
+
+def _missing_in(workspace: Workspace, manifest: Manifest, replies: Mapping[str, Mapping[int, Reply]]) -> Missing:
+    return {
+        name: unanswered(manifest, name, replies.get(name, {}), manifest.tasks[name].requested)
+        for name in workspace.tasks
+    }
+
+
+def _estimate(workspace: Workspace, manifest: Manifest, missing: Missing) -> Estimate:
+    due = {name: len(indexes) for name, indexes in missing.items()}
+    wanted = sum(len(manifest.indexes(manifest.tasks[name].requested)) for name in due)
+    return workspace.estimate(manifest.length, due, wanted - sum(due.values()))
 
 
 class _Run:
@@ -80,17 +88,16 @@ class _Run:
         return outcome
 
     def _missing_in(self, folder: LengthFolder) -> Missing:
-        return {name: folder.missing(name, folder.manifest.tasks[name].requested) for name in self._workspace.tasks}
+        return _missing_in(self._workspace, folder.manifest, folder.replies)
 
     def _announce(self) -> None:
         total, saved_tokens, spooled_tokens = Estimate(), 0, 0
         for length, folder in self._folders.items():
-            due = {name: len(indexes) for name, indexes in self._missing[length].items()}
-            counts = {name: len(folder.manifest.indexes(folder.manifest.tasks[name].requested)) for name in due}
-            total += self._workspace.estimate(length, due, sum(counts.values()) - sum(due.values()))
-            unsaved = sum(count for name, count in counts.items() if self._session.files.are_due(folder, name))
-            saved_tokens += 2 * length * unsaved
-            spooled_tokens = max(spooled_tokens, length * max(due.values()))
+            manifest, missing = folder.manifest, self._missing[length]
+            total += _estimate(self._workspace, manifest, missing)
+            unsaved = [name for name in missing if self._session.files.are_due(folder, name)]
+            saved_tokens += 2 * length * sum(len(manifest.indexes(manifest.tasks[name].requested)) for name in unsaved)
+            spooled_tokens = max(spooled_tokens, length * max(map(len, missing.values())))
         self._workspace.progress.note(total.line("To send", self._settings.prices))
         self._workspace.check_storage((saved_tokens + spooled_tokens) * self._settings.save_prompts, total.requests)
 

@@ -18,7 +18,7 @@ from ruler.results.foreign import read_foreign
 from ruler.results.layout import LengthPaths
 from ruler.results.log import LogWriter, read_log
 from ruler.results.manifest import Manifest, load_manifest
-from ruler.results.reading import is_answer, score_tasks
+from ruler.results.reading import score_tasks, unanswered
 
 
 @contextlib.contextmanager
@@ -81,11 +81,7 @@ class LengthFolder:
                 self._adopted += task.replies.values()
 
     def missing(self, task: str, count: int) -> list[int]:
-        """The samples among the first `count` that have no answer."""
-        entry, replies = self.manifest.tasks[task], self.replies[task]
-        if entry.summary_only:
-            return []
-        return [index for index in self.manifest.indexes(count) if not is_answer(replies.get(index), entry)]
+        return unanswered(self.manifest, task, self.replies[task], count)
 
     def append(self, reply: Reply) -> None:
         with writing_to(self.paths.pred):

@@ -79,6 +79,14 @@ def is_answer(reply: Reply | None, entry: TaskEntry) -> bool:
     return reply is not None and (not reply.truncated or entry.allow_truncation)
 
 
+def unanswered(manifest: Manifest, name: str, replies: Mapping[int, Reply], count: int) -> list[int]:
+    """The samples among a task's first `count` that have no answer."""
+    entry = manifest.tasks[name]
+    if entry.summary_only:
+        return []
+    return [index for index in manifest.indexes(count) if not is_answer(replies.get(index), entry)]
+
+
 def score_tasks(manifest: Manifest, replies: Mapping[str, Mapping[int, Reply]]) -> dict[str, TaskResult]:
     names = [name for name in OFFICIAL_TASKS if name in manifest.tasks]
     names += [name for name in manifest.tasks if name not in OFFICIAL_TASKS]
