@@ -79,12 +79,15 @@ def whole_run():
             "max_seq_length": 4096,
             "threads": 8,
         }
-        ours, theirs = ruler(**flags, result_dir=f"{scratch}/ours"), run_nvidia(**flags, result_dir=f"{scratch}/theirs")
-        assert server.counts["POST"] == 2 * 13 * SAMPLES
+        # Ours is short enough for a slow minute of the machine to sway it, so it runs before and after theirs.
+        ours = [ruler(**flags, result_dir=f"{scratch}/before{number}").seconds for number in range(2)]
+        theirs = run_nvidia(**flags, result_dir=f"{scratch}/theirs").seconds
+        ours += [ruler(**flags, result_dir=f"{scratch}/after{number}").seconds for number in range(2)]
+        assert server.counts["POST"] == 5 * 13 * SAMPLES
     row(
         "A whole run, 13 x 500 at 4K, 8 threads",
-        f"{ours.seconds:.1f} s: **{theirs.seconds / ours.seconds:.0f}x**",
-        f"NVIDIA's package: {theirs.seconds:.0f} s",
+        f"{statistics.mean(ours):.1f} s ({min(ours):.1f} to {max(ours):.1f}): **{theirs / statistics.mean(ours):.1f}x**",
+        f"NVIDIA's package: {theirs:.0f} s",
         "10x",
     )
 
@@ -154,14 +157,8 @@ def long_prompts():
                 label: ruler("generate", tokenizer_path=path, tokenizer_type=type_, **flags)
                 for label, (path, type_) in TOKENIZERS.items()
             }
-            ruler(
-                url=server.url,
-                model="m",
-                tokenizer_path=name,
-                tokenizer_type=kind,
-                threads=1,
-                no_save_prompts=True,
-                **flags,
+            made["a whole run"] = ruler(
+                url=server.url, model="m", tokenizer_path=name, tokenizer_type=kind, threads=1, **flags
             )
             folder = Path(scratch) / f"m/synthetic/{length}"
             right = sum(score == 100 for score in scores(folder).values())
@@ -171,7 +168,7 @@ def long_prompts():
             "; ".join(f"{label}: {run.seconds:.0f} s, {run.megabytes:,.0f} MB" for label, run in made.items()),
             f"Recounted: {min(fills):.2%} full or more. A reader scores 100 on {right} of 13. Largest prompt: "
             f"{max(sizes) / 2**20:.1f} MB",
-            "Linear; 99%",
+            "Linear; a small multiple of one prompt; 99%",
         )
 
 

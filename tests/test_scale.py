@@ -1,5 +1,6 @@
 """Disk, memory, the order of requests, and shards."""
 
+import gc
 import os.path
 import shutil
 import threading
@@ -14,7 +15,7 @@ from ruler.tasks.source import SampleSource
 from ruler.text import datafiles
 from tests.support.reader import reading
 from tests.support.results import everything_in, replies, rows, summary
-from tests.support.server import Response, Server, error
+from tests.support.server import DROP, Response, Server, error
 from tests.test_folder import half_right
 
 
@@ -99,6 +100,31 @@ def test_a_long_prompt_takes_a_few_times_its_size(run, folder, tmp_path, monkeyp
     finally:
         tracemalloc.stop()
     assert 1 < peak / (folder(5 * 2**20) / "data/niah_single_2/validation.jsonl").stat().st_size < 3
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [error(429, "slow down"), error(500, "oops"), error(400, "no"), Response("<html>"), DROP],
+    ids=["429", "500", "400", "garbled", "dropped"],
+)
+@pytest.mark.parametrize("retries", [0, 3])
+def test_a_failed_request_does_not_keep_its_prompt(run, server, monkeypatch, fault, retries):
+    prompts, alive, sample = weakref.WeakSet(), [], SampleSource.sample
+
+    def watched(self, index):
+        made = sample(self, index)
+        prompts.add(made.prompt.input)
+        alive.append(len(prompts))
+        return made
+
+    monkeypatch.setattr(SampleSource, "sample", watched)
+    server.on_post = lambda request: fault if request.number % 3 == 1 else "?"
+    gc.disable()
+    try:
+        run(num_samples=20, threads=1, max_retries=retries, no_save_prompts=True)
+    finally:
+        gc.enable()
+    assert len(alive) >= 20 and max(alive) <= 2  # the one in flight, and the last that failed
 
 
 def test_damaged_data_stops_a_long_run_before_its_first_request(run, server, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import Enum
@@ -49,6 +50,13 @@ class Transient(Fault):
 
 class Stopped(Fault):
     """The run is stopping, so the request was not sent."""
+
+
+def drop_locals(error: BaseException | None) -> None:
+    """A failed request's frames hold its prompt, in cycles that only a late garbage collection would free."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 class Backend(ABC):

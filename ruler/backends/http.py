@@ -12,7 +12,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exp
 
 from ruler import clock
 from ruler.backends import discovery, nvcf
-from ruler.backends.base import Backend, Cause, Fault, Rejected, Transient
+from ruler.backends.base import Backend, Cause, Fault, Rejected, Transient, drop_locals
 from ruler.backends.diagnosis import Filtered, NotFound, ServerError, diagnose
 from ruler.backends.endpoint import Endpoint
 from ruler.backends.pacing import Pacer
@@ -105,6 +105,7 @@ class HttpBackend(Backend):
             return _BACKOFF(state) * _JITTER(state) if advised is None else advised * (1 + _JITTER(state) / 10)
 
         def before_pause(state: RetryCallState) -> None:
+            drop_locals(fault_of(state))
             if pay_again and fault_of(state).billable:
                 pay_again()
 

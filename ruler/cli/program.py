@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Our batches are small, and the tokenizer's own threads would spend more time spinning than counting.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     # By default, the collector spends a second going over the libraries' and the corpora's objects again and again.
-    gc.set_threshold(50_000)
+    gc.set_threshold(10_000)
     sys.exit(_exit_code(name, words))
 
 

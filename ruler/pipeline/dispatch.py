@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ruler import clock
-from ruler.backends.base import Cause, Fault, Rejected, Stopped, TooLong, Transient
+from ruler.backends.base import Cause, Fault, Rejected, Stopped, TooLong, Transient, drop_locals
 from ruler.errors import RulerError
 from ruler.records import Progress
 
@@ -161,6 +161,7 @@ class Dispatcher:
                 self._work(job)
                 self._outbox.put((job, None))
             except Exception as error:  # raised again on the main thread
+                drop_locals(error)
                 self._outbox.put((job, error))
 
     def _settle(self, job: Job, error: Exception | None) -> None:
