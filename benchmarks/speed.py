@@ -84,9 +84,10 @@ def whole_run():
         theirs = run_nvidia(**flags, result_dir=f"{scratch}/theirs").seconds
         ours += [ruler(**flags, result_dir=f"{scratch}/after{number}").seconds for number in range(2)]
         assert server.counts["POST"] == 5 * 13 * SAMPLES
+    mean = statistics.mean(ours)
     row(
         "A whole run, 13 x 500 at 4K, 8 threads",
-        f"{statistics.mean(ours):.1f} s ({min(ours):.1f} to {max(ours):.1f}): **{theirs / statistics.mean(ours):.1f}x**",
+        f"{mean:.1f} s ({min(ours):.1f} to {max(ours):.1f}): **{theirs / mean:.1f}x**",
         f"NVIDIA's package: {theirs:.0f} s",
         "10x",
     )
