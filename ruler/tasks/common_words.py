@@ -63,13 +63,13 @@ class CommonWords(Family):
         self._costs = np.concatenate([self._costs, np.maximum(self.materials.counter.words(words), 1)])
 
     @property
-    def _numbers(self) -> int:
-        """How many list numbers are counted."""
+    def _counted_numbers(self) -> int:
         return len(self._number_costs) - 1
 
     def _extend_numbers(self, items: int) -> None:
-        while self._numbers < items and self._number_costs[-1] <= self.length:
-            new = [f"{number}." for number in range(self._numbers + 1, min(items, self._numbers + 5000) + 1)]
+        while self._counted_numbers < items and self._number_costs[-1] <= self.length:
+            have = self._counted_numbers
+            new = [f"{number}." for number in range(have + 1, min(items, have + 5000) + 1)]
             costs = self._number_costs[-1] + np.cumsum(self.materials.counter.words(new))
             self._number_costs = np.concatenate([self._number_costs, costs])
 
@@ -105,7 +105,7 @@ class CommonWords(Family):
         common_items = np.repeat(common, self._common_times)
 
         room = budget.room_beside(self._draft([""], references, example)) - self._costs[common_items].sum()
-        most = max(0, min(len(spare), (self._numbers - len(common_items)) // self._filler_times))
+        most = max(0, min(len(spare), (self._counted_numbers - len(common_items)) // self._filler_times))
         numbers = self._number_costs[len(common_items) + self._filler_times * np.arange(1, most + 1)]
         totals = numbers + self._filler_times * np.cumsum(self._costs[spare[:most]])
         fillers = spare[: max(1, int(np.searchsorted(totals, room, side="right")))]
@@ -122,7 +122,7 @@ class CommonWords(Family):
 
     def _numbered(self, items: Counts) -> Text:
         count = len(items)
-        if count > self._numbers:  # far too long for this length, and only measured
+        if count > self._counted_numbers:  # far too long for this length, and only measured
             return [_numbered_list(self._words[items].tolist())]
 
         def stretch(start: int) -> str:

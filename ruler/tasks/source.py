@@ -26,6 +26,7 @@ T = TypeVar("T")
 _SLACK = 3
 _FIT_ATTEMPTS = 12
 _CHECKED_TOKENS = 16_384
+_LONGEST_OUTLINE = 1000  # that is remembered: text without spaces is its own outline
 
 
 @dataclass(frozen=True)
@@ -141,12 +142,18 @@ class SampleSource:
     def _sum(self, draft: Draft) -> int:
         texts = skeleton(draft.parts), self._framing.prefix_sent(draft.answer_prefix), *(draft.example or ())
         outlines, inner_tokens = zip(*map(self._materials.counter.outline, texts), strict=True)
-        # Only the texts' ends meet the chat template, and they recur, so it is seldom rendered.
-        if outlines not in self._frames:
+        return self._framed_tokens(outlines) + int(sum(inner_tokens)) + bulk_tokens(draft.parts)
+
+    def _framed_tokens(self, outlines: tuple[str, ...]) -> int:
+        """Only the texts' ends meet the chat template, and they recur, so it is seldom rendered."""
+        tokens = self._frames.get(outlines)
+        if tokens is None:
             question, prefix, *example = outlines
             prompt = self._framing.prompt(LongText(question), prefix, (example[0], example[1]) if example else None)
-            self._frames[outlines] = self._framing.count(prompt, self._materials.count)
-        return self._frames[outlines] + int(sum(inner_tokens)) + bulk_tokens(draft.parts)
+            tokens = self._framing.count(prompt, self._materials.count)
+            if len(question) < _LONGEST_OUTLINE:
+                self._frames[outlines] = tokens
+        return tokens
 
     def _whole(self, draft: Draft) -> int:
         return self._framing.count(self._prompt(draft), self._framing.tokenizer.count)

@@ -73,7 +73,7 @@ def hotpotqa() -> QuestionSet:
 
 
 def _one_by_one(array: str) -> Iterator[Any]:
-    """A JSON array's objects. Parsing HotpotQA whole takes 250 MB, and holds up every other thread for a second."""
+    """A JSON array's objects. Parsing HotpotQA whole takes 85 MB more, and holds up every other thread meanwhile."""
     decoder, end = json.JSONDecoder(), 0
     while (start := array.find("{", end)) >= 0:
         entry, end = decoder.raw_decode(array, start)
