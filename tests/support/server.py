@@ -61,20 +61,20 @@ class _Listener(ThreadingHTTPServer):
 class Server:
     """`on_post` and `on_get` take a Request, and return a Response, DROP, or the text of an answer."""
 
-    def __init__(self, on_post, on_get=None, port=0, keep_requests=True):
+    def __init__(self, on_post, on_get=None, port=0, keep_requests=True, tls=None):
         self.on_post = on_post
         self.on_get = on_get or (lambda request: Response("Not Found", 404))
         self.posts, self.gets = [], []
-        self.counts = {"POST": 0, "GET": 0}
+        self.counts = {"POST": 0, "GET": 0, "connections": 0}
         self.port = port
-        self._keep_requests = keep_requests
+        self._keep_requests, self._tls = keep_requests, tls
         self._lock = threading.Lock()
         self._connections = set()
         self.start()
 
     @property
     def origin(self):
-        return f"http://127.0.0.1:{self.port}"
+        return f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
 
     @property
     def url(self):
@@ -83,6 +83,8 @@ class Server:
     def start(self):
         self._listener = _Listener(("127.0.0.1", self.port), self._handler())
         self.port = self._listener.server_address[1]
+        if self._tls:
+            self._listener.socket = self._tls.wrap_socket(self._listener.socket, server_side=True)
         threading.Thread(target=self._listener.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):
@@ -114,6 +116,8 @@ class Server:
             disable_nagle_algorithm = True
 
             def handle(self):
+                with server._lock:
+                    server.counts["connections"] += 1
                 server._connections.add(self.connection)
                 try:
                     super().handle()
