@@ -8,15 +8,16 @@ import tempfile
 import threading
 from pathlib import Path
 
-from ruler.files import MEGABYTE
 from ruler.results.exports import EncodedSample
+
+_BUFFER = 2**16  # a few short prompts: each read, in another order than they were written, fills it anew
 
 
 class Spool:
     """Its file has no name, so a killed run leaves nothing behind. Any thread may put, until the first get."""
 
     def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=MEGABYTE)  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=folder, buffering=_BUFFER)  # noqa: SIM115
         self._offsets: dict[int, int] = {}
         self._lock = threading.Lock()
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, filterfalse, islice
+from itertools import chain, islice, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ _ANCHOR = "a"  # gives a piece something to follow, for tokenizers that mark the
 _WORD_BATCH = 20_000
 _ITEM_BATCH = 2000
 _CACHE_LIMIT = 500_000
+_UNKNOWN = -1
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class PieceCounter:
 
     def words(self, words: Sequence[str]) -> Counts:
         """What each word costs after a space."""
-        return np.fromiter(self._costs(words), np.int64, len(words))
+        return np.array(self._costs(words), np.int64)
 
     def count(self, text: str) -> int:
         """The tokens in a text that stands alone."""
@@ -115,16 +116,21 @@ class PieceCounter:
 
     def _by_words(self, texts: Sequence[str]) -> list[int]:
         words = [split_pieces(_ANCHOR + text)[1:] for text in texts]
-        costs = self._costs(list(chain.from_iterable(words)))
+        costs = iter(self._costs(list(chain.from_iterable(words))))
         return [sum(islice(costs, len(of_one))) for of_one in words]
 
-    def _costs(self, words: Sequence[str]) -> Iterator[int]:
+    def _costs(self, words: Sequence[str]) -> list[int]:
         if len(self._words) > _CACHE_LIMIT:
             self._words = {}  # replaced, not cleared: another thread may be reading it
         known = self._words
-        for batch in in_batches(list(set(filterfalse(known.__contains__, words))), _WORD_BATCH):
-            known.update(zip(batch, self._after_anchor([f" {word}" for word in batch]), strict=True))
-        return map(known.__getitem__, words)
+        costs = list(map(known.get, words, repeat(_UNKNOWN)))
+        if _UNKNOWN in costs:
+            places = [place for place, cost in enumerate(costs) if cost == _UNKNOWN]
+            for batch in in_batches(list({words[place] for place in places}), _WORD_BATCH):
+                known.update(zip(batch, self._after_anchor([f" {word}" for word in batch]), strict=True))
+            for place in places:
+                costs[place] = known[words[place]]
+        return costs
 
     def _after_anchor(self, texts: Sequence[str]) -> list[int]:
         return [count - self._anchor_tokens for count in self.tokenizer.count_each([_ANCHOR + text for text in texts])]
