@@ -29,6 +29,10 @@ class QaArgs:
     dataset: str  # squad, hotpotqa, or a JSONL file
 
 
+def _headed(materials: Materials, number: int, document: str) -> str:
+    return materials.wording["qa.document"].format(i=number, document=document)
+
+
 class _Shelf:
     """A data set's documents, each counted when first wanted."""
 
@@ -38,21 +42,19 @@ class _Shelf:
         self._materials = materials
         self._costs = np.zeros(len(self.sizes), np.int64)
         # Settled once: a document's cost must not depend on which others are counted with it.
-        self._start_alike = materials.counter.items([self._headed("1 a"), self._headed("2 a")], _SEPARATOR)[1]
+        self._start_alike = materials.counter.items([_headed(materials, 1, f"{i} a") for i in (1, 2)], _SEPARATOR)[1]
 
     def costs(self, numbers: Sequence[int] | Counts) -> Counts:
         """What each document costs under the heading of number 1."""
         wanted = np.asarray(numbers, np.int64)
         new = wanted[self._costs[wanted] == 0]
         if len(new):
-            counter, texts = self._materials.counter, [self._headed(self.set.documents[number]) for number in new]
+            counter = self._materials.counter
+            texts = [_headed(self._materials, 1, self.set.documents[number]) for number in new]
             self._costs[new] = (
                 counter.items(texts, _SEPARATOR)[0] if self._start_alike else counter.items_alone(texts, _SEPARATOR)
             )
         return self._costs[wanted]
-
-    def _headed(self, document: str) -> str:
-        return self._materials.wording["qa.document"].format(i=1, document=document)
 
 
 class _Numbering:
@@ -61,15 +63,13 @@ class _Numbering:
     def __init__(self, materials: Materials) -> None:
         self._materials = materials
         self._extra: Counts = np.zeros(1, np.int64)
-        form = materials.wording["qa.document"]
-        self.exact = materials.counter.items([form.format(i=i, document=f"{i} a") for i in (1, 2)], _SEPARATOR)[1]
+        self.exact = materials.counter.items([_headed(materials, i, f"{i} a") for i in (1, 2)], _SEPARATOR)[1]
 
     def of_first(self, count: int) -> Counts:
         """Element n is the extra cost of the first n headings, up to `count`."""
         extra = self._extra
         if len(extra) <= count:
-            form = self._materials.wording["qa.document"]
-            headings = [form.format(i=number, document="A") for number in range(1, 2 * count + 1)]
+            headings = [_headed(self._materials, number, "A") for number in range(1, 2 * count + 1)]
             costs, _ = self._materials.counter.items(headings, _SEPARATOR)
             extra = self._extra = np.concatenate([[0], np.cumsum(costs - costs[0])])
         return extra[: count + 1]
@@ -113,7 +113,7 @@ class Qa(Family):
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
         question = self._own.set.questions[index]
         gold = [self._own.set.documents[number] for number in question.gold]
-        bare = _SEPARATOR.join(self._headed(number, text) for number, text in enumerate(gold, start=1))
+        bare = _SEPARATOR.join(_headed(self.materials, number, text) for number, text in enumerate(gold, start=1))
         room = budget.room_beside(self._draft([bare], question))
         pile = _Pile(self._numbering, gold, self._own.costs(question.gold).tolist(), room)
         bulk = bulk_random(rng)
@@ -192,7 +192,8 @@ class Qa(Family):
 
     def _context(self, pile: _Pile, order: Counts, spent: Counts) -> Text:
         count = len(order)
-        first, last = self._headed(1, pile.texts[order[0]]), self._headed(count, pile.texts[order[-1]])
+        first = _headed(self.materials, 1, pile.texts[order[0]])
+        last = _headed(self.materials, count, pile.texts[order[-1]])
         if count == 1:
             return [first]
 
@@ -203,9 +204,6 @@ class Qa(Family):
 
         tokens = spent[-2] - spent[1] + self._numbering.of_first(count)[-2]
         return [first + _SEPARATOR, Bulk(inner, int(tokens), self._numbering.exact), last]
-
-    def _headed(self, number: int, text: str) -> str:
-        return self.materials.wording["qa.document"].format(i=number, document=text)
 
     def _draft(self, context: Text, question: Question) -> Draft:
         wording = self.materials.wording
