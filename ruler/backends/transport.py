@@ -73,8 +73,8 @@ class Transport:
     def __init__(self, connections: int) -> None:
         # No Session: it would let ~/.netrc replace the key, and cookies tie the run to one replica.
         self._adapter = _KeepAliveAdapter(pool_maxsize=connections + 1)
-        # Working a route out takes as long as sending a short prompt along it.
-        self._route = lru_cache(maxsize=16)(self._find_route)
+        # Working a route out takes as long as sending a short prompt along it. NVCF polls one for each job.
+        self._route = lru_cache(maxsize=2 * connections + 16)(self._find_route)
 
     def send(self, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None = None) -> Response:
         """POST the body, or GET when there is none."""
