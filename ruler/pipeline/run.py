@@ -99,7 +99,8 @@ class _Run:
             saved_tokens += 2 * length * sum(len(manifest.indexes(manifest.tasks[name].requested)) for name in unsaved)
             spooled_tokens = max(spooled_tokens, length * max(map(len, missing.values())))
         self._workspace.progress.note(total.line("To send", self._settings.prices))
-        self._workspace.check_storage((saved_tokens + spooled_tokens) * self._settings.save_prompts, total.requests)
+        prompt_tokens = saved_tokens + spooled_tokens if self._settings.save_prompts else 0
+        self._workspace.check_storage(prompt_tokens, total.requests)
 
     def _work(self) -> None:
         session = self._session

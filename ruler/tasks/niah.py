@@ -51,7 +51,7 @@ class NiahArgs:
 
 
 def _packed(texts: list[str]) -> NDArray[np.bytes_]:
-    """A 10M-token pool has a million keys and values, which take five times the memory as Python strings."""
+    """A 10M-token pool has a million keys and values, which would take far more memory as Python strings."""
     return np.array([text.encode() for text in texts], np.bytes_)
 
 
