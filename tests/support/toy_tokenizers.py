@@ -1,7 +1,9 @@
 """Small tokenizers of three designs, trained on the essays, so that the tests download none."""
 
+import itertools
 import json
 import random
+import string
 import uuid
 
 import sentencepiece
@@ -66,3 +68,13 @@ def sentence_piece(folder):
         minloglevel=2,
     )
     return folder / "toy.model"
+
+
+def letter_pairs(folder):
+    """Untrained, so that it is the same with every version of the library: it merges pairs of letters, no more."""
+    merges = list(itertools.product("Ġ" + string.ascii_lowercase, string.ascii_lowercase))
+    tokens = [*_SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    tokenizer = Tokenizer(models.BPE({token: number for number, token in enumerate(tokens)}, merges))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    tokenizer.add_special_tokens(_SPECIAL)
+    return _save(tokenizer, folder)
