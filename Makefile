@@ -8,17 +8,23 @@ TORCH ?= torch==2.13.0
 # The image's tests run the NeMo Evaluator launcher, whose many libraries get an environment of their own.
 LAUNCHER ?= $(VENV)/launcher/bin/nemo-evaluator-launcher
 
-.PHONY: install demo test test-real test-image lint bench clean
+.PHONY: install demo test test-real test-image lint docs bench clean
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml framework.yml
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev,nemo,datasets]'
+
+$(VENV)/.installed: pyproject.toml framework.yml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@
 
-$(VENV)/.with-torch: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet '$(TORCH)' 'transformers[serving]' --editable '.[local]'
+$(VENV)/.with-torch: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet '$(TORCH)' --editable '.[local]'
+	@touch $@
+
+$(VENV)/.with-server: $(VENV)/.installed $(VENV)/.with-torch
+	$(BIN)/python -m pip install --quiet 'transformers[serving]'
 	@touch $@
 
 demo: $(VENV)/.with-torch
@@ -29,7 +35,7 @@ demo: $(VENV)/.with-torch
 test: install
 	$(BIN)/python -m pytest -q -n 2
 
-test-real: $(VENV)/.with-torch
+test-real: $(VENV)/.with-server
 	$(BIN)/python -m pytest -q -m real
 
 $(VENV)/launcher/bin/nemo-evaluator-launcher: | install
@@ -43,6 +49,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+docs: install
+	$(BIN)/python -m tests.support.reference
 
 bench: install
 	$(BIN)/python -m benchmarks.speed

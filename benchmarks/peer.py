@@ -11,8 +11,9 @@ from pathlib import Path
 
 import ruler
 from benchmarks.harness import MODEL, run_nvidia
-from ruler.records import OFFICIAL_TASKS, Progress
+from ruler.core.progress import Progress
 from ruler.text import corpora, datafiles
+from tests.support.official import OFFICIAL_TASKS
 from tests.support.reader import read, wording
 from tests.support.results import rows, summary
 from tests.support.server import Server

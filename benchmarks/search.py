@@ -3,8 +3,8 @@
 import statistics
 import sys
 
-from ruler.analysis.leaderboard import published
-from ruler.records import BAR, PAPER_LENGTHS
+from ruler.suites.ruler.leaderboard import published
+from tests.support.official import BAR, PAPER_LENGTHS
 from tests.support.simulated_models import FULL_MATRIX, deciding_gap, simulate_search
 
 ON_THE_BAR = {

@@ -13,8 +13,9 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import MODEL, RULER, run_nvidia, timed, use_tiktoken_copy, words
-from ruler.records import OFFICIAL_TASKS, Progress
+from ruler.core.progress import Progress
 from ruler.text import datafiles
+from tests.support.official import OFFICIAL_TASKS
 from tests.support.reader import read
 from tests.support.recount import counter_for
 from tests.support.results import replies, scores

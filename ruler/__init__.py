@@ -6,23 +6,29 @@ The names in `__all__`, and those of `ruler.hard_needle`, are the public API. Ev
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ruler.errors import RulerError, UsageError
-from ruler.records import Progress
-from ruler.settings import Settings
+from ruler.core.errors import RulerError, UsageError
+from ruler.core.progress import Progress
+from ruler.core.settings import Settings
 from ruler.version import __version__
 
 if TYPE_CHECKING:
     from ruler.api import compare, generate, report, run, score, search
-    from ruler.tasks.family import Budget, Draft, Family
-    from ruler.views.result import Report
+    from ruler.ask.loaded_model import LoadedModel
+    from ruler.core.records import Request
+    from ruler.show.report import Report
+    from ruler.suites.family import Budget, Draft, Family
+    from ruler.suites.scoring import Scorer
 
 __all__ = [
     "Budget",
     "Draft",
     "Family",
+    "LoadedModel",
     "Progress",
     "Report",
+    "Request",
     "RulerError",
+    "Scorer",
     "Settings",
     "UsageError",
     "__version__",
@@ -34,9 +40,16 @@ __all__ = [
     "search",
 ]
 
+_HOMES = {
+    **dict.fromkeys(("Budget", "Draft", "Family"), "ruler.suites.family"),
+    "LoadedModel": "ruler.ask.loaded_model",
+    "Request": "ruler.core.records",
+    "Scorer": "ruler.suites.scoring",
+}
+
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `ruler --help` does not wait for NumPy.
     if name not in __all__:
         raise AttributeError(f"module 'ruler' has no attribute {name!r}")
-    return getattr(import_module("ruler.tasks.family" if name in ("Budget", "Draft", "Family") else "ruler.api"), name)
+    return getattr(import_module(_HOMES.get(name, "ruler.api")), name)

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from ruler import clock
 from ruler.cli import main
-from ruler.records import Progress
+from ruler.core import clock
+from ruler.core.progress import Progress
 from ruler.text import datafiles
 from tests.support import toy_tokenizers
 from tests.support.reader import reading

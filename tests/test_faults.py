@@ -184,7 +184,7 @@ def test_one_task_that_always_fails_does_not_block_the_others(run, server, folde
         (error(429, "Limit", code="project_spend_limit_exceeded"), "out of credit"),
         (error(429, "Limit", details={"error_code": "enforced_spend_limit_reached"}), "out of credit"),
         (error(429, "quota", details=[{"violations": [{"quotaId": "RequestsPerDayPerProject"}]}]), "daily quota"),
-        (error(429, "Request too large for gpt: Limit 30000, Requested 131072"), "tokens a minute"),
+        (error(429, "Request too large for gpt: Limit 30000, Requested 131072"), "tokens per minute"),
         (Response("404 page not found", 404), "--model"),
         (Response({"title": "Gone", "status": 410}, 410), "--model"),
         (error(400, "acme/small is not a valid model ID"), "--model"),

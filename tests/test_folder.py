@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ruler.settings import parse_length
+from ruler.core.lengths import parse_length
 from tests.conftest import ROOT, RULER, as_flags
 from tests.support.reader import read, reading
 from tests.support.results import everything_in, manifest, replies, rows, scores, summary

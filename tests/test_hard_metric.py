@@ -2,8 +2,14 @@
 
 import pytest
 
-from ruler.hard_needle.spellings import values_in
-from ruler.tasks.metrics import only_value
+from ruler.suites.hard.scorer import ONLY_VALUE
+from ruler.suites.hard.spellings import values_in
+from ruler.suites.scoring import AnswerKey
+
+
+def only_value(answer, references):
+    return ONLY_VALUE.score(answer, AnswerKey(references))
+
 
 SAME = {
     "May 1, 2031": "may 1 2031|1 May 2031|May 1st, 2031|the 1st of May, 2031|May 01, "

@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 from transformers import AutoTokenizer
 
-from ruler.tasks.catalog import load_catalog, select
+from ruler.suites.catalog import load_catalog, select
 from tests.support import hard_reader, reader
 from tests.support.hard_reader import asked_project, document_of, facts_in
 from tests.support.results import manifest, replies, rows, scores

@@ -14,11 +14,11 @@ import pytest
 import yaml
 
 from ruler.cli.program import COMMANDS
-from ruler.records import OFFICIAL_TASKS
 from tests.conftest import ROOT, as_flags
 from tests.support import engine, reader
 from tests.support.evaluator import accuracies, results
 from tests.support.installing import call, copy_source
+from tests.support.official import OFFICIAL_TASKS
 from tests.support.results import everything_in, replies, scores
 from tests.support.server import Server
 
@@ -170,7 +170,7 @@ def test_a_change_of_source_keeps_the_large_layers(environment, tmp_path):
         file.write("# changed\n")
     engine.build(context, f"{IMAGE}-changed", **BUILD_ARGUMENTS)
     before, after = (details(environment, image)["RootFS"]["Layers"] for image in (IMAGE, f"{IMAGE}-changed"))
-    source = "import inspect, ruler.errors; print(inspect.getsource(ruler.errors))"
+    source = "import inspect, ruler.core.errors; print(inspect.getsource(ruler.core.errors))"
     installed = call("docker", "run", "--rm", f"{IMAGE}-changed", "python", "-c", source, env=environment)
     call("docker", "rmi", f"{IMAGE}-changed", env=environment)
     # Only four layers follow the data: the package, and three single files.

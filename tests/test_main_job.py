@@ -8,8 +8,8 @@ import threading
 import pytest
 
 import ruler
-from ruler.records import OFFICIAL_TASKS
 from tests.support import reader
+from tests.support.official import OFFICIAL_TASKS
 from tests.support.results import manifest, replies, rows, scores, summary
 from tests.support.server import completion, error
 
@@ -65,7 +65,7 @@ def test_the_files_have_nvidias_shape(run, folder, server):
 
 def test_a_finished_run_sends_nothing_and_says_so(run, server, monkeypatch):
     run()
-    monkeypatch.setattr("ruler.pipeline.prompts.load_tokenizer", None)
+    monkeypatch.setattr("ruler.plan.prompts.load_tokenizer", None)
     ran = run(threads=9, timeout=5)
     assert (ran.code, len(server.posts), len(server.gets)) == (0, 4, 2)
     assert "Nothing was sent: the scores are reused, from replies of 20" in ran.out

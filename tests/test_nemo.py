@@ -7,14 +7,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ruler.records import OFFICIAL_TASKS
-from tests.support import reader
-from tests.support.evaluator import accuracies, results
+from tests.support import hard_reader, reader
+from tests.support.evaluator import accuracies, needs_evaluator, results
 from tests.support.installing import Installation, build_wheel
+from tests.support.official import OFFICIAL_TASKS
 from tests.support.ports import free_port
 from tests.support.results import everything_in, manifest
 from tests.support.server import Response, completion, error
 
+pytestmark = needs_evaluator
 EVALUATOR = Path(sysconfig.get_path("scripts"), "nemo-evaluator")
 KEY = "sk-loopback-0123456789"
 
@@ -190,3 +191,16 @@ def test_an_unknown_type_is_an_error(evaluate, server, output):
     ran = evaluate("ruler.ruler-4kk-chat", extra={"max_seq_length": 4000})
     assert (ran.returncode, server.posts, (output / "results.yml").exists()) == (1, [], False)
     assert "There is no evaluation type 'ruler-4kk-chat'. Did you mean 'ruler-4k-chat'?" in ran.stdout
+
+
+def test_another_suite_is_run_and_searched(evaluate, server, output):
+    server.on_post = lambda request: hard_reader.read(request.prompt) if len(request.prompt) < 20_000 else "no idea"
+    ran = evaluate("ruler-4k-chat", extra={"suite": "hard"})
+    assert ran.returncode == 0 and "effective length (hard): 4000" in ran.stdout, ran.stdout
+    assert accuracies(results(output)["groups"]) == {"HARD-4000": 1} and len(results(output)["tasks"]) == 4
+
+    extra = {"suite": "hard", "max_seq_length": "4000,8k", "keep": 50}
+    assert evaluate("ruler-search-chat", {"limit_samples": 60}, extra).returncode == 0
+    scores = results(output)["tasks"]["HARD-search"]["metrics"]["effective_length"]["scores"]
+    names = "effective_length", "shortest_fail", "baseline_length", "baseline_accuracy"
+    assert [scores[name]["value"] for name in names] == [4000, 8192, 4000, 1]

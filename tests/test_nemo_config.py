@@ -4,20 +4,22 @@ import sys
 
 import pytest
 import yaml
-from nemo_evaluator.core.input import prepare_output_directory, validate_configuration
-from nemo_evaluator.core.utils import extract_params_from_command
 
-from ruler.errors import RulerError
+from ruler.core.errors import RulerError
 from ruler.nemo import command
 from ruler.nemo.config import RunConfig, flags_of
 from ruler.nemo.scores import parse_output
 from tests.conftest import ROOT
+from tests.support.evaluator import needs_evaluator
 from tests.support.server import error
+
+pytestmark = needs_evaluator
 
 
 @pytest.fixture
 def configure(server, tmp_path):
     """Has the evaluator write its run_config.yml."""
+    from nemo_evaluator.core.input import prepare_output_directory, validate_configuration
 
     def call(type="ruler-4k-chat", **params):
         output = tmp_path / "results"
@@ -41,6 +43,8 @@ def test_the_types_have_nvidias_lengths():
 
 
 def test_the_template_and_the_docs_name_every_key():
+    from nemo_evaluator.core.utils import extract_params_from_command
+
     keys = {*flags_of("run"), *flags_of("search"), "extra.average_as_task"}
     template = yaml.safe_load((ROOT / "framework.yml").read_text())["defaults"]["command"]
     standard, extra = extract_params_from_command(template)

@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from ruler.records import Progress
-from ruler.tasks.materials import Materials
-from ruler.tasks.qa import _Shelf
+from ruler.core.progress import Progress
+from ruler.suites.materials import Materials
+from ruler.suites.ruler.qa import _Shelf
 from ruler.text import datafiles
 from ruler.text.counting import PieceCounter
 from ruler.text.own_material import read_corpus, read_questions
@@ -36,6 +36,13 @@ CHINESE = "今天的天气很好，我们一起去公园散步。火车站附近
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     (tmp_path / "text.txt").write_bytes((f"{text}\r\n" * 20).encode(encoding))
     assert read_corpus(tmp_path / "text.txt").text == " ".join([text.strip()] * 20)
+
+
+def test_a_guessed_encoding_is_named(run, tmp_path):
+    for encoding in ("utf-8", "utf-16", "cp1252"):
+        (tmp_path / "text.txt").write_bytes((FRENCH * 20).encode(encoding))
+        ran = run(haystack=tmp_path / "text.txt", dry_run=True)
+        assert ("text.txt is read as cp1252" in ran.err) == ("is read as" in ran.err) == (encoding == "cp1252")
 
 
 def test_a_folder_takes_the_place_of_the_essays(run, cli, server, folder, tokenizer, tmp_path):

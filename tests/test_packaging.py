@@ -9,10 +9,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import ruler
-from ruler.records import OFFICIAL_TASKS
 from ruler.text import datafiles
 from tests.conftest import ROOT, as_flags
 from tests.support.installing import Installation, build_wheel, call, copy_source
+from tests.support.official import OFFICIAL_TASKS
 from tests.support.results import scores
 
 

@@ -1,27 +1,27 @@
 """The structure and the docs stay true."""
 
-import ast
 import re
 
 import pytest
 
 from ruler.cli.program import COMMANDS, load_command
 from tests.conftest import ROOT
+from tests.support import reference
+from tests.support.official import HARD_TASKS, OFFICIAL_TASKS
 from tests.support.reader import wording
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_imports_go_the_way_that_the_architecture_page_says():
-    rows = re.findall(r"^\| (`[^|]+) \|", (ROOT / "docs/architecture.md").read_text().partition("## ")[0], re.MULTILINE)
-    level = {name.rstrip("/"): number for number, row in enumerate(rows) for name in re.findall(r"`(.+?)`", row)}
-    upward = []
-    for path in (ROOT / "ruler").rglob("*.py"):
-        own = path.relative_to(ROOT / "ruler").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())) if not own.startswith("__") else ():
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("ruler."):
-                upward += [(path.name, node.module)] if level[node.module.split(".")[1]] > level[own] else []
-    assert upward == []
+@pytest.mark.parametrize("path", reference.GENERATED, ids=lambda path: path.name)
+def test_what_is_generated_from_the_flags_is_current(path):
+    assert path.read_text(encoding="utf-8") == reference.GENERATED[path](), "Run `make docs`."
+
+
+def test_nothing_outside_a_suites_folder_names_its_tasks_or_its_bar():
+    names = "|".join([*OFFICIAL_TASKS, *HARD_TASKS[1:], r"85\.6"])
+    outside = [path for path in (ROOT / "ruler").rglob("*.py") if path.parent.parent.name != "suites"]
+    assert [path.name for path in outside if re.search(rf"\b({names})\b", path.read_text())] == [] and outside
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from ruler.backends.providers import provider_for
+from ruler.ask.http.providers import provider_for
 from ruler.text.tokenizers import load_tokenizer
 from tests.support.reader import read, reading
 from tests.support.results import manifest, scores

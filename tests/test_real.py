@@ -1,5 +1,7 @@
 """The real small model and real tokenizers, which are downloaded: make test-real."""
 
+import dataclasses
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,8 @@ from pathlib import Path
 import pytest
 import requests
 
+import ruler
+from tests.conftest import ROOT
 from tests.support.ports import free_port
 from tests.support.recount import check_lengths
 from tests.support.results import replies, scores
@@ -85,6 +89,36 @@ def test_the_model_runs_in_this_process(real, folder):
     assert real(url=None, backend="hf", dtype="float32", num_samples=2).code == 0
     assert scores(folder()) == {"niah_single_1": 100}
     assert "context window is 8192" in real(url=None, backend="hf", dtype="float32", max_seq_length="16k").err
+
+
+def test_the_docs_example_gets_the_scores_of_the_hf_backend(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    example = {}
+    exec(next(block for block in blocks if "from_pretrained" in block), example)
+    loaded = example["report"]
+    by_flag = ruler.run(
+        dataclasses.replace(example["settings"], backend="hf", dtype="float32", model=MODEL, run_name="hf")
+    )
+    assert loaded.scores == by_flag.scores and loaded.to_frame().score.max() > 0
+    columns = ["task", "index", "prompt_sha256", "answer", "finish_reason", "input_tokens", "output_tokens"]
+    assert loaded.samples()[columns].equals(by_flag.samples()[columns])
+
+
+def test_a_loaded_model_keeps_its_hooks(job):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32"),
+        AutoTokenizer.from_pretrained(MODEL),
+    )
+    flags = {"url": None, "tokenizer_path": None, "max_seq_length": 512, "num_samples": 2, "tokens_to_generate": 24}
+    settings, loaded = ruler.Settings(**{**job, **flags}), ruler.LoadedModel(model, tokenizer)
+    assert ruler.run(settings, model=loaded).scores == {512: {"niah_single_1": 100}}
+    model.lm_head.register_forward_hook(lambda module, inputs, logits: -logits)
+    assert ruler.run(dataclasses.replace(settings, run_name="hooked"), model=loaded).scores == {
+        512: {"niah_single_1": 0}
+    }
 
 
 @pytest.mark.parametrize("mode", ["chat", "completion"])

@@ -1,13 +1,14 @@
 """What of a reply is scored, and how odd text is kept."""
 
 import csv
+import json
 import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ruler.tasks.metrics import any_found, cleaned, share_found, task_score
+from ruler.suites.scoring import ANY_FOUND, SHARE_FOUND, AnswerKey, cleaned, task_score
 from tests.support.reader import read, reading
 from tests.support.results import replies, rows, scores, summary
 from tests.support.server import Response, completion, error, stream
@@ -15,14 +16,14 @@ from tests.support.server import Response, completion, error, stream
 
 def test_the_official_metric_keeps_its_quirks():
     assert cleaned(" \x00a\tb\x1f ") == "a\nb"
-    assert any_found("I don't KNOW", ["yes", "no"]) == 1
-    assert share_found("x12345678 and CAT", ["1234567", "cat", "dog"]) == 2 / 3
+    assert ANY_FOUND.score("I don't KNOW", AnswerKey(["yes", "no"])) == 1
+    assert SHARE_FOUND.score("x12345678 and CAT", AnswerKey(["1234567", "cat", "dog"])) == 2 / 3
     assert task_score([1, 0, 0]) == 33.33
 
 
 @given(st.lists(st.text("abcXYZ123", min_size=1), min_size=1), st.text())
 def test_listing_every_reference_scores_1(references, noise):
-    assert share_found(cleaned(f"{noise} {' '.join(references).swapcase()}"), references) == 1
+    assert SHARE_FOUND.score(f"{noise} {' '.join(references).swapcase()}", AnswerKey(references)) == 1
 
 
 SHAPES = {
@@ -178,3 +179,17 @@ def test_with_thinking_off_a_cut_off_answer_is_scored(run, cli, server, folder, 
     run(tokenizer_path=thinking, tasks="niah_single_2", run_name="on")
     assert (scores(folder()), scores(folder(model="on"))) == ({"niah_single_2": 100}, {"niah_single_2": 0})
     assert cli("show", folder(), "niah_single_2", 0).code == 0
+
+
+def test_a_stream_event_may_span_several_lines(run, server, folder):
+    def answer(request):
+        event = {"choices": [{"delta": {"content": read(request.prompt)}, "finish_reason": "stop"}]}
+        event["usage"] = {
+            "prompt_tokens_details": {"cached_tokens": 64},
+            "completion_tokens_details": {"reasoning_tokens": 3},
+        }
+        return stream("".join(f"data: {line}\r\n" for line in json.dumps(event, indent=1).splitlines()), "data: [DONE]")
+
+    server.on_post = answer
+    assert run(stream=True).code == 0 and scores(folder()) == {"niah_single_1": 100}
+    assert {(row["cached_tokens"], row["reasoning_tokens"]) for row in replies(folder())} == {(64, 3)}

@@ -11,10 +11,10 @@ from xml.etree import ElementTree
 import pytest
 
 import ruler
-from ruler.analysis.leaderboard import published
-from ruler.records import OFFICIAL_TASKS
+from ruler.suites.ruler.leaderboard import published
 from tests.conftest import ROOT
 from tests.support.made_up_results import write_replies, write_summaries
+from tests.support.official import OFFICIAL_TASKS
 from tests.support.reader import needles_in, read
 from tests.support.results import summary
 from tests.support.server import completion
@@ -41,7 +41,7 @@ def test_the_lines_that_scripts_grep(cli, tmp_path):
             ["effective length: 8192 (", "a lower bound", "too close to call at 8192", "no practical number"],
         ),
         ({4096: 85.58}, ["effective length: 0 (", "avg 85.58 drops"]),
-        ({4096: 86.2}, ["too close to call at 4096", "about 2000 samples a task should settle it"]),
+        ({4096: 86.2}, ["too close to call at 4096", "about 2000 samples per task should settle it"]),
         ({4096: 70, 8192: 95, 16384: 10}, ["effective length: 8192 (", "dip at 4096", "cliff at 16384"]),
     ],
 )
@@ -76,7 +76,7 @@ def test_a_length_with_other_tasks_is_left_out_and_a_missing_score_is_no_zero(cl
 
 def test_a_screening_read_gives_the_command_that_completes_it(run, cli, folder):
     out = run(model="acme/it's $(small)", random_seed=0, mode="completion", stop="a b", max_seq_length="2k").out
-    assert "[screening read]" in out and "1 of the 13 tasks, with 4 samples a task" in out
+    assert "[screening read]" in out and "1 of the 13 tasks, with 4 samples per task" in out
     words = shlex.split(next(line for line in out.splitlines() if line.startswith("To complete it: ")))[4:]
     assert cli(*words, "--dry_run").out.splitlines()[-1].startswith("To send: 6,496 requests")
 
@@ -172,7 +172,7 @@ def test_the_min_effective_gate(cli, tmp_path, averages, tasks, code):
         ({4096: 95, 32768: 90}, {}, 0, "gate: PASS"),
         ({4096: 95, 32000: 91}, {}, 0, "Counted as one length: 32000 and 32768"),
         ({4096: 95, 32768: 85}, {}, 3, "at 32768: the change is -5.0"),
-        ({4096: 95, 32768: 90}, {"prompts": "other"}, 4, "samples a task should settle it"),
+        ({4096: 95, 32768: 90}, {"prompts": "other"}, 4, "samples per task should settle it"),
         ({4096: 95}, {}, 4, "at 32768: the new run has no score"),
         ({4096: 100, 32768: 100}, {"tasks": list(OFFICIAL_TASKS)[1:]}, 4, "lacks niah_single_1"),
     ],

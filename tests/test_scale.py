@@ -10,8 +10,8 @@ from itertools import pairwise
 
 import pytest
 
-from ruler.pipeline.task_files import TaskFiles
-from ruler.tasks.source import SampleSource
+from ruler.plan.source import SampleSource
+from ruler.record.task_files import TaskFiles
 from ruler.text import datafiles
 from tests.support.reader import reading
 from tests.support.results import everything_in, replies, rows, summary
@@ -51,8 +51,8 @@ def test_a_rerun_and_a_report_read_no_prompt(run, cli, folder):
 @pytest.fixture
 def built(monkeypatch):
     """The index of every sample that is built."""
-    indexes, sample = [], SampleSource.sample
-    monkeypatch.setattr(SampleSource, "sample", lambda self, index: indexes.append(index) or sample(self, index))
+    indexes, sample = [], SampleSource.build
+    monkeypatch.setattr(SampleSource, "build", lambda self, index: indexes.append(index) or sample(self, index))
     return indexes
 
 
@@ -73,14 +73,14 @@ def test_a_prompt_is_built_once_unless_an_earlier_run_sent_it(run, server, folde
 
 @pytest.mark.parametrize("command", ["run", "generate"])
 def test_a_finished_tasks_filler_is_freed(run, server, monkeypatch, command):
-    sources, alive, sample = weakref.WeakSet(), [], SampleSource.sample
+    sources, alive, sample = weakref.WeakSet(), [], SampleSource.build
 
     def watched(self, index):
         sources.add(self)
         alive.append(len(sources))
         return sample(self, index)
 
-    monkeypatch.setattr(SampleSource, "sample", watched)
+    monkeypatch.setattr(SampleSource, "build", watched)
     # On one thread, so that the writer is never behind.
     monkeypatch.setattr(TaskFiles, "write", TaskFiles._finish)
     flags = {"threads": 1} if command == "run" else {"url": None}
@@ -92,8 +92,8 @@ def test_a_long_prompt_takes_a_few_times_its_size(run, folder, tmp_path, monkeyp
     """With one emoji in it, each joined copy would take four times its size."""
     (tmp_path / "notes.txt").write_text("A short sentence about nothing much. " * 2000 + "The end 😀.")
     flags = {"url": None, "tasks": "niah_single_2", "haystack": tmp_path / "notes.txt", "num_samples": 1}
-    sample = SampleSource.sample
-    monkeypatch.setattr(SampleSource, "sample", lambda self, index: tracemalloc.start() or sample(self, index))
+    sample = SampleSource.build
+    monkeypatch.setattr(SampleSource, "build", lambda self, index: tracemalloc.start() or sample(self, index))
     try:
         run("generate", **flags, max_seq_length="5m")
         peak = tracemalloc.get_traced_memory()[1]
@@ -109,15 +109,15 @@ def test_a_long_prompt_takes_a_few_times_its_size(run, folder, tmp_path, monkeyp
 )
 @pytest.mark.parametrize("retries", [0, 3])
 def test_a_failed_request_does_not_keep_its_prompt(run, server, monkeypatch, fault, retries):
-    prompts, alive, sample = weakref.WeakSet(), [], SampleSource.sample
+    prompts, alive, sample = weakref.WeakSet(), [], SampleSource.build
 
     def watched(self, index):
         made = sample(self, index)
-        prompts.add(made.prompt.input)
+        prompts.add(made.sample.prompt.input)
         alive.append(len(prompts))
         return made
 
-    monkeypatch.setattr(SampleSource, "sample", watched)
+    monkeypatch.setattr(SampleSource, "build", watched)
     server.on_post = lambda request: fault if request.number % 3 == 1 else "?"
     gc.disable()
     try:

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 import ruler
-from ruler.analysis.leaderboard import published
-from ruler.analysis.search_plan import SearchPlan, doubling_lengths
-from ruler.analysis.sequential import LengthTest
-from ruler.records import BAR, OFFICIAL_TASKS
+from ruler.analyse.search_plan import SearchPlan, doubling_lengths
+from ruler.analyse.sequential import LengthTest
+from ruler.suites.ruler.leaderboard import published
 from ruler.text.tokenizers import load_tokenizer
 from tests.support import reader
+from tests.support.official import BAR, OFFICIAL_TASKS
 from tests.support.results import manifest, replies
 from tests.support.server import DROP, Response, completion, error
 from tests.support.simulated_models import deciding_gap, draw_scores, simulate_search, task_means

@@ -2,6 +2,8 @@
 
 import pytest
 
+from ruler.analyse.breakdown import speed
+from ruler.core.records import Reply
 from tests.support.simulated_gates import average_coverage, gate_outcomes, task_coverage
 
 
@@ -22,3 +24,9 @@ def test_the_gate_seldom_fails_an_unchanged_model_or_passes_one_that_dropped_too
     assert gate_outcomes([0, 0, 0], 40, paired, runs=150, max_drop=0)["fail"] <= 0.05
     assert gate_outcomes([0, 0, 2.01], 40, paired, runs=150)["pass"] <= 0.05
     assert gate_outcomes([0, 0, 10], 100, paired, runs=20)["fail"] >= 0.95
+
+
+def test_the_95th_percentile_of_20_latencies_is_not_their_maximum():
+    seconds = [*range(1, 20), 100]
+    replies = [Reply("task", 0, "", [], 0, "", seconds=each, received=1000.0) for each in seconds]
+    assert speed(replies).p95_seconds == pytest.approx(19 + 0.05 * 81)

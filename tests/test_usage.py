@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ruler import Progress, RulerError, UsageError
-from ruler.results.layout import model_folder
+from ruler.record.layout import model_folder
 from ruler.text import datafiles
 from ruler.text.tokenizers import hub_advice
 from tests.conftest import ROOT, RULER
@@ -127,8 +127,15 @@ def test_two_names_never_share_a_folder_silently(run, folder):
     assert run(model="acme_small").code == run(model="acme/small").code == 0 and folder().exists()
 
 
+def test_the_first_help_fits_one_screen_and_leads_to_every_flag(cli):
+    lines = cli().out.splitlines()
+    assert cli("--help").out.splitlines() == lines and len(lines) <= 24 and max(map(len, lines)) <= 80
+    assert lines[3] == "Commands:" and any("`ruler run --help`" in line for line in lines)
+    assert "--status_url URL" in cli("run", "--help").out
+
+
 def test_help_loads_nothing_heavy():
-    heavy = {"numpy", "pandas", "requests", "transformers", "matplotlib", "rich"}
+    heavy = {"numpy", "pandas", "requests", "transformers", "matplotlib", "rich", "pydantic"}
     ran = subprocess.run(
         [sys.executable, "-X", "importtime", *RULER[1:], "--help"], capture_output=True, text=True, check=True
     )

@@ -5,21 +5,23 @@ from typing import Any
 import click
 
 import ruler
-from ruler.cli.flags import Flag, command_with
-from ruler.cli.output import OUTPUT, THRESHOLD, emit
+from ruler.cli.flags import BAR, SUITE, Flag, command_with
+from ruler.cli.output import OUTPUT, emit
 
 _FLAGS = [
     click.Argument(["folders"], metavar="DIR...", nargs=-1, required=True),
     *OUTPUT,
-    Flag("claimed", "LIST", "The claimed length: one for all, or one each, such as 128k,1m.", multiple=True),
-    THRESHOLD,
-    Flag("leaderboard", None, "Place the models among the published results."),
+    SUITE,
+    Flag("claimed", "LIST", "The claimed length: one for all, or one each, such as 128k,1m.", "Verdict", multiple=True),
+    *BAR,
+    Flag("leaderboard", None, "Place the models among the published results.", "Verdict"),
     Flag(
         "max_drop",
         "POINTS",
         "A gate on BASE NEW: exit 0 if a larger drop is ruled out at every length, 3 if one is shown, "
         "4 if the samples cannot tell.",
-        float,
+        "Verdict",
+        type=float,
     ),
 ]
 

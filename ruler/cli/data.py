@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
 from ruler.cli.flags import Flag, command_with
@@ -14,7 +12,6 @@ def command(**values: str | None) -> None:
 
     A run does this by itself on first use. RULER_DATA_DIR says where they are kept.
     """
-    from ruler.text import datafiles
+    from ruler import api
 
-    folder = datafiles.install(Path(wheel).expanduser() if (wheel := values["from"]) else None, ConsoleProgress())
-    click.echo(f"The data in {folder} is verified: {', '.join(datafiles.SHA256)}")
+    click.echo(api.install_data(values["from"], ConsoleProgress()))

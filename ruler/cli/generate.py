@@ -7,10 +7,10 @@ import click
 import ruler
 from ruler.cli import flags
 from ruler.cli.progress import ConsoleProgress
-from ruler.files import printable
+from ruler.core.files import printable
 
 
-@flags.command_with(flags.without(flags.RUN, "no_save_prompts"))
+@flags.command_with(flags.setting_flags(without=["save_prompts"]))
 def command(**values: Any) -> None:
     """Write the data files only. It takes the flags of a run, but needs no URL and no model."""
     with ConsoleProgress() as progress:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
@@ -13,10 +12,8 @@ import orjson
 
 from ruler.cli.flags import command_with
 from ruler.cli.progress import ConsoleProgress
-from ruler.errors import UsageError
-from ruler.files import output_file
-from ruler.records import Progress
-from ruler.text.tokenizers import Tokenizer, load_tokenizer, tiktoken_knows
+from ruler.core.files import output_file
+from ruler.core.progress import Progress
 
 if TYPE_CHECKING:
     from ruler.hard_needle.dataset import Recipe
@@ -67,22 +64,15 @@ def command(output: str, **values: Any) -> None:
     written = 0
     with nullcontext(sys.stdout.buffer) if output == "-" else output_file(Path(output).expanduser()) as file:
         if values["tokenizer"] is not None:
-            recipe = replace(recipe, limit=limits.TokenLimit(values["ctx_tokens"], _tokenizer(values["tokenizer"])))
+            recipe = replace(
+                recipe, limit=limits.TokenLimit(values["ctx_tokens"], limits.tokenizer_named(values["tokenizer"]))
+            )
         recipe = replace(recipe, distractors=load_source(values["distractor_source"], progress))
         for row in _with_notes(series.rows(recipe), recipe, progress):
             file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
             written += 1
     if output != "-":
         progress.note(f"Wrote {written:,} {'row' if written == 1 else 'rows'} to {output}")
-
-
-def _tokenizer(name: str) -> Tokenizer:
-    is_encoding = re.fullmatch(r"[a-z]+\d+k_[a-z]+", name) and not Path(name).exists()
-    try:
-        return load_tokenizer(name, "openai" if is_encoding or tiktoken_knows(name) else "hf")
-    except UsageError as error:
-        message = str(error).replace("--tokenizer_path", "--tokenizer")
-        raise UsageError(message.replace("add --trust_remote_code", "load it yourself and use the library")) from error
 
 
 def _with_notes(rows: Iterable[dict[str, Any]], recipe: Recipe, progress: Progress) -> Iterator[dict[str, Any]]:

@@ -7,22 +7,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ruler.cli.flags import Flag, group
-from ruler.errors import GateFailed, GateUndecided
-from ruler.files import printable, write_output
+from ruler.cli.flags import Flag
+from ruler.core.errors import GateFailed, GateUndecided
+from ruler.core.files import printable, write_output
 
 if TYPE_CHECKING:
-    from ruler.pipeline.session import Outcome
-    from ruler.views.result import Report
+    from ruler import Report
+    from ruler.api import Ending
 
-THRESHOLD = Flag("threshold", "SCORE", "The average that a length must reach.  [default: 85.6]", float)
-CLAIMED = Flag("claimed", "LENGTH", "The context length that the model claims, such as 128k.")
-OUTPUT = group(
-    "Output",
-    Flag("format", "FORMAT", "table, markdown, json, csv or html.  [default: by --output's ending, else table]"),
-    Flag("output", "FILE", "Write to a file."),
-    Flag("plot", "FILE", "Also write the curve, as .png or .svg."),
-)
+OUTPUT = [
+    Flag("format", "FORMAT", "table, markdown, json, csv or html.", "Output", "by --output's ending, else table"),
+    Flag("output", "FILE", "Write to a file.", "Output"),
+    Flag("plot", "FILE", "Also write the curve, as .png or .svg.", "Output"),
+]
 _FORMAT_OF_SUFFIX = {".md": "markdown", ".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 
 
@@ -48,19 +45,11 @@ def emit(report: Report, format: str | None, output: str | None, plot: str | Non
         )
 
 
-def finish(outcome: Outcome, claimed: int | None, threshold: float | None = None) -> None:
+def finish(ending: Ending) -> None:
     """The end of a run or a search: its report, its last lines, and its error."""
-    from ruler.analysis.scorecard import judge
-    from ruler.results.reading import read_model
-    from ruler.views.findings import token_limit_advice
-    from ruler.views.result import Report
-
-    model, lines = read_model(outcome.folder), []
-    if any(length.scored for length in model.lengths) or model.search:
-        card = judge(model, claimed, threshold)
-        click.echo(Report([card]).render().encode())
-        lines = [f"Results are in {outcome.folder}", token_limit_advice(card)]
-    for line in filter(None, [*lines, *outcome.last_lines]):
+    if ending.report:
+        click.echo(ending.report.render().encode())
+    for line in ending.lines:
         click.echo(printable(line))
-    if outcome.error:
-        raise outcome.error
+    if ending.error:
+        raise ending.error

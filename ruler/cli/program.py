@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import io
+import logging
 import os
 import signal
 import sys
@@ -14,23 +14,42 @@ from typing import NoReturn
 
 import click
 
-from ruler.errors import KEPT, RulerError, UsageError, suggestion
-from ruler.files import printable
+from ruler.core.errors import KEPT, RulerError, UsageError, suggestion
+from ruler.core.files import printable
 
 INTERRUPTED = 130
 COMMANDS = {
-    "run": "the whole job (the default)",
-    "search": "the effective length, for a fraction of the tokens",
-    "report": "claimed against effective length, from a result folder",
-    "compare": "rank models, or gate a regression",
+    "run": "generate the tasks, ask the model and report (the default)",
+    "search": "find the effective length for a fraction of the tokens",
+    "report": "report on a result folder, or gate on its effective length",
+    "compare": "rank models, or gate on a regression",
     "show": "print one sample with its reply",
-    "merge": "join shards",
+    "tasks": "list the suites and their tasks",
     "generate": "write the data files only",
     "score": "score saved replies again",
+    "merge": "join the shards of a run",
     "hard-needle": "write a data set of confusable needles",
-    "tasks": "list the tasks",
     "data": "fetch and verify the benchmark's data",
 }
+_COMMAND_LIST = "\n".join(f"  {name:<12} {summary}" for name, summary in COMMANDS.items())
+_OVERVIEW = f"""Usage: ruler [COMMAND] [FLAGS]
+Measure how much context a language model can really use.
+
+Commands:
+{_COMMAND_LIST}
+
+To start, with the endpoint's key in API_KEY:
+  ruler --url https://HOST/v1 --model NAME --tokenizer_path NAME \\
+      --tasks smoke --num_samples 20 --max_seq_length 4k,32k
+
+`ruler run --help` lists every flag of a run, and so on for each command.
+Exit codes: 0 done, 1 stopped or incomplete, 2 wrong usage, 3 a gate failed,
+4 a gate could not tell, 130 interrupted."""
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(printable(f"warning: {record.getMessage()}"), err=True)
 
 
 def load_command(name: str) -> click.Command:
@@ -41,7 +60,10 @@ def load_command(name: str) -> click.Command:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words in ([], ["-h"], ["--help"], ["help"]):
+        click.echo(_OVERVIEW)
+        sys.exit(0)
     name = None if words[0].startswith("-") else words.pop(0).replace("_", "-")
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # `docker stop` is a Ctrl-C
@@ -49,8 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the console's encoding lacks is no error
     # Our batches are small, and the tokenizer's own threads would spend more time spinning than counting.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    # By default, the collector spends a second going over the libraries' and the corpora's objects again and again.
-    gc.set_threshold(10_000)
+    logging.getLogger("ruler").handlers = [_Warnings()]
     sys.exit(_exit_code(name, words))
 
 

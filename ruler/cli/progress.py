@@ -10,8 +10,8 @@ from collections import Counter
 from datetime import timedelta
 from typing import Any
 
-from ruler.files import printable
-from ruler.records import Progress
+from ruler.core.files import printable
+from ruler.core.progress import Progress
 
 _LOG_SECONDS = 30
 

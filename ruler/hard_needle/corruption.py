@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from itertools import chain, islice
 from typing import Any
 
-from ruler.errors import UsageError, suggestion
+from ruler.core.errors import UsageError, suggestion
 from ruler.hard_needle.limits import TokenLimit, named, token_limit
-from ruler.hard_needle.pools import POOL_SETS, TYPES, Fact, alike, replacements
-from ruler.hard_needle.spellings import UNKNOWN, values_in
+from ruler.suites.hard.pools import POOL_SETS, TYPES, Fact, alike, replacements
+from ruler.suites.hard.spellings import UNKNOWN, values_in
 
 Row = dict[str, Any]
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from ruler.errors import UsageError, suggestion
+from ruler.core.errors import UsageError, suggestion
 from ruler.hard_needle import limits
 from ruler.hard_needle.corruption import Row, corrupted
 from ruler.hard_needle.document import Weaver
 from ruler.hard_needle.filler import Filler
 from ruler.hard_needle.limits import TokenLimit, named, token_limit, whole_number
-from ruler.hard_needle.office_notes import OfficeNotes
-from ruler.hard_needle.phrasing import Phrasing
-from ruler.hard_needle.pools import MAX_NEEDLES, POOL_SETS, draw_facts
 from ruler.hard_needle.sources import Distractors
+from ruler.suites.hard.office_notes import OfficeNotes
+from ruler.suites.hard.phrasing import Phrasing
+from ruler.suites.hard.pools import MAX_NEEDLES, POOL_SETS, draw_facts
 
 
 @dataclass

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ruler.errors import UsageError
+from ruler.core.errors import UsageError
 from ruler.hard_needle.filler import Filler
 from ruler.hard_needle.limits import TokenLimit, named
 

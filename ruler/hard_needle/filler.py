@@ -6,12 +6,12 @@ import random
 import re
 from collections.abc import Iterable, Sequence
 
-from ruler.errors import UsageError
-from ruler.files import well_formed
-from ruler.hard_needle.office_notes import OfficeNotes
-from ruler.hard_needle.pools import Fact
+from ruler.core.errors import UsageError
+from ruler.core.files import well_formed
 from ruler.hard_needle.sources import Distractors, short_pieces
-from ruler.hard_needle.spellings import values_in
+from ruler.suites.hard.office_notes import OfficeNotes
+from ruler.suites.hard.pools import Fact
+from ruler.suites.hard.spellings import values_in
 
 _BATCH = 64
 _MOST_USELESS_BATCHES = 100

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from ruler.errors import UsageError
-from ruler.text.tokenizers import Tokenizer
+from ruler.core.errors import UsageError
+from ruler.text.tokenizers import Tokenizer, load_tokenizer, tiktoken_knows
 
 MAX_EXAMPLES = 100_000_000
 MAX_CHARACTERS = 100_000_000
@@ -65,3 +67,12 @@ def check_token_limit(tokens: int | None, tokenizer: Any) -> None:
 def token_limit(tokens: int | None, tokenizer: Any) -> TokenLimit | None:
     check_token_limit(tokens, tokenizer)
     return None if tokens is None else TokenLimit(int(tokens), tokenizer)
+
+
+def tokenizer_named(name: str) -> Tokenizer:
+    is_encoding = re.fullmatch(r"[a-z]+\d+k_[a-z]+", name) and not Path(name).exists()
+    try:
+        return load_tokenizer(name, "openai" if is_encoding or tiktoken_knows(name) else "hf")
+    except UsageError as error:
+        message = str(error).replace("--tokenizer_path", "--tokenizer")
+        raise UsageError(message.replace("add --trust_remote_code", "load it yourself and use the library")) from error

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-from ruler.errors import RulerError, UsageError, suggestion
-from ruler.hard_needle.office_notes import OfficeNotes
-from ruler.records import Progress
+from ruler.core.errors import RulerError, UsageError, suggestion
+from ruler.core.progress import Progress
+from ruler.suites.hard.office_notes import OfficeNotes
 from ruler.text.sentences import split_sentences
 
 # DeepMind's own repository needs a loading script, which `datasets` 4 no longer runs. This is a Parquet copy of it.

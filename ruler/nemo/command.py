@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 from ruler import cli
 from ruler.cli.progress import ConsoleProgress
-from ruler.errors import RulerError, UsageError
+from ruler.core.errors import RulerError, UsageError
+from ruler.core.progress import Progress
 from ruler.nemo import proxy
 from ruler.nemo.config import RENAMED, RunConfig
-from ruler.records import Progress
 
 _KEYS = ", ".join(f"--{flag} is {key}" for flag, key in RENAMED.items())
 

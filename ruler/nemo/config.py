@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import fields
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,27 +13,15 @@ import yaml
 
 from ruler.cli.flags import settings_from
 from ruler.cli.program import load_command
-from ruler.errors import UsageError, suggestion
-from ruler.files import read_yaml_mapping
-from ruler.records import OFFICIAL_SAMPLES
-from ruler.settings import Settings
+from ruler.core.errors import UsageError, suggestion
+from ruler.core.files import read_yaml_mapping
+from ruler.core.settings import DECLARED, Settings
+from ruler.suites.catalog import chosen_suite
 
 # Flags that go by another name in a config. Every other flag is a key of `extra`, under its own name.
-RENAMED = {
-    "num_samples": "limit_samples",
-    "threads": "parallelism",
-    "timeout": "request_timeout",
-    "tokens_to_generate": "max_new_tokens",
-    "max_retries": "max_retries",
-    "temperature": "temperature",
-    "top_p": "top_p",
-    "tasks": "extra.subtasks",
-    "tokenizer_path": "extra.tokenizer",
-    "tokenizer_type": "extra.tokenizer_backend",
-}
-_FROM_TARGET = {"url", "model", "mode", "api_key_env", "result_dir"}
-# These leave no whole result, or need no endpoint.
-_NOT_OFFERED = {"dry_run", "shard", "version", "backend", "device_map", "dtype"}
+RENAMED = {name: declared.nemo for name, declared in DECLARED.items() if declared.nemo}
+# These come from the evaluator's target, leave no whole result, or need no endpoint.
+_NOT_OFFERED = {"dry_run", "version", *(name for name, declared in DECLARED.items() if declared.nemo is False)}
 _MODES = {"chat": "chat", "completions": "completion"}
 
 
@@ -75,7 +62,7 @@ class RunConfig:
         # A job that the launcher resumes may find its server on another node.
         defaults = {"same_endpoint": True, "stream": self.endpoint.get("stream"), **defaults}
         given = {**self._params, **{f"extra.{key}": value for key, value in self.extra.items()}}
-        given["limit_samples"] = _sample_count(given.get("limit_samples"))
+        given["limit_samples"] = _sample_count(given.get("limit_samples"), self.extra.get("suite"))
         for key, flag in self._flags.items():
             value = given.get(key, defaults.get(flag.name))
             if value is not None:
@@ -84,9 +71,7 @@ class RunConfig:
 
     def settings(self) -> Settings:
         """Those of the job, but for where its requests go."""
-        values = load_command(self.command).make_context("ruler", self.words()).params
-        names = {field.name for field in fields(Settings)}
-        return settings_from({name: value for name, value in values.items() if name.removeprefix("no_") in names})
+        return settings_from(load_command(self.command).make_context("ruler", self.words()).params)
 
 
 def known_types() -> list[str]:
@@ -99,16 +84,16 @@ def flags_of(command: str) -> dict[str, click.Option]:
     return {
         RENAMED.get(flag.name, f"extra.{flag.name}"): flag
         for flag in load_command(command).params
-        if isinstance(flag, click.Option) and flag.name not in _FROM_TARGET | _NOT_OFFERED
+        if isinstance(flag, click.Option) and flag.name not in _NOT_OFFERED
     }
 
 
-def _sample_count(limit: float | None) -> int | None:
+def _sample_count(limit: float | None, suite: Any) -> int | None:
     """The evaluator's limit may also be a share of the samples."""
     if limit is None:
         return None
     if 0 < limit < 1:
-        return max(1, round(limit * OFFICIAL_SAMPLES))
+        return max(1, round(limit * chosen_suite([], suite and str(suite)).full_samples))
     if not float(limit).is_integer():
         raise UsageError(f"limit_samples takes a whole number, or a share below 1, not {limit}.")
     return int(limit)

@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ruler.backends.endpoint import Endpoint
+from ruler.ask.http.endpoint import Endpoint
+from ruler.core.progress import Progress
+from ruler.core.settings import Settings
 from ruler.nemo.config import RunConfig
-from ruler.records import Progress
-from ruler.settings import Settings
 
 # The evaluator adds these by itself, and none of them changes a request or a reply.
 _STANDARD_INTERCEPTORS = {"caching", "endpoint", "response_stats"}

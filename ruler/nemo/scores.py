@@ -8,15 +8,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ruler.analysis.scorecard import judge
-from ruler.errors import RulerError
+from ruler.analyse.scorecard import scorecard
+from ruler.core.errors import RulerError
+from ruler.core.progress import Progress
+from ruler.core.settings import Settings
 from ruler.nemo.config import RunConfig
-from ruler.pipeline.prompts import Prompts
-from ruler.pipeline.workspace import folder_of
-from ruler.records import OFFICIAL_TASKS, Progress
-from ruler.results.layout import LengthPaths
-from ruler.results.reading import LengthResult, ModelResult, TaskResult, read_length, read_model
-from ruler.settings import Settings
+from ruler.plan.plan import choose_tasks, suites_of
+from ruler.record.layout import LengthPaths, folder_of
+from ruler.record.reading import LengthResult, ModelResult, TaskResult, read_length, read_model
+from ruler.suites.catalog import chosen_suite
+from ruler.suites.suite import Suite
 
 Entry = dict[str, Any]  # a task or a group
 
@@ -27,16 +28,22 @@ def parse_output(output_dir: str) -> Any:
 
     config = RunConfig(Path(output_dir))
     settings = config.settings()
+    chosen = choose_tasks(settings, Progress())
     if config.command == "search":
-        verdict = {"RULER-search": _verdict(read_model(folder_of(settings)))}
+        suite = chosen_suite(suites_of(chosen), settings.suite)
+        verdict = {f"{suite.name.upper()}-search": _verdict(read_model(folder_of(settings)), suite)}
         return EvaluationResult(tasks=verdict, groups=verdict)
-    tasks, groups = _scores(settings)
+    tasks, groups = _scores(settings, [task.name for task in chosen])
     return EvaluationResult(tasks=tasks | groups if config.average_as_task else tasks, groups=groups)
 
 
-def _scores(settings: Settings) -> tuple[dict[str, Entry], dict[str, Entry]]:
-    names = [task.name for task in Prompts(settings, Progress()).tasks]
-    group = "RULER" if set(names) == set(OFFICIAL_TASKS) else "AGGREGATED"
+def _scores(settings: Settings, names: list[str]) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    suite = chosen_suite([], settings.suite)
+    group = (
+        suite.name.upper()
+        if set(names) >= set(suite.tasks) and len(names) == len(suite.tasks or names)
+        else "AGGREGATED"
+    )
     tasks, groups = {}, {}
     for length in settings.lengths:
         result = read_length(LengthPaths.of(folder_of(settings), length))
@@ -66,16 +73,19 @@ def _accuracy(tasks: Sequence[TaskResult]) -> Entry:
     )
 
 
-def _verdict(model: ModelResult) -> Entry:
-    length, search = judge(model).effective_length, model.search
-    if search is None or length is None:
+def _verdict(model: ModelResult, suite: Suite) -> Entry:
+    search = model.searches.get(suite.name)
+    card = search and scorecard(model, suite, None, search.bar)
+    if not (search and card) or card.effective_length is None:
         raise RulerError(f"The search in {model.folder} has no verdict. Run the evaluation again, or raise its budget.")
     figures: Mapping[str, float | None] = {
-        "effective_length": length,
-        "longest_pass": search["passes"] or None,
-        "shortest_fail": search["fails"],
-        "finished": int(search["finished"]),  # 0 after a stop at the budget
-        "input_tokens": search["input_tokens"],
+        "effective_length": card.effective_length,
+        "longest_pass": search.passes or None,
+        "shortest_fail": search.fails,
+        "finished": int(search.finished),  # 0 after a stop at the budget
+        "input_tokens": search.input_tokens,
+        "baseline_length": card.baseline.length if card.baseline else None,
+        "baseline_accuracy": (card.baseline.average or 0) / 100 if card.baseline else None,
     }
     return _entry("effective_length", **{name: _score(value) for name, value in figures.items() if value is not None})
 

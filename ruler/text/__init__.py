@@ -1,1 +1,1 @@
-"""Token counting, corpora and wording."""
+"""Tokenizers, token counting, chat templates and the corpora."""

@@ -12,8 +12,9 @@ from typing import Any
 
 import orjson
 
-from ruler.records import OFFICIAL_SAMPLES
 from ruler.text import datafiles
+
+_OFFICIAL_QUESTIONS = 500
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,9 @@ def _one_by_one(array: str) -> Iterator[Any]:
 
 def _in_asking_order(questions: list[Question]) -> list[Question]:
     """The official 500 in one fixed shuffle, so that a small run is a fair draw, and then the rest."""
-    official = questions[:OFFICIAL_SAMPLES]
+    official = questions[:_OFFICIAL_QUESTIONS]
     random.Random("official questions").shuffle(official)
-    return official + questions[OFFICIAL_SAMPLES:]
+    return official + questions[_OFFICIAL_QUESTIONS:]
 
 
 @cache

@@ -14,7 +14,7 @@ from itertools import chain, islice, repeat
 import numpy as np
 from numpy.typing import NDArray
 
-from ruler.long_text import LongText
+from ruler.core.long_text import LongText
 from ruler.text.tokenizers import Tokenizer
 
 Counts = NDArray[np.int64]

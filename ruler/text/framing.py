@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ruler.errors import UsageError
-from ruler.long_text import LongText
-from ruler.records import Prompt, Turn
+from ruler.core.errors import UsageError
+from ruler.core.long_text import LongText
+from ruler.core.records import Prompt, Turn
 from ruler.text.tokenizers import Tokenizer
 
 # Kept free in chat mode when the template is unknown. Llama 3.2's takes 35 tokens, and SmolLM2's 30.
@@ -44,9 +44,12 @@ class Framing:
     def prefix_sent(self, prefix: str) -> str:
         return "" if self.answer_prefix == "none" else prefix
 
-    def prompt(self, question: LongText, prefix: str, example: Exchange | None = None) -> Prompt:
+    def prompt(
+        self, question: LongText, prefix: str, example: Exchange | None = None, history: Sequence[Turn] = ()
+    ) -> Prompt:
+        """`history` holds the turns of a conversation that come before the question."""
         prefix = self.prefix_sent(prefix)
-        turns: list[Turn] = []
+        turns = list(history)
         plain = LongText(*example, "\n", *question.parts) if example else question
         if self.answer_prefix == "assistant":
             turns += [_user(example[0]), _assistant(example[1])] if example else []
@@ -54,9 +57,11 @@ class Framing:
         elif self.chat or self.render_template:
             turns.append(Turn("user", plain + prefix))
 
+        if history:
+            plain = _transcript([*history, Turn("user", plain)])
         if self.chat:
             prefill = [_assistant(prefix)] if self.answer_prefix == "assistant" and prefix else []
-            return Prompt(plain, prefix, turns + prefill)
+            return Prompt(plain, prefix, turns + prefill, bool(history))
         if self.render_template:
             rendered = self.tokenizer.without_start_token(self._render(turns))
             return Prompt(LongText(rendered), prefix if self.answer_prefix == "assistant" else "")
@@ -84,6 +89,12 @@ class Framing:
 
     def _render(self, turns: Sequence[Turn], close: bool = False) -> str:
         return self.tokenizer.render([turn.message for turn in turns], self.template, close, **self.template_options)
+
+
+def _transcript(turns: Sequence[Turn]) -> LongText:
+    """A conversation as plain text, for a completions route with no chat template."""
+    parts = [part for turn in turns for part in (f"{turn.role.capitalize()}: ", *turn.content.parts, "\n\n")]
+    return LongText(*parts, "Assistant:")
 
 
 def _user(content: str) -> Turn:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruler.errors import UsageError, suggestion
-from ruler.files import MEGABYTE, NotText, read_text, well_formed
+from ruler.core.errors import UsageError, suggestion
+from ruler.core.files import MEGABYTE, NotText, read_text, well_formed
 from ruler.text.corpora import DocumentIndex, Question, QuestionSet
 
 MAX_BYTES = 256 * MEGABYTE

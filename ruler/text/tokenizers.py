@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ruler.errors import UsageError
-from ruler.records import Message
+from ruler.core.errors import UsageError
+from ruler.core.records import Message
 
 # Some templates print today's date, which would change the prompts from day to day. transformers passes no functions
 # to a template, so this macro goes in front of it and hides the real clock.

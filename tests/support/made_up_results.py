@@ -2,10 +2,12 @@
 
 import random
 
-from ruler.records import OFFICIAL_TASKS, Progress, Reply
-from ruler.results.folder import LengthFolder
-from ruler.results.layout import LengthPaths
-from ruler.results.manifest import TaskEntry
+from ruler.core.progress import Progress
+from ruler.core.records import Reply
+from ruler.record.layout import LengthPaths
+from ruler.record.length_folder import LengthFolder
+from ruler.record.manifest import TaskEntry
+from tests.support.official import OFFICIAL_TASKS
 
 
 def write_summaries(model_folder, averages, samples=500, tasks=OFFICIAL_TASKS):
@@ -31,7 +33,8 @@ def write_replies(
         folder = LengthFolder(LengthPaths.of(model_folder, length), Progress())
         folder.manifest.settings = {"model": model_folder.name, "mode": "chat", **settings}
         for task in tasks:
-            folder.manifest.tasks[task] = TaskEntry(OFFICIAL_TASKS[task], "share_found", requested=samples)
+            category = OFFICIAL_TASKS.get(task) or tasks[task]
+            folder.manifest.tasks[task] = TaskEntry(category, "share_found", requested=samples)
             ranks = random.Random(task).sample(range(samples), samples)
             for index, rank in enumerate(ranks):
                 right = rank < round(average * samples / 100)

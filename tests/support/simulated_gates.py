@@ -6,14 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ruler.analysis.comparison import changes
-from ruler.analysis.gates import max_drop_gate
-from ruler.analysis.intervals import Stratum, averaged, interval
-from ruler.analysis.scorecard import judge
-from ruler.records import OFFICIAL_TASKS, Reply
-from ruler.results.layout import LengthPaths
-from ruler.results.manifest import Manifest, TaskEntry
-from ruler.results.reading import LengthResult, ModelResult, TaskResult
+from ruler.analyse.comparison import changes
+from ruler.analyse.gates import max_drop_gate
+from ruler.analyse.intervals import Stratum, averaged, interval
+from ruler.analyse.scorecard import scorecard
+from ruler.core.records import Reply
+from ruler.record.layout import LengthPaths
+from ruler.record.manifest import Manifest, TaskEntry
+from ruler.record.reading import LengthResult, ModelResult, TaskResult
+from ruler.suites.catalog import DEFAULT_SUITE
+from ruler.suites.suite import Bar
+from tests.support.official import OFFICIAL_TASKS
 from tests.support.simulated_models import draw_scores, task_means
 
 REROLLED = 0.2  # the share of samples whose outcome a harmless change draws afresh
@@ -55,7 +58,7 @@ def _scorecard(scores_by_length, replies):
             for task, values in scores.items()
         }
         lengths.append(LengthResult(LengthPaths(Path()), Manifest(length), tasks, {}))
-    return judge(ModelResult("model", Path(), lengths))
+    return scorecard(ModelResult("model", Path(), lengths), DEFAULT_SUITE, None, Bar())
 
 
 def gate_outcomes(drops, samples, paired, runs, max_drop=2):

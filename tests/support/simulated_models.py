@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler.analysis.search_plan import SearchPlan
-from ruler.records import BAR, OFFICIAL_SAMPLES, OFFICIAL_TASKS, PAPER_LENGTHS
+from ruler.analyse.search_plan import SearchPlan
+from tests.support.official import BAR, OFFICIAL_SAMPLES, OFFICIAL_TASKS, PAPER_LENGTHS
 
 # The shape of a real model: Phi-3-mini-128k at 16K (average 90.7), as RULER's maintainer posted it in the discussion
 # "Detailed scores of Phi-3-mini-128k" of the NVIDIA/RULER repository. A perfect score counts as half a miss in 500.

@@ -1,0 +1,1 @@
+"""Step 4. Recorded scores become intervals, verdicts, gates and rankings. Nothing here reads or writes a file."""

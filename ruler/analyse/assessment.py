@@ -1,0 +1,85 @@
+"""A model's results in all its suites, each judged by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ruler.analyse import ranking
+from ruler.analyse.gates import Gate, min_effective_gate
+from ruler.analyse.ranking import Comparison
+from ruler.analyse.scorecard import Scorecard, scorecard
+from ruler.core.errors import UsageError
+from ruler.record.reading import ModelResult
+from ruler.suites.catalog import DEFAULT_SUITE, SUITES, chosen_suite, suite_named
+from ruler.suites.suite import Bar, Suite
+
+
+@dataclass(frozen=True)
+class Assessment:
+    model: ModelResult
+    cards: Sequence[Scorecard]  # for each suite that it has results in, or for the one that was asked for
+    official: Scorecard  # of the default suite, which is empty if the model has no results there
+    gated: Suite | None = None
+    gate: Gate | None = None
+
+
+def assess(
+    models: Sequence[ModelResult],
+    claimed: int | None,
+    asked: Bar,
+    named: str | None = None,
+    min_effective: int | None = None,
+) -> list[Assessment]:
+    asked.check_applies(suite.bar for suite in _suites_in(models, named))
+    gated = _gated_suite(models, named)
+    return [_assess(model, claimed, asked, _suites_in([model], named), gated, min_effective) for model in models]
+
+
+def _assess(
+    model: ModelResult, claimed: int | None, asked: Bar, shown: list[Suite], gated: Suite, min_effective: int | None
+) -> Assessment:
+    cards = {}
+    for suite in dict.fromkeys([*shown, gated, DEFAULT_SUITE]):
+        bar = asked if suite in shown else Bar()
+        # A gate never takes its bar from a search in the folder.
+        cards[suite] = scorecard(
+            model, suite, claimed, bar.over(suite.bar) if min_effective and suite is gated else bar
+        )
+    gate = min_effective_gate(cards[gated], min_effective) if min_effective else None
+    return Assessment(model, [cards[suite] for suite in shown], cards[DEFAULT_SUITE], gated, gate)
+
+
+def compare_all(
+    models: Sequence[ModelResult],
+    claims: Sequence[int | None],
+    asked: Bar,
+    named: str | None,
+    leaderboard: bool,
+    max_drop: float | None,
+) -> tuple[list[Assessment], list[Comparison]]:
+    """Each model, and a comparison for each suite. The first is of the suite that a gate applies to."""
+    gated, shown = _gated_suite(models, named), _suites_in(models, named)
+    asked.check_applies(suite.bar for suite in shown)
+    if leaderboard and not any(suite.leaderboard_source for suite in shown):
+        raise UsageError(f"There are no published results for the suite {shown[0].name}. Drop --leaderboard.")
+    comparisons = {
+        suite: ranking.compare(models, suite, claims, asked, leaderboard, max_drop if suite is gated else None)
+        for suite in dict.fromkeys([gated, *shown] if max_drop is not None or gated in shown else shown)
+    }
+    assessments = []
+    for place, (model, claim) in enumerate(zip(models, claims, strict=True)):
+        cards = {suite: comparison.cards[place] for suite, comparison in comparisons.items()}
+        official = cards.get(DEFAULT_SUITE) or scorecard(model, DEFAULT_SUITE, claim, DEFAULT_SUITE.bar)
+        assessments.append(Assessment(model, [cards[suite] for suite in shown if cards[suite].lengths], official))
+    return assessments, list(comparisons.values())
+
+
+def _suites_in(models: Sequence[ModelResult], named: str | None) -> list[Suite]:
+    if named:
+        return [suite_named(named)]
+    return [suite for suite in SUITES.values() if any(model.only(suite).lengths for model in models)] or [DEFAULT_SUITE]
+
+
+def _gated_suite(models: Sequence[ModelResult], named: str | None) -> Suite:
+    return chosen_suite(_suites_in(models, None), named)

@@ -1,0 +1,89 @@
+"""What lies behind a score: kinds of wrong answer, accuracy by depth, and speed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruler.core.records import Reply
+from ruler.record.reading import TaskResult
+from ruler.suites.scoring import SHARE_FOUND, cleaned, found, task_score
+
+DEPTH_BINS = 10
+WRONG_KINDS = ("distractor", "partial", "empty", "cut_off", "other")
+
+
+def wrong_kind(reply: Reply, score: float) -> str | None:
+    if score == 1:
+        return None
+    if reply.distractors:
+        return "distractor"
+    if reply.cut_off:
+        return "cut_off"
+    if not cleaned(reply.answer):
+        return "empty"
+    return "partial" if score > 0 else "other"
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    strict: float | None  # None where the distractors are unknown
+    wrong: dict[str, int]
+    named_distractor: int
+    cut_off: int
+    refused: int
+    truncated: int
+    by_depth: list[tuple[float, int]]  # for each tenth of the context: needles found, and needles
+
+
+def break_down(task: TaskResult) -> Breakdown | None:
+    replies = task.replies
+    if not replies:
+        return None
+    pairs = list(zip(replies, task.scores, strict=True))
+    kinds = Counter(wrong_kind(reply, score) for reply, score in pairs)
+    known = all(reply.distractors is not None for reply in replies)
+    hits, totals = [0.0] * DEPTH_BINS, [0] * DEPTH_BINS
+    for reply, score in pairs:
+        one_each = task.entry.metric == SHARE_FOUND.name and len(reply.depths) == len(reply.references) > 1
+        outcomes: Sequence[float] = found(reply.answer, reply.references) if one_each else [score] * len(reply.depths)
+        for depth, outcome in zip(reply.depths, outcomes, strict=True):
+            tenth = max(0, min(DEPTH_BINS - 1, int(depth * DEPTH_BINS)))
+            hits[tenth] += outcome
+            totals[tenth] += 1
+    return Breakdown(
+        strict=task_score([0 if reply.distractors else score for reply, score in pairs]) if known else None,
+        wrong={kind: kinds[kind] for kind in WRONG_KINDS},
+        named_distractor=sum(bool(reply.distractors) for reply in replies),
+        cut_off=sum(reply.cut_off for reply in replies),
+        refused=sum(reply.refused for reply in replies),
+        truncated=sum(reply.looks_truncated for reply in replies),
+        by_depth=list(zip(hits, totals, strict=True)),
+    )
+
+
+@dataclass(frozen=True)
+class Speed:
+    median_seconds: float
+    p95_seconds: float
+    input_tokens_per_second: float  # of the whole pool, while any request was out
+    output_tokens_per_second: float | None
+
+
+def speed(replies: Iterable[Reply]) -> Speed | None:
+    timed = [
+        (reply.received - reply.seconds, reply.received, reply) for reply in replies if reply.seconds and reply.received
+    ]
+    busy, reached = 0.0, 0.0
+    for start, end, _ in sorted(timed, key=lambda entry: entry[0]):
+        busy += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    if not busy:
+        return None
+    median, p95 = np.percentile([end - start for start, end, _ in timed], [50, 95])
+    read = sum(reply.input_tokens or reply.prompt_tokens or 0 for *_, reply in timed)
+    written = sum(reply.output_tokens or 0 for *_, reply in timed)
+    return Speed(float(median), float(p95), read / busy, written / busy or None)

@@ -1,0 +1,115 @@
+"""Checks with three outcomes: shown to hold, shown not to hold, or the samples cannot tell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ruler.analyse.bar import Level
+from ruler.analyse.comparison import LengthChange
+from ruler.analyse.intervals import ALPHA, interval, joint_z, samples_to_settle
+from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.core.lengths import nominal
+
+Outcome = Literal["pass", "fail", "undecided"]
+Finding = tuple[Outcome, str]
+
+
+@dataclass(frozen=True)
+class Gate:
+    outcome: Outcome
+    claim: str
+    reasons: Sequence[str]
+
+
+def settle_advice(samples: int | None) -> str:
+    return (
+        f"about {samples} samples per task should settle it"
+        if samples
+        else "no practical number of samples would settle it"
+    )
+
+
+def max_drop_gate(lengths: Sequence[LengthChange], max_drop: float) -> Gate:
+    findings = [_drop(change, max_drop, joint_z(len(lengths))) for change in lengths] or [
+        ("undecided", "the base has no scores in this suite; --suite chooses another")
+    ]
+    outcomes = {outcome for outcome, _ in findings}
+    outcome: Outcome = "fail" if "fail" in outcomes else "undecided" if "undecided" in outcomes else "pass"
+    reasons = [reason for finding, reason in findings if finding != "pass" or outcome == "pass"]
+    return Gate(outcome, f"the average drops by at most {max_drop:g} at every length", reasons)
+
+
+def _drop(change: LengthChange, max_drop: float, z: float) -> Finding:
+    at = f"at {change.base.length}"
+    if change.new is None or not change.tasks:
+        return "undecided", f"{at}: the new run has no score to compare"
+    if not change.strata:
+        return "undecided", f"{at}: a summary does not give its number of samples"
+    if change.base.stopped_early or change.new.stopped_early:
+        return "undecided", f"{at}: a search stopped these scores early, which biases a comparison; complete the run"
+    bounds = interval(change.strata, z)
+    seen = f"{at}: the change is {bounds.value:+.1f} ({bounds.low:+.1f} to {bounds.high:+.1f})"
+    if change.missing_tasks:  # they could move the average either way
+        return "undecided", f"{seen}, but the new run lacks {', '.join(change.missing_tasks)}"
+    if bounds.high < -max_drop:
+        return "fail", seen
+    if bounds.low >= -max_drop:
+        return "pass", seen
+    return "undecided", f"{seen}; {settle_advice(samples_to_settle(change.strata, abs(bounds.value + max_drop), z))}"
+
+
+def min_effective_gate(card: Scorecard, wanted: int) -> Gate:
+    claim = f"the effective length is at least {wanted}"
+    if not card.lengths:
+        return Gate(
+            "undecided", claim, [f"there are no results of the suite {card.suite.name}; --suite chooses another"]
+        )
+    if card.level is None:
+        return Gate("undecided", claim, ["there is no baseline that is clearly above chance, and so no bar"])
+    tried = [length for length in card.lengths if length.average is not None or length.searched]
+    longer = [length for length in tried if nominal(length.length) >= nominal(wanted)]
+    # A longer length that fails says nothing of the wanted one, so the nearest at or below it must fail too.
+    nearest = [length for length in tried if nominal(length.length) <= nominal(wanted)][-1:]
+    relevant = {length.length: length for length in [*nearest, *longer]}
+    z = joint_z(len(relevant))
+    findings = {number: _against_bar(length, card, card.level, z) for number, length in relevant.items()}
+    if passed := [findings[length.length][1] for length in longer if findings[length.length][0] == "pass"]:
+        return Gate("pass", claim, passed)
+    reasons = [reason for _, reason in findings.values()]
+    if nearest and all(outcome == "fail" for outcome, _ in findings.values()):
+        return Gate("fail", claim, reasons)
+    if all(nominal(length.length) != nominal(wanted) for length in longer):
+        reasons.append(f"at {wanted}: there is no score; run that length")
+    return Gate("undecided", claim, reasons)
+
+
+def _against_bar(card: LengthCard, model: Scorecard, level: Level, z: float) -> Finding:
+    at, baseline = f"at {card.length}", model.baseline
+    sure_enough = model.has_all_tasks and card.counted and model.search and model.search.confidence >= 1 - ALPHA
+    if card.searched and (sure_enough or card.searched.verdict == "refused"):
+        verdict = card.searched.verdict
+        outcome: Outcome = "pass" if verdict == "pass" else "fail" if verdict in ("fail", "refused") else "undecided"
+        return outcome, f"{at}: the search's verdict is {verdict.replace('_', ' ')}"
+    if card.stopped_early:
+        reason = "a search stopped early, with other tasks, another bar or less confidence than this gate's"
+        return "undecided", f"{at}: {reason}"
+    if baseline and baseline.stopped_early:
+        return "undecided", f"{at}: a search stopped the baseline early, which biases the bar; run {baseline.length}"
+    if not card.strata:
+        return "undecided", f"{at}: a summary does not give its number of samples"
+    bounds = level.bounds(card.strata, z)
+    seen = f"{at}: avg {bounds.value:.1f} ({bounds.low:.1f} to {bounds.high:.1f}) against {round(level.score, 2):g}"
+    seen += ", with the baseline's error counted in" if baseline else ""
+    have, total = len(card.averaged_tasks), len(model.suite.tasks or model.task_set)
+    # Under a fixed bar a length can fail even if its missing tasks were perfect. A relative bar would move with them.
+    at_best = (bounds.high * have + 100 * (total - have)) / total
+    if at_best < level.score and (not baseline or (card.counted and have == total)):
+        return "fail", seen
+    if have < total or not card.counted:
+        return "undecided", f"{seen}, but on only {have} of the {total} tasks; run all of --suite {model.suite.name}"
+    if bounds.low >= level.score or (baseline and card.length == baseline.length):
+        return "pass", seen
+    needed = samples_to_settle([*card.strata, *level.doubt], abs(bounds.value - level.score), z)
+    return "undecided", f"{seen}; {settle_advice(needed)}"

@@ -1,0 +1,191 @@
+"""Chooses which length to sample next, shares the error among the lengths, and says what is certain so far.
+
+The search climbs, because that is cheapest twice over. All shorter lengths together cost less than the next one, and
+they clear the bar by more. And once they have passed, only one length can be the first to pass wrongly, so a pass
+needs less evidence. If the true cliff lies after length j, a wrong bracket takes a false fail at some length up to j,
+or a false pass at j + 1. Those chances are set to add up to the error, for every j.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import combinations, pairwise
+
+from ruler.analyse.bar import CLEARLY_ABOVE
+from ruler.analyse.intervals import z_for
+from ruler.analyse.sequential import LengthTest
+
+Scores = Mapping[str, Sequence[float]]  # of one round, by task
+
+_NARROWING_SHARE = 0.25  # of the error, when a resolution is asked for
+_SPARE_SHARE = 0.04  # for passes above a length that is too close to call, which breaks the chain
+JUST_UNDER = 0.9
+_SHORTEST = 4096
+_CONTRARY_Z = z_for(0.005)
+
+
+def doubling_lengths(claimed: int) -> list[int]:
+    """4,096 and its doubles, up to and with the claimed length."""
+    doubles = (_SHORTEST * 2**power for power in range(claimed.bit_length()))
+    return [*(length for length in doubles if length < claimed), claimed]
+
+
+class SearchPlan:
+    """For a fixed bar."""
+
+    baseline: int | None = None
+
+    def __init__(
+        self,
+        candidates: Sequence[int],
+        most_samples: Mapping[str, int],
+        threshold: float,
+        confidence: float,
+        resolution: int | None = None,
+    ) -> None:
+        self._most, self._threshold, self._resolution = most_samples, threshold, resolution
+        candidates = [length for length in candidates if length > (self.baseline or 0)]
+        widest = max(
+            (longer - shorter for shorter, longer in pairwise(filter(None, [self.baseline, *candidates]))), default=0
+        )
+        steps = math.ceil(math.log2(math.ceil(widest / resolution) + 1)) if resolution and widest > resolution else 0
+        # While verdicts are right, bisection takes one known path, so only its steps need a share of the error.
+        self._narrowing_error = (1 - confidence) * _NARROWING_SHARE / steps if steps else 0.0
+        self._error = 1 - confidence - self._narrowing_error * steps
+        # Certainty costs more at long lengths, so they get more of the error. Few models reach the longest.
+        weights = {length: min(length, max(candidates[:-1], default=length)) for length in candidates}
+        self._shares = {length: weight / sum(weights.values()) for length, weight in weights.items()}
+        self.tests: dict[int, LengthTest] = {}
+        self.refused: set[int] = set()
+
+    @property
+    def passes(self) -> int:
+        """The longest length that is known to pass, or 0."""
+        return max((length for length, test in self.tests.items() if test.verdict == "pass"), default=0)
+
+    @property
+    def fails(self) -> int | None:
+        """The shortest that is known not to."""
+        return min(
+            self.refused.union(length for length, test in self.tests.items() if test.verdict == "fail"), default=None
+        )
+
+    def next_length(self) -> int | None:
+        """None when the search is over."""
+        between = [
+            length for length in sorted({*self._shares, *self.tests}) if self.passes < length < (self.fails or math.inf)
+        ]
+        for length in between:
+            if length not in self.tests:
+                self.tests[length] = self._candidate_test(length)
+            if not self.tests[length].verdict:
+                return length
+        return None if between else self._narrow()
+
+    def lengths_for(self, length: int) -> list[int]:
+        """The lengths at which a round of this length's test takes its samples."""
+        return [length]
+
+    def record(self, length: int, scores: Mapping[int, Scores]) -> None:
+        self.tests[length].record(scores[length])
+
+    def taken(self) -> dict[int, dict[str, int]]:
+        """How many samples of each task the rounds have used so far, by length."""
+        taken: dict[int, dict[str, int]] = {}
+        for tested, test in self.tests.items():
+            for length in self.lengths_for(tested) if test.samples else ():
+                before = taken.get(length, {})
+                taken[length] = {task: max(count, before.get(task, 0)) for task, count in test.counts.items()}
+        return taken
+
+    def refuse(self, length: int, longest_fitting: int | None) -> None:
+        """The server does not take this length. If it takes nearly as much, that is tested in its place."""
+        self.refused.add(length)
+        fitting = longest_fitting or 0
+        if (
+            length in self._shares
+            and max(self.passes, JUST_UNDER * length) < fitting < length
+            and fitting not in self._shares
+        ):
+            self._shares[fitting] = self._shares.pop(length)
+
+    def contrary_evidence(self) -> list[tuple[int, int]]:
+        """Pairs of lengths of which the longer clearly scores higher."""
+        tests = {length: test for length, test in sorted(self.tests.items()) if length != self.baseline}
+        bounds = {length: test.interval(_CONTRARY_Z) for length, test in tests.items() if test.samples}
+        return [
+            (shorter, longer)
+            for shorter, longer in combinations(bounds, 2)
+            if bounds[longer].low > bounds[shorter].high
+        ]
+
+    def _candidate_test(self, length: int) -> LengthTest:
+        shorter = [other for other in sorted(self._shares) if other < length]
+        main, spare = self._error * (1 - _SPARE_SHARE), self._error * _SPARE_SHARE
+        if not shorter or self.tests[shorter[-1]].verdict == "pass":
+            false_pass = main * (1 - sum(self._shares[other] for other in shorter))
+        else:
+            false_pass = spare * self._shares[length]
+        return self._new_test(false_pass, main * self._shares[length])
+
+    def _new_test(self, false_pass: float, false_fail: float) -> LengthTest:
+        return LengthTest(self._most, self._threshold, false_pass, false_fail)
+
+    def _narrow(self) -> int | None:
+        low, high, step = self.passes, self.fails, self._resolution
+        if not (low and high and step and self._narrowing_error) or high - low <= step:
+            return None
+        grid = range((low // step + 1) * step, high, step)
+        middle = grid[(len(grid) - 1) // 2]
+        self.tests[middle] = self._new_test(self._narrowing_error, self._narrowing_error)
+        return middle
+
+
+class RelativeSearchPlan(SearchPlan):
+    """For a relative bar. It first shows that the baseline is above chance, and then climbs from there.
+
+    A round takes the same samples at the tested length and at the baseline. With scores x and b, and a share k to keep,
+    the length passes if the mean of x - kb is at least (1 - k) times chance. So the fixed bar's test is applied to
+    x - kb, rescaled to lie between 0 and 1, and the baseline's own error counts however the two are correlated.
+    """
+
+    baseline: int
+
+    def __init__(
+        self,
+        candidates: Sequence[int],
+        most_samples: Mapping[str, int],
+        baseline: int,
+        keep: float,
+        chance: float,
+        confidence: float,
+        resolution: int | None = None,
+    ) -> None:
+        self.baseline, self._keep = baseline, keep / 100
+        threshold = 100 * self._rescaled(chance / 100, chance / 100)
+        super().__init__(candidates, most_samples, threshold, confidence, resolution)
+        # This test needs no share of the error: where it can pass wrongly, no later verdict could be right.
+        self.tests[baseline] = LengthTest(most_samples, chance + CLEARLY_ABOVE, 1 - confidence, 1 - confidence)
+
+    @property
+    def fails(self) -> int | None:
+        return super().fails if self.passes else None
+
+    def next_length(self) -> int | None:
+        verdict = self.tests[self.baseline].verdict
+        return super().next_length() if verdict == "pass" else None if verdict else self.baseline
+
+    def lengths_for(self, length: int) -> list[int]:
+        return sorted({self.baseline, length})
+
+    def record(self, length: int, scores: Mapping[int, Scores]) -> None:
+        own, base = scores[length], scores[self.baseline]
+        paired = {task: list(map(self._rescaled, own[task], base[task])) for task in own}
+        self.tests[length].record(own if length == self.baseline else paired)
+
+    def _rescaled(self, score: float, at_baseline: float) -> float:
+        return (score - self._keep * at_baseline + self._keep) / (1 + self._keep)
+
+    def _new_test(self, false_pass: float, false_fail: float) -> LengthTest:
+        return LengthTest(self._most, self._threshold, false_pass, false_fail, guess=self._threshold / 100)

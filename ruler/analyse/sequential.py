@@ -1,0 +1,120 @@
+"""Decides whether one length's average reaches the bar, looking after every round and staying valid.
+
+Two bettors wager, one that the average is above the bar and one that it is below. Before a round each fixes a stake,
+and a guess g at every task's mean. A score x then multiplies the bettor's wealth by 1 + b(x - g), where b is the stake
+split evenly over the tasks and then over a task's samples in the round; the round as a whole multiplies it by
+exp(stake * (mean of the guesses - bar)). Since 1 + y <= exp(y), a bettor who is wrong expects no gain, whatever the
+tasks' own means are. So by Ville's inequality that wealth ever reaches 1/alpha with probability at most alpha.
+The rest of the error is kept for one ordinary test, made only when every sample is in.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Literal
+
+from ruler.analyse.intervals import Interval, Stratum, averaged, interval, z_for
+
+Verdict = Literal["pass", "fail", "too_close"]
+Round = dict[str, range]
+
+# These change only how fast a verdict comes, never how often it is wrong. benchmarks/search.py measures them.
+_BETTING_SHARE = 0.85  # of the error
+_GROWTH = 0.06  # a round's size, as a share of the samples so far
+_LEAST_SPREAD = 0.16  # a task that looks settled is still sampled as if its scores varied this much
+_LEAST_STAKE = 0.35  # per sample
+_MOST_AT_RISK = 0.6  # of the wealth, on one sample
+_GUESS_WEIGHT = 2.0  # in samples: how far a task's guess is drawn to the mean of all
+
+
+class LengthTest:
+    def __init__(
+        self,
+        most_samples: Mapping[str, int],
+        threshold: float,
+        false_pass: float,
+        false_fail: float,
+        guess: float = 0.85,
+    ) -> None:
+        """`guess` is the average to expect before the first round. It changes the speed, and not the error."""
+        self._most, self._bar, self._first_guess = most_samples, threshold / 100, guess
+        self._errors = {1: false_pass, -1: false_fail}
+        self.counts = dict.fromkeys(most_samples, 0)
+        self._sums = dict.fromkeys(most_samples, 0.0)
+        self._squares = dict.fromkeys(most_samples, 0.0)
+        self._log_wealth = {1: 0.0, -1: 0.0}  # of the bettors on above and on below
+        self.verdict: Verdict | None = None
+
+    @property
+    def samples(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def estimate(self) -> float | None:
+        return 100 * fmean(self._sums[task] / count for task, count in self.counts.items()) if self.samples else None
+
+    def interval(self, z: float) -> Interval:
+        """An ordinary interval, which is valid only for a look that was planned."""
+        strata = [Stratum(n, self._sums[task] / n, self._squares[task] / n) for task, n in self.counts.items()]
+        return interval(averaged(strata), z)
+
+    def next_round(self) -> Round:
+        """The samples to take next. It depends on this length's earlier rounds and on nothing else."""
+        left = {task: self._most[task] - count for task, count in self.counts.items()}
+        if all(left.values()):
+            # More for tasks whose scores vary more, easing off as they near their limit.
+            needs = {
+                task: max(_LEAST_SPREAD, math.sqrt(spread)) * math.sqrt(left[task])
+                for task, (_, spread) in self._guesses().items()
+            }
+            scale = _GROWTH * self.samples / sum(needs.values())
+            left = {task: min(left[task], max(1, round(scale * need))) for task, need in needs.items()}
+        return {task: range(self.counts[task], self.counts[task] + size) for task, size in left.items()}
+
+    def record(self, scores: Mapping[str, Sequence[float]]) -> None:
+        """Take in the scores of the round that `next_round` gave."""
+        if all(scores.values()):  # a bet on the average needs every task
+            guesses = self._guesses()
+            for side in self._log_wealth:
+                self._log_wealth[side] += self._winnings(side, guesses, scores)
+        for task, values in scores.items():
+            self.counts[task] += len(values)
+            self._sums[task] += sum(values)
+            self._squares[task] += sum(value * value for value in values)
+
+        # A verdict against the plain estimate would baffle; waiting for the two to agree only lowers the error.
+        side = 1 if (self.estimate or 0) >= 100 * self._bar else -1
+        if self._log_wealth[side] >= -math.log(self._errors[side] * _BETTING_SHARE):
+            self.verdict = "pass" if side == 1 else "fail"
+        elif self.counts == self._most:
+            bounds = self.interval(z_for(self._errors[side] * (1 - _BETTING_SHARE)))
+            self.verdict = (
+                "pass" if bounds.low >= 100 * self._bar else "fail" if bounds.high < 100 * self._bar else "too_close"
+            )
+
+    def _guesses(self) -> dict[str, tuple[float, float]]:
+        """Each task's likely mean and variance."""
+        overall = (self.samples * (self.estimate or 0) / 100 + 2 * self._first_guess) / (self.samples + 2)
+        guesses = {}
+        for task, count in self.counts.items():
+            mean = (self._sums[task] + _GUESS_WEIGHT * overall) / (count + _GUESS_WEIGHT)
+            square = (self._squares[task] + _GUESS_WEIGHT * overall) / (count + _GUESS_WEIGHT)
+            guesses[task] = mean, max(1e-6, square - mean**2)
+        return guesses
+
+    def _winnings(
+        self, side: int, guesses: Mapping[str, tuple[float, float]], scores: Mapping[str, Sequence[float]]
+    ) -> float:
+        """The logarithm of the round's effect on one bettor's wealth. The stake must not depend on the scores."""
+        shares = {task: 1 / (len(scores) * len(values)) for task, values in scores.items()}
+        lead = side * (fmean(guess for guess, _ in guesses.values()) - self._bar)
+        variance = sum(shares[task] * spread for task, (_, spread) in guesses.items()) / len(scores)
+        worst_loss = max(shares[task] * (guess if side == 1 else 1 - guess) for task, (guess, _) in guesses.items())
+        stake = min(max(lead / variance, _LEAST_STAKE * sum(map(len, scores.values()))), _MOST_AT_RISK / worst_loss)
+        return stake * lead + sum(
+            math.log1p(side * stake * shares[task] * (value - guesses[task][0]))
+            for task, values in scores.items()
+            for value in values
+        )

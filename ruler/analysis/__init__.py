@@ -1,1 +1,0 @@
-"""Intervals, effective length, comparisons and the search's decisions. Pure functions."""

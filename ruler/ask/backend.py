@@ -1,0 +1,84 @@
+"""What a backend is, and the ways in which a request can fail."""
+
+from __future__ import annotations
+
+import threading
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from enum import Enum
+
+from ruler.core.errors import UsageError
+from ruler.core.records import Completion, Request
+
+
+class Fault(Exception):
+    """One request got no answer. What makes the whole run pointless is a RulerError instead."""
+
+
+class Rejected(Fault):
+    """Sending the same request again would not help."""
+
+
+class TooLong(Fault):
+    """This length, and so every longer one, is more than the server takes."""
+
+
+class PastWindow(TooLong):
+    """The reason is the model's context window, not an account's limit or a gateway's."""
+
+    def __init__(self, message: str, window: int | None = None) -> None:
+        super().__init__(message)
+        self.window = window
+
+
+class Cause(Enum):
+    UNREACHABLE = "no connection"
+    AWAY = "the server or its gateway says that it is down"
+    THROTTLED = "a rate limit"
+    CANCELLED = "a gateway gave up on the model"
+    LATE = "no reply in time"
+    BROKEN = "an error, or a reply that is cut or garbled"
+
+
+class Transient(Fault):
+    """Worth another try. `wait` is the server's own advice; `billable` says that the model may have run."""
+
+    def __init__(self, message: str, cause: Cause, wait: float | None = None, billable: bool = False) -> None:
+        super().__init__(message)
+        self.cause, self.wait, self.billable = cause, wait, billable
+
+
+class Stopped(Fault):
+    """The run is stopping, so the request was not sent."""
+
+
+def drop_locals(error: BaseException | None) -> None:
+    """A failed request's frames hold its prompt, in cycles that only a late garbage collection would free."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
+class Backend(ABC):
+    """Requests in, completions or faults out."""
+
+    provider = "local"
+    on_callers_thread = False  # whether `complete` must run on the thread that started the job
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.stopping = threading.Event()
+        self.adaptations: list[str] = []
+        self.window: int | None = None  # the context size, where it is known
+
+    @abstractmethod
+    def complete(self, request: Request, pay_again: Callable[[], None] | None = None) -> Completion:
+        """Raises a Fault or a RulerError. `pay_again` is called after a lost reply that may have been billed."""
+
+    def count_tokens(self, text: str) -> int:
+        """The server's own count of a text."""
+        raise UsageError("Only a server can count tokens. Drop --tokenizer_type, and give --tokenizer_path.")
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections."""

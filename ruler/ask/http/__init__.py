@@ -1,0 +1,1 @@
+"""The backend for a model behind a URL."""

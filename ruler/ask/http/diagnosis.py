@@ -1,0 +1,108 @@
+"""Decides what follows from an error reply: a retry, a length that is given up, or the end of the run."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from email.utils import parsedate_to_datetime
+
+from ruler.ask.backend import Cause, Fault, PastWindow, Rejected, TooLong, Transient
+from ruler.ask.http.endpoint import Endpoint
+from ruler.ask.http.server_error import ServerError
+from ruler.core.errors import RulerError
+
+_AWAY = {502, 503, 504, 529}
+_FILTER_STATUSES = {400, 403, 422, 451}
+_RETRIED = {408, 409, 424, 425}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+class Filtered(Exception):
+    """A content filter refused the prompt. That is the endpoint's answer."""
+
+
+class NotFound(RulerError):
+    """The model or the route does not exist."""
+
+
+def diagnose(error: ServerError, endpoint: Endpoint) -> Fault | RulerError | Filtered:
+    status = error.status
+    if status < 300:  # inside a 200 or a stream, the code may say what the status would have been
+        code = str(error.field("code"))
+        status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
+    said = f"HTTP {error.status}: {endpoint.redact(error.message)[:400] or 'an empty reply'}"
+
+    if status == 402 or error.find("no_credit"):
+        return RulerError(
+            f"The account is out of credit or over its spending limit ({said}). Top it up, "
+            f"or change {endpoint.key_variable}."
+        )
+    if error.find("over_rate_limit"):
+        return TooLong(
+            f"one prompt is over the account's tokens per minute ({said}); ask the provider for a higher limit"
+        )
+    if status == 429 and error.find("daily_quota"):
+        return RulerError(f"The daily quota is used up ({said}). Raise it, or go on tomorrow.")
+    if status != 429 and error.find("too_long"):
+        stated = error.find("window")
+        window = int(next(filter(None, stated.groups())).replace(",", "")) if stated else None
+        return PastWindow(f"the server refuses the prompt as too long ({said})", window)
+    if status == 413 or error.find("body_too_large"):
+        return TooLong(f"the request is larger than the server or its gateway accepts ({said})")
+    if (status in _FILTER_STATUSES or (error.status < 300 and error.field("code") == "content_filter")) and error.find(
+        "filtered"
+    ):
+        return Filtered(said)
+    if status in (401, 403, 407) or (status == 400 and error.find("bad_key")):
+        state = (
+            f"Check the key in {endpoint.key_variable}"
+            if endpoint.key
+            else f"{endpoint.key_variable} is not set: export your key in it"
+        )
+        return RulerError(
+            f"The server does not accept the key ({said}). {state}, or name another variable with --api_key_env."
+        )
+    if status in (404, 405, 410) or (status < 500 and status != 429 and error.find("unknown_model")):
+        return NotFound(
+            f"The model or the route is unknown or retired at {endpoint.shown} ({said}). Check --model and --url."
+        )
+    return _passing_or_not(error, status, said)
+
+
+def _passing_or_not(error: ServerError, status: int, said: str) -> Fault:
+    advice = error.headers.get("x-should-retry")
+    if status == 429:
+        cause = Cause.THROTTLED
+    elif status == 504 and not error.message:
+        cause = Cause.CANCELLED
+    elif status in _AWAY or error.find("outage"):
+        cause = Cause.AWAY
+    elif status >= 500 or status in _RETRIED or advice == "true":
+        cause = Cause.BROKEN
+    else:
+        return Rejected(said)
+    if advice == "false":
+        return Rejected(said)
+    return Transient(said, cause, _advised_wait(error), billable=error.status < 300 or status == 504)
+
+
+def _advised_wait(error: ServerError) -> float | None:
+    headers = error.headers
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d{1,12}(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    with contextlib.suppress(ValueError):  # not a date either, so there is no advice in it
+        return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
+    details = error.field("details")
+    durations = (
+        [str(item.get("retryDelay")) for item in details if isinstance(item, dict)] if isinstance(details, list) else []
+    )
+    durations += [
+        headers.get(f"x-ratelimit-reset-{kind}", "")
+        for kind in ("requests", "tokens")
+        if headers.get(f"x-ratelimit-remaining-{kind}") == "0"
+    ]
+    waits = [sum(float(amount) * _SECONDS[unit] for amount, unit in _DURATION.findall(text)) for text in durations]
+    return max(waits, default=0) or None

@@ -1,0 +1,82 @@
+"""Builds request bodies, and changes them, once, when the server refuses a parameter."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ruler.ask.http.endpoint import Endpoint
+from ruler.ask.http.server_error import ServerError
+from ruler.core.errors import RulerError, UsageError
+from ruler.core.records import Request
+from ruler.core.settings import ModelSpec
+
+# When an error names two, the first is given up: `temperature` matters most to the score.
+_OPTIONAL = ("stream_options", "seed", "top_k", "top_p", "stop", "temperature")
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+_OURS = ("model", "messages", "prompt", "stream", "n", "truncate_prompt_tokens")
+NO_PREFILL_FIX = "Use --answer_prefix user, or --mode completion --chat_template to render the prompt here."
+
+
+class RequestBuilder:
+    def __init__(
+        self, spec: ModelSpec, endpoint: Endpoint, seed: int, prefills: bool, adapted: Callable[[str], None]
+    ) -> None:
+        wire, provider = endpoint.wire, endpoint.provider
+        if not spec.extra_body.keys().isdisjoint(_LIMIT_FIELDS):
+            raise UsageError(
+                "--extra_body cannot set the reply's limit, which costs and windows depend on. "
+                "Use --tokens_to_generate."
+            )
+        for name in _OURS:
+            if name in spec.extra_body:
+                raise UsageError(f"--extra_body cannot set {name!r}: that would change or cut the prompt or the reply.")
+        if prefills and provider.prefill is None:
+            raise UsageError(
+                f"{provider.name} cannot continue a reply, as --answer_prefix assistant needs. {NO_PREFILL_FIX}"
+            )
+        self._model, self._wire, self._provider, self._adapted = spec.model, wire, provider, adapted
+        self._limit_field = wire.limit_field(provider)
+        self._limit_renamed = False
+        self._accepted: set[str] = set()
+        self._lock = threading.Lock()
+        wanted = {**wire.options(spec, seed), **provider.body, **spec.extra_body}
+        self._options = {name: value for name, value in wanted.items() if value is not None}
+        for name in provider.refuses:
+            if self._options.pop(name, None) is not None and name != "seed":
+                adapted(f"{provider.name} does not take {name}, so it is left out.")
+
+    def body(self, request: Request) -> dict[str, Any]:
+        prompt = self._wire.encode(request, self._provider)
+        with self._lock:
+            return {"model": self._model, **prompt, self._limit_field: request.max_tokens, **self._options}
+
+    def accepted(self, sent: dict[str, Any]) -> None:
+        """These parameters stay from now on: dropping one in mid-run would mix two kinds of reply."""
+        self._accepted.update(sent)
+
+    def adapt(self, sent: dict[str, Any], error: ServerError, said: str) -> bool:
+        """Whether a refused request is worth sending again in today's form."""
+        if "messages" in sent and sent["messages"][-1]["role"] == "assistant" and error.find("no_prefill"):
+            raise RulerError(
+                f"The server cannot continue a reply, as --answer_prefix assistant needs ({said}). {NO_PREFILL_FIX}"
+            )
+        candidates = [name for name in (*_OPTIONAL, *_LIMIT_FIELDS) if name in sent and name not in self._accepted]
+        named = [name for name in candidates if name == error.field("param")]
+        named += [name for name in candidates if re.search(rf"\b{name}\b", error.message[:400])]
+        if not named:
+            return False
+        name = named[0]
+        with self._lock:
+            if name in self._options:
+                del self._options[name]
+                effect = " The server's own default applies, so answers may vary." if name == "temperature" else ""
+                self._adapted(f"The server refused {name} ({said}), so it is left out.{effect}")
+            elif name == self._limit_field:
+                if self._limit_renamed or not error.find("unsupported"):
+                    raise RulerError(f"The server refuses the reply's limit ({said}). Change --tokens_to_generate.")
+                self._limit_field, self._limit_renamed = _LIMIT_FIELDS[name == "max_tokens"], True
+                self._adapted(f"The server refused {name}, so {self._limit_field} is sent instead.")
+        return True  # also when another thread has just made the change

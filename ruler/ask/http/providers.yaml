@@ -1,0 +1,140 @@
+# All that differs between servers. The fields and their defaults are those of `Provider` in providers.py.
+providers:
+  generic:
+    poll_window: true  # it may be NVCF behind another name; the header is harmless elsewhere
+    window: [models, tgi_info]
+    tokenize: [vllm, llamacpp, tgi]
+  nvcf:
+    url: '^https?://([^/]*\.)?(api\.nvidia\.com|nvcf\.nvidia\.com)[:/]|/v2/nvcf/|^https?://[^/]*\.invocation\.'
+    poll_window: true
+    holds_requests: true
+    window: []
+  openai:
+    url: '^https://([^/]*\.)?api\.openai\.com/'
+    chat_limit_field: max_completion_tokens
+    prefill: null
+    refuses: [top_k]
+    window: []
+  azure:
+    url: '^https://[^/]*\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)/|/openai/deployments/'
+    key_header: api-key
+    chat_limit_field: max_completion_tokens
+    prefill: null
+    refuses: [top_k]
+    window: []
+  gemini:
+    url: '^https://generativelanguage\.googleapis\.com/|/v1beta/openai(/|$)'
+    prefill: null
+    refuses: [seed, top_k]
+    window: []
+  anthropic:
+    url: '^https://api\.anthropic\.com/'
+    prefill: {}
+    trim_prefill: true
+    refuses: [seed]
+    window: []
+  openrouter:
+    url: '^https://([^/]*\.)?openrouter\.ai/'
+    prefill: {}
+    body: {plugins: [{id: context-compression, enabled: false}]}  # or it cuts the middle out of long prompts
+  vllm: {owner: vllm, tokenize: [vllm]}
+  nim: {owner: system, tokenize: [vllm]}
+  sglang: {owner: sglang, tokenize: [vllm]}
+  tensorrt-llm: {owner: tensorrt_llm, prefill: null, window: []}
+  tgi: {prefill: {}, window: [tgi_info], tokenize: [tgi]}
+  llamacpp: {owner: llamacpp, prefill: {}, window: [models, llamacpp_props], tokenize: [llamacpp]}
+  ollama:
+    url: '^https?://[^/]*:11434/'
+    owner: library
+    prefill: null  # it may drop the whole user message instead
+    refuses: [top_k]
+    window: [ollama_ps]
+
+# Where a server publishes its context size. `route` starts at the server's root, or with `./` beside the chat route.
+# `list` names a list of models to find ours in; `fields` are dotted paths, of which the smallest value counts.
+# `implies` names the provider that a route gives away.
+windows:
+  models:
+    route: ./models
+    list: data
+    fields: [max_model_len, meta.n_ctx, context_length, top_provider.context_length]
+  tgi_info: {route: /info, fields: [max_total_tokens], implies: tgi}
+  llamacpp_props: {route: /props, fields: [default_generation_settings.n_ctx]}
+  ollama_ps: {route: /api/ps, list: models, by_name_only: true, fields: [context_length]}
+
+# How a server counts a text. In `body`, TEXT and MODEL are filled in. `count` is the field with the count or the tokens.
+# A provider lists its own under `tokenize`, and --tokenizer_type can name one.
+tokenizers:
+  vllm: {route: /tokenize, body: {model: MODEL, prompt: TEXT}, count: count}
+  llamacpp: {route: /tokenize, body: {model: MODEL, content: TEXT}, count: tokens}
+  tgi: {route: /tokenize, body: {model: MODEL, inputs: TEXT}, count: ""}
+  gemini:
+    route: /v1beta/models/{model}:countTokens
+    key_header: x-goog-api-key
+    body: {contents: [{role: user, parts: [{text: TEXT}]}]}
+    count: totalTokens
+
+# What a finish reason means, by how it starts.
+finish_reasons:
+  cut_off: [length, max_tokens, model_length]
+  filtered: [content_filter, refusal, safety]
+  failed: [error, abort, insufficient_system_resource]
+
+# Patterns in an error's message, code or type, matched without regard to case.
+phrases:
+  bad_key: [api key not valid, api_key_invalid, valid api key, invalid_api_key, authentication_error]
+  no_credit:
+    - insufficient_quota
+    - credit_balance_exhausted
+    - (organization|project)_(usage|spend)_limit_exceeded
+    - enforced_spend_limit_reached
+    - credit balance is too low
+    - reached your specified .*usage limits
+    - spend(ing)? limit
+  daily_quota: ['"quotaId": "[^"]*PerDay']
+  over_rate_limit: [request too large for]
+  body_too_large: [payload is below]
+  too_long:
+    - context_length_exceeded
+    - exceed_context_size_error
+    - maximum context length
+    - input tokens exceed the configured limit
+    - string too long
+    - longer than the (maximum model|model's context|context) length
+    - context length is only
+    - max_tokens must be at least \d+\D+-\d
+    - exceeds the maximum allowed length
+    - max_completion_tokens is too large
+    - exceeds the available context size
+    - tokens \+ `max_new_tokens` must be <=
+    - must have less than \d+ tokens
+    - should not exceed max_num_tokens
+    - exceeds maximum input length
+    - exceeds the maximum number of tokens allowed
+    - only supports up to \d
+    - prompt is too long
+    - exceed context limit
+    - the model takes at most \d
+  # The group is the window.
+  window:
+    - '"n_ctx": (\d+)'
+    - '(?:context length is(?: only)?|context length of|model length of|configured limit of|takes at most|only supports up to|supports at most|must be <=|must have less than) (\d[\d,]*)'
+    - (?:context length|context size|allowed length|tokens allowed|max_num_tokens|input length) \((\d+)
+    - '(?:prompt is too long|exceed context limit)[^>]*> (\d+)'
+  filtered:
+    - content_filter
+    - content_policy_violation
+    - content management policy
+    - invalid_prompt
+    - prohibited_content
+    - (input|prompt|content) was flagged
+  outage: [degraded function cannot be invoked, overloaded, loading model]
+  unknown_model:
+    - model_not_found
+    - deploymentnotfound
+    - not a valid model
+    - (unknown|invalid|no such) model
+    - model\b.{0,100}(not found|does not exist)
+    - server is pinned to
+  no_prefill: [assistant message prefill, continue_final_message, add_generation_prompt, last message must]
+  unsupported: [unsupported, not support, unknown, unexpected, unrecognized, extra.forbidden, not permitted, not allowed]

@@ -1,0 +1,123 @@
+"""One HTTP exchange, bounded in time and size. It never follows a redirect, and adds no credentials of its own."""
+
+from __future__ import annotations
+
+import json
+import socket
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from ruler.ask.backend import Cause, Rejected, Transient
+from ruler.core.errors import RulerError
+from ruler.core.files import MEGABYTE
+from ruler.version import __version__
+
+MAX_REPLY_BYTES = 32 * MEGABYTE
+_CONNECT_SECONDS = 10
+_HEADERS = {"User-Agent": f"ruler/{__version__}", "Accept": "*/*"}
+_CANNOT_CONNECT = (
+    urllib3.exceptions.ConnectTimeoutError,
+    requests.exceptions.ProxyError,
+    requests.exceptions.InvalidURL,
+)
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    @property
+    def text(self) -> str:
+        return self.body.decode("utf-8-sig", errors="replace")
+
+    def json(self) -> Any:
+        """The parsed body, or None. The standard parser, unlike orjson, accepts lone surrogates and raw NULs."""
+        return parse_json(self.text)
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+class _KeepAliveAdapter(HTTPAdapter):
+    """Firewalls drop connections that stay silent while a long prompt is read; TCP keep-alives prevent that."""
+
+    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
+        options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+        if hasattr(socket, "TCP_KEEPIDLE"):
+            options.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
+        super().init_poolmanager(*args, **kwargs, socket_options=options)
+
+
+class Transport:
+    def __init__(self, connections: int) -> None:
+        # No Session: it would let ~/.netrc replace the key, and cookies tie the run to one replica.
+        self._adapter = _KeepAliveAdapter(pool_maxsize=connections + 1)
+        # Reading the environment takes as long as sending a short prompt. NVCF polls one URL for each job.
+        self._environment = lru_cache(maxsize=2 * connections + 16)(_environment_for)
+
+    def send(self, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None = None) -> Response:
+        """POST the body, or GET when there is none."""
+        deadline = time.monotonic() + timeout
+        late = f"no complete reply within {timeout:g} s (--timeout)"
+        method, kind = ("GET", {}) if body is None else ("POST", {"Content-Type": "application/json"})
+        try:
+            request = requests.Request(method, url, {**_HEADERS, **kind, **headers}, data=body).prepare()
+            limits = min(_CONNECT_SECONDS, timeout), timeout
+            with self._adapter.send(request, timeout=limits, **self._environment(url)) as reply:
+                content = bytearray()
+                while chunk := reply.raw.read1(MEGABYTE, decode_content=True):
+                    content += chunk
+                    if len(content) > MAX_REPLY_BYTES:
+                        raise Rejected(f"the reply is past the limit of {MAX_REPLY_BYTES // MEGABYTE} MB")
+                    if time.monotonic() > deadline:
+                        raise Transient(late, Cause.LATE, billable=True)
+                return Response(reply.status_code, reply.headers, bytes(content))
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise _failure(error, late) from None  # its text holds the whole URL
+
+    def close(self) -> None:
+        self._adapter.close()
+
+
+def _environment_for(url: str) -> dict[str, Any]:
+    """The proxy and the certificates that the environment names for a URL."""
+    with requests.Session() as session:
+        found = dict(session.merge_environment_settings(url, {}, True, None, None))
+    if url.startswith("https") and isinstance(found["verify"], str) and not Path(found["verify"]).exists():
+        raise RulerError(f"There is no certificate file {found['verify']}. Check REQUESTS_CA_BUNDLE.")
+    return found
+
+
+def _failure(error: BaseException, late: str) -> Exception:
+    chain: list[BaseException] = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) is not None and len(chain) < 10:
+        chain.append(cause)
+    root = getattr(chain[-1], "strerror", None) or type(chain[-1]).__name__
+
+    def has(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(link, kinds) for link in chain)
+
+    if isinstance(error, requests.exceptions.SSLError) and "EOF" not in str(root):
+        return RulerError(
+            f"TLS failed ({root}). Check whether --url should start with http://, "
+            "or set REQUESTS_CA_BUNDLE to your certificate authority's file."
+        )
+    if has(*_CANNOT_CONNECT):
+        return Transient(f"cannot connect ({root})", Cause.UNREACHABLE)
+    if has(urllib3.exceptions.ReadTimeoutError, TimeoutError):
+        return Transient(late, Cause.LATE, billable=True)
+    return Transient(f"the connection was dropped ({root})", Cause.AWAY, billable=True)

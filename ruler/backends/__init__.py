@@ -1,1 +1,0 @@
-"""Prompt -> reply, over HTTP or in this process."""

@@ -1,0 +1,132 @@
+"""Reading files as people save them, and writing files that are never seen half done."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import charset_normalizer
+import yaml
+
+from ruler.core.errors import UsageError
+
+MEGABYTE = 1024**2
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_YAML_LAYOUT = re.compile(r"^[ \xa0]*[\w.-]+:[ \xa0]*", re.MULTILINE)
+# Unicode, and what Windows saves by default in each region. Rarer encodings would only cause wrong guesses.
+_ENCODINGS = [
+    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp1252", "cp1250", "cp1251", "gb18030", "big5", "cp932", "euc_jp", "cp949"),
+]
+
+
+class NotText(UsageError):
+    """A file's bytes are not text in any encoding that we know."""
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write to a temporary file that takes the place of `path` only when whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb", buffering=MEGABYTE) as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """Replace a small file, durably."""
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def output_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that the user named. It is replaced only when whole, unless it is a device, a pipe or a link."""
+    try:
+        special = path.is_symlink() or (path.exists() and not path.is_file())
+        with path.open("wb") if special else replacing(path) as file:
+            yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def as_path(given: str | os.PathLike[str]) -> Path:
+    return Path(given).expanduser()
+
+
+def write_output(path: Path, content: bytes) -> None:
+    with output_file(path) as file:
+        file.write(content)
+
+
+def read_text(path: Path, limit: int = 16 * MEGABYTE) -> str:
+    """A user's text file in whatever encoding, with plain newlines and no byte order mark."""
+    try:
+        with path.open("rb") as file:
+            content = b"" if path.stat().st_size > limit else file.read(limit + 1)
+        if max(path.stat().st_size, len(content)) > limit:
+            raise UsageError(f"{path} is past the limit of {limit // MEGABYTE} MB. Use a smaller file.")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if match is None:
+        raise NotText(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    if match.encoding != "utf_8" and not match.bom:
+        logging.getLogger("ruler").warning(
+            "%s is read as %s. If that is wrong, save it as UTF-8 with a byte order mark.", path, match.encoding
+        )
+    text = str(match).replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml_mapping(path: Path) -> dict[Any, Any]:
+    """A user's YAML file whose top level is `name: ...` entries."""
+    try:
+        # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+        text = _YAML_LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), read_text(path, limit=MEGABYTE))
+        content = yaml.load(text, Loader=_UniqueKeyLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(
+            f"{path}{line}: not valid YAML ({error.problem}). Check quotes; indent with spaces."
+        ) from error
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise UsageError(f"{path} is not valid YAML: {str(error).splitlines()[0]}.") from error
+    if not isinstance(content, dict) or not content:
+        raise UsageError(f"{path} must hold entries of the form `name: ...`.")
+    return content
+
+
+def well_formed(text: str) -> str:
+    """Join split surrogate pairs and replace lone ones, which no UTF-8 file can hold."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def printable(text: str) -> str:
+    """Show control characters, so that someone else's text cannot drive a terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -1,0 +1,44 @@
+"""Context lengths, as users write them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ruler.core.errors import UsageError
+
+MAX_LENGTH = 16 * 1024**2
+
+Length = int | str
+Lengths = Length | Sequence[Length]
+
+_POWER_OF_TWO_FOR = {1000 * 2**power: 1024 * 2**power for power in range(2, 11)} | {1_000_000: 1024**2}
+
+
+def parse_lengths(given: Lengths, flag: str) -> list[int]:
+    """Read `4k,32k,128000`, in the order given."""
+    parts = str(given).split(",") if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    filled = [part for part in parts if str(part).strip()]
+    if any(re.fullmatch(r"0\d+", str(part).strip()) for part in filled):
+        raise UsageError(f"{flag}: commas separate lengths, so write {given!r} without a thousands separator.")
+    return [parse_length(part, flag) for part in filled or [""]]
+
+
+def parse_length(given: Length, flag: str) -> int:
+    """Read a number of tokens, with k for 1024 and m for 1024²."""
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,6})?)\s*([km]?)", str(given).strip().lower())
+    tokens = float(match[1]) * {"": 1, "k": 1024, "m": 1024**2}[match[2]] if match else 0.0
+    if tokens < 1 or not tokens.is_integer():
+        raise UsageError(f"{flag} takes a whole number of tokens, such as 4000, 32k or 1m, not {given!r}.")
+    if tokens > MAX_LENGTH:
+        raise UsageError(f"{flag} {given} is past the limit of {MAX_LENGTH:,} tokens (16m).")
+    return int(tokens)
+
+
+def optional_length(given: Length | None, flag: str) -> int | None:
+    return None if given is None else parse_length(given, flag)
+
+
+def nominal(length: int) -> int:
+    """32,768 for 32,000, and so on. NVIDIA's lengths are round thousands where the paper's are powers of two."""
+    return _POWER_OF_TWO_FOR.get(length, length)

@@ -1,0 +1,142 @@
+"""The records that pass from step to step: a sample, a request for it, the completion, and the logged reply."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ruler.core.long_text import LongText
+
+Message = dict[str, str]
+
+_FAR_LOWER = 0.8  # a server's count of a prompt, as a share of ours
+
+
+class Turn(NamedTuple):
+    role: str
+    content: LongText
+
+    @property
+    def message(self) -> Message:
+        return {"role": self.role, "content": str(self.content)}
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What is sent: `input + answer_prefix` to a completions route, `turns` to a chat route."""
+
+    input: LongText
+    answer_prefix: str
+    turns: Sequence[Turn] = ()
+    is_conversation: bool = False  # whether the task has turns of its own, of which `input` is only a transcript
+
+    @property
+    def text(self) -> LongText:
+        return self.input + self.answer_prefix
+
+    @property
+    def prefill(self) -> str:
+        """The start of the reply that a chat server is asked to continue."""
+        return str(self.turns[-1].content) if self.turns and self.turns[-1].role == "assistant" else ""
+
+    @property
+    def sha256(self) -> str:
+        if not self.is_conversation:
+            return self.text.sha256()
+        return hashlib.sha256(repr([(turn.role, turn.content.sha256()) for turn in self.turns]).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One prompt at one length, with what is right. It is plain data."""
+
+    index: int
+    prompt: Prompt
+    references: Sequence[str]  # empty when the right answer is nothing
+    length: int  # the prompt's tokens plus the task's answer tokens
+    prompt_tokens: int | None = None  # by our count; None for a prompt that another harness made
+    depths: Sequence[float] = ()
+    query: str = ""  # the key or the question, for reports
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON, for the task's scorer
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a model is asked. It holds nothing that gives the answer away."""
+
+    content: Prompt = field(repr=False)
+    max_tokens: int
+    prompt_tokens: int
+    mode: str  # chat or completion
+    temperature: float
+    top_p: float
+    top_k: int | None
+    stop: Sequence[str]
+
+    @property
+    def prompt(self) -> str:
+        """The whole prompt as one text."""
+        return str(self.content.text)
+
+    @property
+    def messages(self) -> list[Message]:
+        """The prompt as chat messages. If the last is the assistant's, the reply continues it."""
+        return [turn.message for turn in self.content.turns or [Turn("user", self.content.text)]]
+
+
+@dataclass(frozen=True)
+class Completion:
+    """What a backend got for a request. Token counts are the server's, and None where it gave none."""
+
+    raw: str = ""
+    reasoning: str = ""
+    finish_reason: str | None = None
+    filtered: bool = False  # a content filter refused the prompt
+    input_tokens: int | None = None  # with those read from a cache or written to one
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None  # with those of the reasoning
+    reasoning_tokens: int | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One row of the reply log: all that scoring and reports need, and no prompt."""
+
+    task: str
+    index: int
+    answer: str
+    references: list[str]
+    score: float  # 0 to 1
+    prompt_sha256: str
+    length: int | None = None
+    prompt_tokens: int | None = None
+    query: str = ""
+    depths: list[float] = field(default_factory=list)
+    distractors: list[Any] | None = None  # those that the answer names; None when unknown
+    raw: str | None = None  # None when it equals the answer
+    reasoning: str = ""
+    finish_reason: str | None = None
+    refused: bool = False  # by a content filter
+    truncated: bool = False
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    seconds: float | None = None
+    received: float | None = None  # Unix time
+    for_search: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
+
+    @property
+    def looks_truncated(self) -> bool:
+        ours, theirs = self.prompt_tokens, self.input_tokens
+        return self.truncated or bool(ours and theirs and theirs < _FAR_LOWER * ours)

@@ -1,0 +1,219 @@
+"""Every setting of a job, each declared once. `Settings` is the flat whole, and a step takes the part that it needs."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ruler.core.declaration import Effect, checked_setting, declarations, setting
+from ruler.core.errors import UsageError
+from ruler.core.lengths import MAX_LENGTH, Lengths, parse_lengths
+
+MAX_SAMPLES = 100_000
+
+PathLike = str | os.PathLike[str]
+
+PROMPTS, REPLIES, PROCESS = Effect.PROMPTS, Effect.REPLIES, Effect.PROCESS
+
+
+def _as_sequence(value: Any) -> Any:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, Sequence) else value
+
+
+def _one_or_more(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else _as_sequence(value)
+
+
+def _null_as_none(value: Any) -> Any:
+    return None if isinstance(value, str) and value.strip().lower() in ("null", "none", "") else value
+
+
+def _from_json(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return None
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """Where the model is, how it counts tokens and samples, what it costs, and how hard it may be driven."""
+
+    url: str | None = setting(None, "Model", "URL",
+        "The endpoint: a full URL, or a base URL that ends in /v1.", secret=True, nemo=False)
+    model: str | None = setting(None, "Model", "NAME",
+        "The name that the endpoint knows the model by.", changes=REPLIES, nemo=False)
+    mode: str = setting("chat", "Model", "chat|completion",
+        "The kind of route.", changes=PROMPTS, choices=("chat", "completion"), nemo=False)
+    tokenizer_path: PathLike | None = setting(None, "Model", "NAME|PATH",
+        "The model's tokenizer: a hub name, folder, tokenizer.json, .model file or tiktoken name. Without it, "
+        "--model is tried.", changes=PROMPTS, nemo="extra.tokenizer")
+    tokenizer_type: str = setting("hf", "Model", "TYPE",
+        "hf, openai (tiktoken), nemo or sentencepiece; or server or gemini, to calibrate against the endpoint's count.",
+        changes=PROMPTS, choices=("hf", "openai", "nemo", "sentencepiece", "server", "gemini"),
+        nemo="extra.tokenizer_backend")
+    trust_remote_code: bool = setting(False, "Model", None,
+        "Let a Hugging Face tokenizer or model run its own code.", changes=PROCESS)
+
+    temperature: float = setting(0.0, "Sampling", "X",
+        "Sampling temperature.", changes=REPLIES, between=(0, 100), nemo="temperature")
+    top_p: float = setting(1.0, "Sampling", "X", "Nucleus sampling.", changes=REPLIES, between=(0, 1), nemo="top_p")
+    top_k: int | None = setting(None, "Sampling", "N", "Top-k sampling; null or 0 leaves it out.",
+        changes=REPLIES, between=(-1, 10**9), parse=_null_as_none, expected="a whole number or null")
+    tokens_to_generate: int | None = setting(None, "Sampling", "N",
+        "The most tokens in a reply, in place of each task's own limit. The prompts stay the same.",
+        changes=REPLIES, between=(1, MAX_LENGTH), per_suite=True, nemo="max_new_tokens")
+    stop: Sequence[str] = setting((), "Sampling", "TEXT", "A stop string; repeat the flag for more. \\n is a newline.",
+        changes=REPLIES, repeatable=True, parse=_one_or_more)
+    extra_body: Mapping[str, Any] = setting({}, "Sampling", "JSON", "Fields to add to each request; null removes one.",
+        changes=REPLIES, secret=True, parse=_from_json,
+        expected="""a JSON object in single quotes, such as '{"reasoning_effort": "none"}'""")
+
+    api_key_env: str | None = setting(None, "Access", "NAME",
+        "The environment variable that holds the key, in place of API_KEY.", changes=PROCESS, nemo=False)
+    header: Sequence[str] = setting((), "Access", "'NAME: VALUE'", "A header to add; repeat the flag for more.",
+        secret=True, repeatable=True, parse=_one_or_more, expected="texts of the form 'Name: value'")
+    provider: str | None = setting(None, "Access", "NAME",
+        "The kind of server, where the URL and /v1/models do not give it away.", changes=PROCESS)
+
+    threads: int = setting(4, "Requests", "N",
+        "How many requests are in flight at once.", changes=PROCESS, between=(1, 2048), nemo="parallelism")
+    timeout: float = setting(300.0, "Requests", "SECONDS",
+        "How long to wait for one reply.", changes=PROCESS, between=(0.001, 10**6), nemo="request_timeout")
+    max_retries: int = setting(8, "Requests", "N",
+        "How often to retry a request after a temporary fault.", changes=PROCESS, between=(0, 1000), nemo="max_retries")
+    patience: float = setting(900.0, "Requests", "SECONDS",
+        "How long to wait for a server that goes away in mid-run.", between=(0, 10**7))
+    rpm: float | None = setting(None, "Requests", "N", "The most requests per minute.", between=(0.001, 10**12))
+    tpm: float | None = setting(None, "Requests", "N", "The most tokens per minute.", between=(1, 10**15))
+    stream: bool = setting(False, "Requests", None,
+        "Stream the replies, which keeps gateways from cutting long requests.", changes=PROCESS)
+    status_url: str | None = setting(None, "Requests", "URL",
+        "Where to poll NVCF jobs, if not on the endpoint's host.", secret=True)
+    price: str | float | None = setting(None, "Requests", "IN[,OUT]", "The price of a million input and output tokens.")
+
+    backend: str = setting("http", "In-process model", "http|hf",
+        "hf runs --model in this process, with no server.", changes=REPLIES, choices=("http", "hf"), nemo=False)
+    device_map: str | Mapping[str, Any] | None = setting("auto", "In-process model", "MAP",
+        "Where to put the model: auto, cpu, cuda:0 and so on.", nemo=False)
+    dtype: str = setting("auto", "In-process model", "TYPE", "auto, float32, float16 or bfloat16.",
+        changes=REPLIES, choices=("auto", "float32", "float16", "bfloat16"), nemo=False)
+
+    @property
+    def prices(self) -> tuple[float, float] | None:
+        """The price of a million input tokens and of a million output tokens."""
+        if self.price is None:
+            return None
+        try:
+            prices = [float(part.strip().lstrip("$")) for part in str(self.price).split(",")]
+        except ValueError:
+            prices = []
+        if len(prices) not in (1, 2) or not all(0 <= price < math.inf for price in prices):
+            raise UsageError(f"--price takes IN or IN,OUT per million tokens, such as 0.15,0.60, not {self.price!r}.")
+        return prices[0], prices[-1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ModelSpec):
+    """Each field has the meaning and the default of the flag with its name."""
+
+    suite: str | None = setting(None, "Tasks", "NAME",
+        "The suite to run; see `ruler tasks`. Without it, --tasks decides, and the default is ruler.")
+    tasks: str | Sequence[str] = setting("all", "Tasks", "LIST",
+        "Task names, categories or groups, such as smoke; see `ruler tasks`.",
+        parse=_as_sequence, nemo="extra.subtasks")
+    max_seq_length: Lengths = setting(4000, "Tasks", "LIST",
+        "Lengths in tokens, such as 4k,32k,128k. Here k is 1024 and m is 1024².",
+        parse=_as_sequence, expected="lengths such as 4000, 32k or 1m")
+    num_samples: int = setting(500, "Tasks", "N",
+        "Samples per task.", changes=PROCESS, between=(1, MAX_SAMPLES), per_suite=True, nemo="limit_samples")
+    random_seed: int = setting(42, "Tasks", "N", "The seed of the samples.", changes=PROMPTS)
+    answer_prefix: str = setting("user", "Tasks", "user|assistant|none",
+        "Where the answer prefix goes: at the end of the user's message, at the start of the reply, or nowhere.",
+        changes=PROMPTS, choices=("user", "assistant", "none"), per_suite=True)
+    chat_template: bool = setting(False, "Tasks", None,
+        "Render the tokenizer's chat template here, for a completions endpoint.", changes=PROMPTS)
+    chat_template_file: PathLike | None = setting(None, "Tasks", "FILE",
+        "Render this Jinja template instead of the tokenizer's.", changes=PROMPTS, by_content=True)
+    margin: float = setting(0.0, "Tasks", "PERCENT",
+        "Keep this share of each length free, for a stand-in tokenizer.", changes=PROMPTS, between=(0, 50))
+    haystack: PathLike | None = setting(None, "Tasks", "PATH",
+        "Your own text in place of the essays: a .txt, .md or .jsonl file, or a folder of them.",
+        changes=PROMPTS, by_content=True)
+    task_file: PathLike | None = setting(None, "Tasks", "FILE",
+        "Your own tasks, in NVIDIA's YAML shape. They are the suite custom.", changes=PROCESS)
+    wording: PathLike | None = setting(None, "Tasks", "FILE",
+        "Your own wording of the prompts.", changes=PROMPTS, by_content=True)
+
+    result_dir: PathLike = setting("./", "Results", "DIR",
+        "The result folder. RULER_RESULT_DIR changes the default.", variable="RULER_RESULT_DIR", nemo=False)
+    run_name: str | None = setting(None, "Results", "NAME",
+        "The name of the model's folder, in place of --model.", changes=PROCESS)
+    same_endpoint: bool = setting(False, "Results", None,
+        "Go on with a folder's results although the host in --url has changed.")
+    save_prompts: bool = setting(True, "Results", None, "Store only each prompt's hash.", changes=PROCESS)
+    anchor_gate: bool = setting(True, "Results", None,
+        "Go on to longer lengths even if the shortest shows a broken set-up.")
+    allow_truncation: bool = setting(False, "Results", None,
+        "Go on, and score the replies, when the server truncates prompts.")
+    shard: str | None = setting(None, "Results", "I/N",
+        "Do share I of N, into a folder of its own. `ruler merge` joins the shards.", nemo=False)
+    # fmt: on
+
+    # The names of the settings that the caller gave. It is filled in here, and a suite may supply the others.
+    given: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
+
+    def __new__(cls, **values: Any) -> Settings:
+        settings = super().__new__(cls)
+        # `dataclasses.replace` passes every field, so it is the old `given` that says which of them count.
+        passed = values if values.get("given") is None else values["given"]
+        object.__setattr__(settings, "_passed", set(passed))
+        return settings
+
+    def __post_init__(self) -> None:
+        given = vars(self).pop("_passed")
+        for name in DECLARED:
+            object.__setattr__(self, name, checked_setting(Settings, name, getattr(self, name)))
+            given |= {name} if getattr(self, name) != DEFAULTS[name] else set()
+        object.__setattr__(self, "given", tuple(name for name in DECLARED if name in given))
+        if self.renders_template and self.mode == "chat":
+            raise UsageError("--chat_template is for a completions endpoint: add --mode completion, or drop it.")
+        _ = self.lengths, self.prices, self.share  # parse now, so that a mistake shows before any work
+
+    def was_given(self, name: str) -> bool:
+        return name in (self.given or ())
+
+    @property
+    def lengths(self) -> list[int]:
+        """The lengths to run, shortest first."""
+        return sorted(set(parse_lengths(self.max_seq_length, "--max_seq_length")))
+
+    @property
+    def renders_template(self) -> bool:
+        return self.chat_template or self.chat_template_file is not None
+
+    @property
+    def share(self) -> tuple[int, int] | None:
+        """This shard's number, from 0, and the count of shards. N/N is 0/N, so both ways of counting work."""
+        if self.shard is None:
+            return None
+        match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", self.shard.strip())
+        if not match or int(match[1]) > int(match[2]) or not 1 <= int(match[2]) <= self.num_samples:
+            raise UsageError(
+                f"--shard takes I/N, such as 0/4, with I at most N and N at most --num_samples, not {self.shard!r}."
+            )
+        return int(match[1]) % int(match[2]), int(match[2])
+
+
+DECLARED = declarations(Settings)
+DEFAULTS: dict[str, Any] = {name: getattr(Settings, name, {}) for name in DECLARED}
+
+
+def settings_that_change(*effects: Effect) -> list[str]:
+    return [name for name, declared in DECLARED.items() if declared.changes in effects]

@@ -1,0 +1,51 @@
+"""The anchor gate: a healthy model finds one needle in a short text, so a low score there means a broken set-up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ruler.core.errors import GateFailed
+from ruler.core.records import Reply
+from ruler.plan.plan import Plan
+from ruler.record.model_folder import ModelFolder
+from ruler.suites.catalog import SUITES
+from ruler.suites.scoring import is_null, task_score
+
+LONGEST_ANCHOR = 4096
+_LOWEST_SCORE = 75
+_MOST_NULLS = 0.1
+_EXAMPLES = 3
+_CAUSES = """Likely causes:
+  - a reasoning model that runs out of tokens: raise --tokens_to_generate, and use --answer_prefix none
+  - a base model in chat mode, or a chat model with no template: check --mode and --chat_template
+  - a server with a wrong template, a small context size, or another model than --model names
+--no_anchor_gate goes on anyway, and reuses these replies."""
+
+
+def anchor_task(plan: Plan) -> str | None:
+    return next((name for suite in SUITES.values() for name in suite.anchors if name in plan.tasks), None)
+
+
+def check_anchor(folder: ModelFolder, length: int, replies: Sequence[Reply]) -> None:
+    task = anchor_task(folder.plan)
+    needles = [reply for reply in replies if reply.task == task]
+    nulls = [reply for reply in replies if is_null(reply.answer, reply.score) and not reply.refused]
+    findings, examples = [], []
+    if needles and (score := task_score([reply.score for reply in needles])) < _LOWEST_SCORE:
+        findings.append(f"{task} scores {score:g}, where a healthy model is near 100")
+        examples = [reply for reply in needles if reply.score < 1]
+    if len(nulls) > max(1, _MOST_NULLS * len(replies)):
+        findings.append(f"{len(nulls)} of {len(replies)} replies are empty")
+    if not findings:
+        return
+    lines = [f"The anchor gate failed at length {length}: {', and '.join(findings)}. Longer lengths were not run."]
+    for reply in (examples or nulls)[:_EXAMPLES]:
+        if reply.task in folder.generated_tasks(length) or folder.lengths[length].paths.data(reply.task).exists():
+            ending = str(folder.source(reply.task, length).build(reply.index).sample.prompt.text)[-200:]
+            lines.append(f"\n  prompt ends: ...{ending!r}")
+        cut = " (cut off)" if reply.cut_off else ""
+        lines += [
+            f"  expected   : {', '.join(reply.references)}",
+            f"  reply      : {(reply.raw or reply.answer)[:200]!r}{cut}",
+        ]
+    raise GateFailed("\n".join([*lines, "", _CAUSES]))

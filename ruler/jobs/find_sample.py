@@ -1,0 +1,72 @@
+"""Finds one sample: its reply in the log, and its prompt on disk or by building it again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruler.core.errors import UsageError, suggestion
+from ruler.core.progress import Progress
+from ruler.core.records import Reply, Sample
+from ruler.core.settings import DECLARED, PROMPTS, Settings, settings_that_change
+from ruler.plan.prompts import Prompts
+from ruler.record.layout import find_models
+from ruler.record.manifest import Manifest
+from ruler.record.nvidia.reading import DataFile
+from ruler.record.reading import read_length
+from ruler.record.task_files import check_same_prompt
+from ruler.suites.catalog import family_named
+from ruler.suites.family import Task
+from ruler.suites.task_file import scorer_of
+
+
+@dataclass(frozen=True)
+class Found:
+    length: int
+    sample: Sample
+    reply: Reply | None
+    rebuilt: bool
+
+
+def find_sample(
+    start: Path, name: str, index: int, length: int | None, moved: dict[str, Any], progress: Progress
+) -> Found:
+    """`moved` gives today's place of files that the manifest names, such as the tokenizer."""
+    found = [paths for lengths in find_models(start).values() for paths in lengths if length in (None, paths.length)]
+    if len(found) != 1:
+        choices = "".join(f"\n  {paths.root}" for paths in found)
+        raise UsageError(
+            f"{start} holds {len(found)} folders that match. Give one length's folder, or --max_seq_length.{choices}"
+        )
+    paths, result = found[0], read_length(found[0])
+    if name not in result.tasks:
+        raise UsageError(f"{paths.root} has no task {name!r}. {suggestion(name, result.tasks)}")
+    reply = result.replies.get(name, {}).get(index)
+    saved, ours = DataFile(paths.data(name), chat=False), name in result.manifest.generated_here
+    if index < len(saved) and not result.manifest.shard:
+        sample = saved.build(index).sample
+        if reply is None or reply.prompt_sha256 == sample.prompt.sha256 or not ours:
+            return Found(paths.length, sample, reply, rebuilt=False)
+    if reply is None or not ours:
+        raise UsageError(f"{paths.root} has no sample {index} of {name} to show. Indexes start at 0.")
+    sample = _rebuild(result.manifest, name, index, moved, progress)
+    check_same_prompt(sample, reply, paths)
+    return Found(paths.length, sample, reply, rebuilt=True)
+
+
+def _rebuild(manifest: Manifest, name: str, index: int, moved: dict[str, Any], progress: Progress) -> Sample:
+    entry = manifest.tasks[name]
+    recorded = manifest.settings_of(entry.suite)
+    # The model may name the tokenizer, and the extra body may hold options for the chat template.
+    names = [key for key in (*settings_that_change(PROMPTS), "model", "extra_body") if recorded.get(key) is not None]
+    values = {key: recorded[key]["path"] if DECLARED[key].by_content else recorded[key] for key in names}
+    settings = Settings(**values | {key: value for key, value in moved.items() if value})
+    try:
+        family = family_named(entry.family or "")
+    except ValueError as error:
+        raise UsageError(f"Install the package that has this task's family ({error})") from error
+    task = Task(
+        name, entry.family or "", family, entry.args, entry.category, scorer_of(family), entry.answer_tokens or 0, ""
+    )
+    return Prompts(settings, progress).source(task, manifest.length, entry.calibration).build(index).sample

@@ -1,0 +1,58 @@
+"""Writes the data files only."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ruler.core.errors import UsageError
+from ruler.core.records import Sample
+from ruler.jobs.connection import open_backend
+from ruler.plan.plan import Plan
+from ruler.record.length_folder import LengthFolder, writing_to
+from ruler.record.manifest import add_once
+from ruler.record.model_folder import ModelFolder
+from ruler.record.nvidia.writing import write_data
+
+
+def generate(plan: Plan) -> Path:
+    """Returns the model's folder."""
+    settings = plan.settings
+    with ModelFolder(plan, origin=None) as model_folder:
+        folders = [model_folder.open(length) for length in settings.lengths]
+        model_folder.check_storage(sum(settings.lengths) * sum(plan.samples.values()), 0)
+        model_folder.load_tokenizer()
+        if plan.prompts.is_calibrated and not settings.url:
+            raise UsageError(f"--url is missing, and --tokenizer_type {settings.tokenizer_type} needs the server.")
+        count_at_server = open_backend(plan, None).count_tokens if plan.prompts.is_calibrated else None
+        for length in settings.lengths:
+            model_folder.fix_prompts(length, count_at_server)
+        model_folder.check_fit(settings.lengths[0])
+        for folder in folders:
+            _write_length(model_folder, folder)
+        return model_folder.path
+
+
+def _write_length(model_folder: ModelFolder, folder: LengthFolder) -> None:
+    plan, manifest, length = model_folder.plan, folder.manifest, folder.manifest.length
+    names = model_folder.generated_tasks(length)
+    if kept := [name for name in plan.tasks if name not in names]:
+        plan.progress.note(f"At {length}, another harness's data is kept for {', '.join(kept)}.")
+    # Never fewer samples than have replies.
+    indexes = {name: manifest.indexes(max(plan.samples[name], manifest.tasks[name].finished)) for name in names}
+    plan.progress.plan(length, sum(map(len, indexes.values())))
+
+    def samples(name: str) -> Iterator[Sample]:
+        source = model_folder.source(name, length)
+        manifest.tasks[name].generated = plan.samples[name]
+        folder.save()  # first, so that the file is never taken for another harness's
+        for index in indexes[name]:
+            yield source.build(index).sample
+            plan.progress.advance(length)
+
+    for name in names:
+        with writing_to(folder.paths.root):
+            write_data(folder.paths, name, samples(name))
+        plan.prompts.release(name, length)
+    add_once(manifest.remarks, plan.prompts.materials.remarks.get(length, []))
+    folder.save()

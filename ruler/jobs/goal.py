@@ -1,0 +1,97 @@
+"""What a search is to find: in which suite, among which lengths, against which bar, and for how much."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from ruler.analyse.search_plan import RelativeSearchPlan, SearchPlan, doubling_lengths
+from ruler.core.errors import UsageError
+from ruler.core.lengths import nominal
+from ruler.core.progress import Progress
+from ruler.core.settings import Settings
+from ruler.plan.plan import Plan, choose_tasks, suites_of
+from ruler.suites.catalog import chosen_suite
+from ruler.suites.family import Task
+from ruler.suites.suite import Bar, Suite
+
+
+@dataclass(frozen=True)
+class Goal:
+    settings: Settings  # its lengths are the candidates, and the baseline
+    suite: Suite
+    tasks: list[Task]
+    bar: Bar  # if it is relative, it names its baseline
+    claimed: int | None
+    confidence: float
+    resolution: int | None
+    budget: float | str | None
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        asked: Bar,
+        claimed: int | None,
+        confidence: float,
+        resolution: int | None,
+        budget: float | str | None,
+        progress: Progress,
+    ) -> Goal:
+        if asked.threshold in (0, 100) or asked.keep == 100:
+            raise UsageError("A search needs a --threshold between 0 and 100, or a --keep under 100.")
+        if not 0.5 <= confidence <= 0.999999:
+            raise UsageError(f"--confidence must be from 0.5 to 0.999999, such as 0.95, not {confidence}.")
+        if settings.shard:
+            raise UsageError("A search cannot be sharded, as each round depends on the one before. Drop --shard.")
+        lengths = _candidates(settings, claimed)
+        suite, tasks = _one_suite(settings, progress)
+        asked.check_applies([suite.bar])
+        bar = asked.over(suite.bar)
+        if bar.keep:
+            baseline = _baseline(lengths, bar.baseline, suite.baseline_length)
+            bar, lengths = replace(bar, baseline=baseline), [baseline, *(each for each in lengths if each > baseline)]
+            if len(lengths) == 1:
+                progress.warn(
+                    f"No candidate is longer than the baseline, {baseline}, so only that is measured. "
+                    "Give longer candidates, or a shorter --baseline_length."
+                )
+        return cls(
+            replace(settings, max_seq_length=lengths), suite, tasks, bar, claimed, confidence, resolution, budget
+        )
+
+    def search_plan(self, plan: Plan) -> SearchPlan:
+        bar, lengths = self.bar, self.settings.lengths
+        if not (bar.keep and bar.baseline):
+            return SearchPlan(lengths, plan.samples, bar.threshold or 0, self.confidence, self.resolution)
+        chance = fmean(task.chance for task in self.tasks)
+        return RelativeSearchPlan(
+            lengths, plan.samples, bar.baseline, bar.keep, chance, self.confidence, self.resolution
+        )
+
+
+def _candidates(settings: Settings, claimed: int | None) -> list[int]:
+    if settings.max_seq_length != Settings.max_seq_length:
+        return settings.lengths
+    if claimed is None:
+        raise UsageError("A search needs --claimed, such as 128k, or a list of lengths in --max_seq_length.")
+    return doubling_lengths(claimed)
+
+
+def _one_suite(settings: Settings, progress: Progress) -> tuple[Suite, list[Task]]:
+    tasks = choose_tasks(settings, progress)
+    suites = suites_of(tasks)
+    suite = chosen_suite(suites, settings.suite)
+    names = " and ".join(each.name for each in suites)
+    if suite not in suites:
+        raise UsageError(f"A search is of one suite, and --tasks names {names}. Give --suite in place of --tasks.")
+    if len(suites) > 1:
+        progress.note(f"A search is of one suite. Of {names}, this is of {suite.name}; --suite chooses another.")
+    return suite, [task for task in tasks if task.category in suite.categories]
+
+
+def _baseline(candidates: list[int], chosen: int | None, usual: int) -> int:
+    """The usual baseline gives way when every candidate is shorter, as the model may not take it."""
+    wanted = chosen or min(usual, candidates[-1])
+    alike = (length for length in candidates if nominal(length) == nominal(wanted))
+    return min(alike, key=lambda length: length != wanted, default=wanted)

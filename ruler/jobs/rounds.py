@@ -1,0 +1,144 @@
+"""Gets a search the replies that it asks for: from the folder where they are there, else from the model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import count, islice
+
+from ruler.analyse.search_plan import JUST_UNDER
+from ruler.ask.backend import PastWindow, Transient
+from ruler.ask.dispatch import Dispatcher, Job
+from ruler.ask.ledger import Ledger, OverBudget
+from ruler.core.errors import KEPT, RulerError
+from ruler.core.records import Reply
+from ruler.jobs.connection import Connection
+from ruler.jobs.session import Session
+from ruler.record.reading import is_answer
+
+# Samples sent ahead of need are wasted if the verdict comes first, so their number is held to this or to those taken.
+_AHEAD = 64
+
+
+class LengthRefused(Exception):
+    """The length is more than the model's window."""
+
+    def __init__(self, length: int, longest_fitting: int | None) -> None:
+        self.length, self.longest_fitting = length, longest_fitting
+
+
+class Rounds:
+    def __init__(self, session: Session, ledger: Ledger) -> None:
+        self._session, self._folder, self._plan, self._ledger = session, session.folder, session.folder.plan, ledger
+        self._prepared: set[int] = set()
+        self._asked: set[Job] = set()  # queued or in flight
+        self._over_budget = False
+
+    def replies(self, length: int, wanted: Mapping[str, range], look_ahead: bool = True) -> dict[str, list[Reply]]:
+        """Exactly these samples, whichever replies come first. Raises LengthRefused, OverBudget or RulerError."""
+        folder = self._folder.lengths[length]
+        jobs = [Job(length, task, index) for task, indexes in wanted.items() for index in indexes]
+        if missing := [job for job in jobs if not self._is_answered(job)]:
+            connection = self._connected(length)
+            dispatcher = connection.dispatcher
+            self._send(dispatcher, missing)
+            if look_ahead:
+                self._send_ahead(dispatcher, length, wanted)
+            dispatcher.run(until=lambda: self._asked.isdisjoint(missing) or dispatcher.is_given_up(length))
+            self._check(connection, [job for job in missing if not self._is_answered(job)])
+        return {task: [folder.replies[task][index] for index in indexes] for task, indexes in wanted.items()}
+
+    def drop_unsent(self) -> None:
+        for job in self._session.connection.dispatcher.drop_waiting() if self._session.connection else ():
+            self._asked.discard(job)
+            self._plan.progress.plan(job.length, -1)
+
+    def _is_answered(self, job: Job) -> bool:
+        folder = self._folder.lengths[job.length]
+        return is_answer(folder.replies[job.task].get(job.sample), folder.manifest.tasks[job.task])
+
+    def _connected(self, length: int) -> Connection:
+        connection = self._session.connection or self._session.connect(length, self._ask, self._done, for_search=True)
+        if length not in self._prepared:
+            self._prepared.add(length)
+            connection.prepare(length)
+        return connection
+
+    def _send(self, dispatcher: Dispatcher, missing: list[Job]) -> None:
+        """All of a round or none: a part of one decides nothing."""
+        if dispatcher.is_given_up(missing[0].length):
+            return
+        self.drop_unsent()
+        if not self._affords([job for job in missing if job not in self._asked]):
+            dispatcher.run()  # what is in flight may cost less than was set aside
+            if not self._affords([job for job in missing if not self._is_answered(job)]):
+                raise OverBudget
+        self._queue(dispatcher, [job for job in missing if job not in self._asked and not self._is_answered(job)])
+
+    def _send_ahead(self, dispatcher: Dispatcher, length: int, wanted: Mapping[str, range]) -> None:
+        """The samples that the next rounds will most likely want keep the pool full while this one's last come in."""
+        size = min(dispatcher.threads, max(_AHEAD, sum(indexes.start for indexes in wanted.values())))
+        later = (
+            Job(length, task, index + turn * len(indexes))
+            for turn in islice(count(1), size)
+            for task, indexes in wanted.items()
+            for index in indexes
+        )
+        ahead = islice((job for job in later if job.sample < self._plan.samples[job.task]), size)
+        jobs = [job for job in ahead if job not in self._asked and not self._is_answered(job)]
+        if self._affords([*self._asked, *jobs, *jobs]):  # never with the last of the budget
+            self._queue(dispatcher, jobs)
+
+    def _queue(self, dispatcher: Dispatcher, jobs: list[Job]) -> None:
+        if jobs and not dispatcher.is_given_up(jobs[0].length):
+            self._asked.update(jobs)
+            self._plan.progress.plan(jobs[0].length, len(jobs))
+            dispatcher.add(jobs)
+
+    def _affords(self, jobs: Sequence[Job]) -> bool:
+        return self._ledger.affords(sum(self._ledger.most(*self._plan.size(job.task, job.length)) for job in jobs))
+
+    def _ask(self, connection: Connection, job: Job) -> None:
+        ledger, size = self._ledger, self._plan.size(job.task, job.length)
+        cost = ledger.most(*size)
+
+        def pay_again() -> None:
+            ledger.charge_lost(*size)
+            if not ledger.affords(0):
+                raise OverBudget("the budget is spent")
+
+        try:
+            ledger.hold(cost)
+            try:
+                connection.answer(job, pay_again, lambda reply: ledger.charge(reply, size[1]))
+            except Transient as fault:
+                if fault.billable:
+                    ledger.charge_lost(*size)
+                raise
+            finally:
+                ledger.release(cost)
+        except OverBudget:
+            self._over_budget = True
+            raise
+
+    def _done(self, job: Job) -> None:
+        self._asked.discard(job)
+        self._plan.progress.advance(job.length)
+
+    def _check(self, connection: Connection, unanswered: list[Job]) -> None:
+        if not unanswered:
+            return
+        if self._over_budget:
+            raise OverBudget
+        job = unanswered[0]
+        fault = connection.dispatcher.reason_for(job.length)
+        if isinstance(fault, PastWindow):
+            extra = self._plan.window_needed(job.length) - job.length
+            fitting = fault.window and fault.window - extra
+            # Neither a miscount nor a large --tokens_to_generate may be held against the model.
+            if not fault.window or job.length > fault.window or JUST_UNDER * job.length < (fitting or 0) < job.length:
+                raise LengthRefused(job.length, fitting and min(fitting, fault.window or 0))
+        reason = (
+            connection.why_given_up(job.length)
+            or f"{job.task} {job.sample} failed: {connection.dispatcher.failures.get(job)}."
+        )
+        raise RulerError(f"The search stopped at length {job.length}: {reason}\n{KEPT}")

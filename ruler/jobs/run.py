@@ -1,0 +1,202 @@
+"""The whole job: every task at every length, asking only for what is missing."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from itertools import takewhile
+
+from ruler.ask.dispatch import Dispatcher, Job
+from ruler.ask.function import ModelFunction
+from ruler.core.errors import KEPT, RulerError
+from ruler.core.records import Reply
+from ruler.jobs.anchor import LONGEST_ANCHOR, check_anchor
+from ruler.jobs.connection import Connection
+from ruler.jobs.session import Outcome, Session
+from ruler.plan.cost import Estimate
+from ruler.plan.plan import Plan
+from ruler.record.layout import LengthPaths
+from ruler.record.length_folder import LengthFolder
+from ruler.record.manifest import Manifest
+from ruler.record.model_folder import ModelFolder
+from ruler.record.reading import read_length, unanswered
+
+_LARGE_POOL = 32
+Missing = dict[str, list[int]]
+
+
+def dry_run(folder: ModelFolder) -> list[str]:
+    """What a run would send, from the folder alone: no request, no tokenizer, and nothing written."""
+    plan, estimates = folder.plan, {}
+    for length in plan.settings.lengths:
+        result = read_length(LengthPaths.of(folder.path, length))
+        folder.enter_job(result.paths, result.manifest)
+        folder.request_all(result.manifest)
+        estimates[length] = _estimate(plan, result.manifest, _missing_in(plan, result.manifest, result.replies))
+    lines = [estimate.line(f"{length:>8}", plan.settings.prices) for length, estimate in estimates.items()]
+    return [*lines, sum(estimates.values(), Estimate()).line("To send", plan.settings.prices)]
+
+
+def run(folder: ModelFolder, function: ModelFunction | None) -> Outcome:
+    """Raises what is wrong before any request; what goes wrong later is in the outcome."""
+    with folder:
+        return _Run(Session(folder, function)).outcome()
+
+
+def _missing_in(plan: Plan, manifest: Manifest, replies: Mapping[str, Mapping[int, Reply]]) -> Missing:
+    return {
+        name: unanswered(manifest, name, replies.get(name, {}), manifest.tasks[name].requested) for name in plan.tasks
+    }
+
+
+def _estimate(plan: Plan, manifest: Manifest, missing: Missing) -> Estimate:
+    due = {name: len(indexes) for name, indexes in missing.items()}
+    wanted = sum(len(manifest.indexes(manifest.tasks[name].requested)) for name in due)
+    return plan.estimate(manifest.length, due, wanted - sum(due.values()))
+
+
+class _Run:
+    def __init__(self, session: Session) -> None:
+        self._session, self._model_folder, self._plan = session, session.folder, session.folder.plan
+        self._settings = self._plan.settings
+        self._ended = threading.Event()
+        self._folders = {length: session.folder.open(length) for length in self._settings.lengths}
+        for folder in self._folders.values():
+            session.folder.request_all(folder.manifest)
+        self._missing = {length: self._missing_in(folder) for length, folder in self._folders.items()}
+        self._due = Counter(
+            {(length, name): len(indexes) for length, tasks in self._missing.items() for name, indexes in tasks.items()}
+        )
+
+    def outcome(self) -> Outcome:
+        outcome, session = Outcome(self._model_folder.path), self._session
+        self._announce()
+        try:
+            with session:
+                self._work()
+            outcome.error = self._incomplete()
+        except RulerError as error:
+            if not session.connection:
+                raise
+            outcome.error = error
+        used = session.connection and session.connection.usage.line(self._settings.prices)
+        outcome.last_lines = [used or self._reused()]
+        return outcome
+
+    def _missing_in(self, folder: LengthFolder) -> Missing:
+        return _missing_in(self._plan, folder.manifest, folder.replies)
+
+    def _announce(self) -> None:
+        total, saved_tokens, spooled_tokens = Estimate(), 0, 0
+        for length, folder in self._folders.items():
+            manifest, missing = folder.manifest, self._missing[length]
+            total += _estimate(self._plan, manifest, missing)
+            unsaved = [name for name in missing if self._session.files.are_due(folder, name)]
+            saved_tokens += 2 * length * sum(len(manifest.indexes(manifest.tasks[name].requested)) for name in unsaved)
+            spooled_tokens = max(spooled_tokens, length * max(map(len, missing.values())))
+        self._plan.progress.note(total.line("To send", self._settings.prices))
+        prompt_tokens = saved_tokens + spooled_tokens if self._settings.save_prompts else 0
+        self._model_folder.check_storage(prompt_tokens, total.requests)
+
+    def _work(self) -> None:
+        session = self._session
+        unfinished = [length for length, missing in self._missing.items() if any(missing.values())]
+        unwritten = [
+            (folder, name)
+            for length, folder in self._folders.items()
+            for name, indexes in self._missing[length].items()
+            if not indexes and session.files.are_due(folder, name)
+        ]
+        if unfinished:
+            connection = session.connect(unfinished[0], self._ask, self._done)
+            for length in unfinished:
+                connection.prepare(length)
+        elif unwritten and self._settings.save_prompts:
+            self._model_folder.load_tokenizer()
+        for folder, name in unwritten:
+            session.files.write(folder, name)
+        if not unfinished:
+            return
+
+        shortest = min(self._folders)
+        gated = self._settings.anchor_gate and shortest <= LONGEST_ANCHOR and unfinished[-1] > shortest
+        for length in unfinished:
+            if not connection.dispatcher.is_given_up(length):
+                self._plan.progress.plan(length, sum(map(len, self._missing[length].values())))
+        with ThreadPoolExecutor(1) as planner:
+            try:
+                self._send_all(connection.dispatcher, planner, shortest if gated else None)
+            finally:
+                self._ended.set()
+
+    def _send_all(self, dispatcher: Dispatcher, planner: ThreadPoolExecutor, anchor: int | None) -> None:
+        """The next task is set up on the planner's thread, while this one keeps the pool full."""
+        for length, missing in self._missing.items():
+            for name, indexes in missing.items():
+                if indexes and not dispatcher.is_given_up(length):
+                    jobs = planner.submit(self._jobs, length, name)
+                    dispatcher.run(until=jobs.done)
+                    dispatcher.run(until=dispatcher.is_running_low)
+                    dispatcher.add(jobs.result())
+                    if dispatcher.threads >= _LARGE_POOL:  # an error here comes again when the sample is sent
+                        planner.submit(self._count_ahead, jobs.result())
+            if length == anchor:
+                dispatcher.run()
+                if not dispatcher.is_given_up(length):
+                    self._gate(self._folders[length])
+        dispatcher.run()
+
+    def _count_ahead(self, jobs: list[Job]) -> None:
+        """Some samples take long to count, and the slots of a large pool would stand empty meanwhile."""
+        source = self._model_folder.source(jobs[0].task, jobs[0].length)
+        for job in takewhile(lambda _: not self._ended.is_set(), jobs):
+            source.count_ahead(job.sample)
+
+    def _jobs(self, length: int, name: str) -> list[Job]:
+        indexes = self._model_folder.source(name, length).in_cache_order(self._missing[length][name])
+        return [Job(length, name, index) for index in indexes]
+
+    def _gate(self, folder: LengthFolder) -> None:
+        with folder.guard:
+            replies = [reply for name in self._plan.tasks for reply in folder.replies[name].values()]
+        check_anchor(self._model_folder, folder.manifest.length, sorted(replies, key=lambda reply: reply.index))
+
+    def _ask(self, connection: Connection, job: Job) -> None:
+        self._session.files.keep(self._folders[job.length], job.task, connection.answer(job))
+
+    def _done(self, job: Job) -> None:
+        self._plan.progress.advance(job.length)
+        self._due[job.length, job.task] -= 1
+        if not self._due[job.length, job.task]:
+            self._session.files.write(self._folders[job.length], job.task)
+
+    def _incomplete(self) -> RulerError | None:
+        lines = []
+        for length, folder in self._folders.items():
+            missing = {name: indexes for name, indexes in self._missing_in(folder).items() if indexes}
+            if missing and folder.manifest.given_up:
+                lines.append(f"Length {length} was given up: {folder.manifest.given_up}")
+            elif missing:
+                failures = self._session.connection.dispatcher.failures if self._session.connection else {}
+                for name, indexes in missing.items():
+                    reason = failures.get(Job(length, name, indexes[0]), "not sent")
+                    lines.append(
+                        f"{name} at {length} is incomplete: {len(indexes)} failed, such as sample {indexes[0]}: "
+                        f"{reason}."
+                    )
+        return RulerError("\n".join(["The run is incomplete.", *lines, KEPT])) if lines else None
+
+    def _reused(self) -> str:
+        times = [
+            reply.received or folder.paths.pred.stat().st_mtime
+            for folder in self._folders.values()
+            for name in self._plan.tasks
+            for reply in folder.replies[name].values()
+        ]
+        ends = [min(times), max(times)] if times else []
+        dates = dict.fromkeys(datetime.fromtimestamp(end).astimezone().strftime("%Y-%m-%d %H:%M %Z") for end in ends)
+        when = f"replies of {' to '.join(dates)}" if dates else "another harness's summary"
+        return f"Nothing was sent: the scores are reused, from {when}. To measure again, add --run_name NAME."

@@ -1,0 +1,233 @@
+"""Finds the effective length with as few tokens as it can, using a full run's own samples and folder."""
+
+from __future__ import annotations
+
+from statistics import fmean
+
+from ruler.ask.function import ModelFunction
+from ruler.ask.ledger import Ledger, OverBudget
+from ruler.core.errors import RulerError, UsageError
+from ruler.jobs.anchor import LONGEST_ANCHOR, anchor_task, check_anchor
+from ruler.jobs.goal import Goal
+from ruler.jobs.rounds import LengthRefused, Rounds
+from ruler.jobs.session import Outcome, Session
+from ruler.plan.cost import Estimate
+from ruler.plan.plan import Plan
+from ruler.record.layout import lengths_in
+from ruler.record.length_folder import writing_to
+from ruler.record.log import read_log
+from ruler.record.manifest import load_manifest
+from ruler.record.model_folder import ModelFolder
+from ruler.record.reading import score_tasks
+from ruler.record.search_file import SearchedLength, SearchRecord, load_search
+
+_ANCHOR_SAMPLES = 20
+_QUICK_SAMPLES = 130  # about what a length far from the bar takes
+_VERDICTS = {"pass": "passes", "fail": "fails", "too_close": "is too close to call"}
+
+
+def dry_run(plan: Plan, goal: Goal) -> list[str]:
+    lengths, prices = plan.settings.lengths, plan.settings.prices
+    quick = {name: min(most, max(1, _QUICK_SAMPLES // len(plan.tasks))) for name, most in plan.samples.items()}
+    return [
+        f"Candidates: {', '.join(map(str, lengths))}" + (" (the first is the baseline)" if goal.bar.keep else ""),
+        _at_every_length(plan, quick).line("If every length passes easily, about", prices),
+        _at_every_length(plan, plan.samples).line("The full matrix", prices),
+        *([f"Budget: {Ledger(goal.budget, prices)}"] if goal.budget else []),
+    ]
+
+
+def search(folder: ModelFolder, goal: Goal, function: ModelFunction | None) -> Outcome:
+    with folder:
+        return _Search(Session(folder, function), goal).outcome()
+
+
+def _at_every_length(plan: Plan, counts: dict[str, int]) -> Estimate:
+    return sum((plan.estimate(length, counts) for length in plan.settings.lengths), Estimate())
+
+
+class _Search:
+    def __init__(self, session: Session, goal: Goal) -> None:
+        self._session, self._goal, self._folder, self._plan = session, goal, session.folder, session.folder.plan
+        self._settings = self._plan.settings
+        self._steps = goal.search_plan(self._plan)
+        self._ledger = Ledger(goal.budget, self._settings.prices)
+        self._rounds = Rounds(session, self._ledger)
+        self._anchor: dict[int, dict[str, int]] = {}
+        self._stop: str | None = None
+        self._earlier_tokens = 0
+
+    def outcome(self) -> Outcome:
+        session = self._session
+        for length in self._settings.lengths:
+            self._open(length)
+        self._charge_earlier_spending()
+        for line in dry_run(self._plan, self._goal):
+            self._plan.progress.note(line)
+        saved_tokens = 2 * _QUICK_SAMPLES * sum(self._settings.lengths) if self._settings.save_prompts else 0
+        self._folder.check_storage(saved_tokens, sum(self._plan.samples.values()))
+
+        outcome = Outcome(self._folder.path)
+        try:
+            with session:
+                try:
+                    self._climb()
+                finally:
+                    self._enter_counts()
+                self._write_files()
+        except RulerError as error:
+            if not session.connection and not self._anchor:
+                raise
+            outcome.error, self._stop = error, "The search is unfinished: the same command goes on with it."
+        except BaseException:  # Ctrl-C, or an exception in the user's model function
+            self._stop = "The search was interrupted: the same command goes on with it."
+            self._save()
+            raise
+        self._save()
+        if not (outcome.error or self._steps.passes or self._steps.fails):
+            if self._stop:
+                outcome.error = RulerError(f"The budget of {self._ledger} ran out before any verdict. Raise --budget.")
+            elif baseline := self._steps.baseline:
+                outcome.error = RulerError(
+                    f"The search has no verdict, as the score at the baseline, {baseline}, is not clearly above "
+                    "chance. Give a shorter --baseline_length, more --num_samples, or a fixed bar with --threshold."
+                )
+        used = session.connection and session.connection.usage.line(self._settings.prices)
+        outcome.last_lines = [used or "Nothing was sent: the verdict rests on saved replies."]
+        return outcome
+
+    def _open(self, length: int) -> None:
+        self._folder.open(length)
+        if len(self._folder.generated_tasks(length)) < len(self._plan.tasks):
+            raise UsageError(
+                f"Another harness made the samples at {length}, and they are no fair draw. Add --run_name NAME."
+            )
+
+    def _charge_earlier_spending(self) -> None:
+        """The budget is for the suite's whole search, however often it is resumed."""
+        suite = self._goal.suite.name
+        limit = self._plan.suite_settings[suite].tokens_to_generate
+        for paths in lengths_in(self._folder.path):
+            manifest, replies = load_manifest(paths.manifest), read_log(paths.log).replies
+            names = [name for name, entry in manifest.tasks.items() if entry.suite == suite] if manifest else []
+            for reply in (reply for name in names for reply in replies[name].values() if reply.for_search):
+                self._ledger.charge(reply, limit or (reply.length or 0) - (reply.prompt_tokens or 0))
+                self._earlier_tokens += reply.input_tokens or reply.prompt_tokens or 0
+        if earlier := load_search(self._folder.path, suite):
+            self._ledger.charge_lost(*earlier.lost_tokens)
+
+    def _climb(self) -> None:
+        try:
+            self._check_anchor()
+            while (length := self._steps.next_length()) is not None:
+                self._take_round(length)
+        except OverBudget:
+            self._stop = f"The search stopped at its budget of {self._ledger}. A larger --budget goes on from here."
+        self._rounds.drop_unsent()
+        if self._session.connection:
+            self._session.connection.dispatcher.run()
+
+    def _take_round(self, length: int) -> None:
+        self._open(length)
+        steps, test = self._steps, self._steps.tests[length]
+        wanted, scores = test.next_round(), {}
+        try:
+            for each in steps.lengths_for(length):
+                replies = self._rounds.replies(each, wanted)
+                scores[each] = {task: [reply.score for reply in taken] for task, taken in replies.items()}
+        except LengthRefused as refusal:
+            if refusal.length == steps.baseline:
+                fitting = f", such as {refusal.longest_fitting // 4}" if refusal.longest_fitting else ""
+                raise RulerError(
+                    f"The server refuses the baseline, {steps.baseline}, as too long. "
+                    f"Give a shorter --baseline_length{fitting}."
+                ) from None
+            steps.refuse(length, refusal.longest_fitting)
+            return
+        steps.record(length, scores)
+        if test.verdict:
+            self._rounds.drop_unsent()
+            verdict = "is the baseline" if length == steps.baseline else _VERDICTS[test.verdict]
+            self._plan.progress.note(
+                f"{length} {verdict}: avg {self._average(length):.1f} after {test.samples} samples"
+            )
+
+    def _average(self, length: int) -> float | None:
+        """Over the samples that the length's own test took."""
+        test, replies = self._steps.tests.get(length), self._folder.lengths[length].replies
+        if not (test and test.samples):
+            return None
+        return 100 * fmean(fmean(replies[task][i].score for i in range(count)) for task, count in test.counts.items())
+
+    def _check_anchor(self) -> None:
+        task = anchor_task(self._plan)
+        if task and self._settings.anchor_gate:
+            length, count = (
+                min(LONGEST_ANCHOR, self._settings.lengths[0]),
+                min(_ANCHOR_SAMPLES, self._plan.samples[task]),
+            )
+            self._open(length)
+            try:
+                replies = self._rounds.replies(length, {task: range(count)}, look_ahead=False)[task]
+            except LengthRefused:
+                return  # the first candidate is then refused too, with the reason
+            self._anchor = {length: {task: count}}
+            check_anchor(self._folder, length, replies)
+
+    def _taken(self) -> dict[int, dict[str, int]]:
+        return self._anchor | self._steps.taken()
+
+    def _enter_counts(self) -> None:
+        """Only the samples that the rounds took are scored; those sent ahead wait for a later run."""
+        for length, counts in self._taken().items():
+            folder = self._folder.lengths[length]
+            with folder.guard:
+                for task, count in counts.items():
+                    if count > folder.manifest.tasks[task].finished:
+                        folder.manifest.request(task, count, stopped_early=count < self._plan.samples[task])
+
+    def _write_files(self) -> None:
+        for length, counts in self._taken().items():
+            folder = self._folder.lengths[length]
+            for task in counts:
+                if self._session.files.are_due(folder, task):
+                    if self._settings.save_prompts:
+                        self._folder.load_tokenizer()
+                    self._session.files.write(folder, task)
+
+    def _save(self) -> None:
+        steps, goal, taken, connection = self._steps, self._goal, self._taken(), self._session.connection
+        if not (taken or steps.refused):
+            return
+        lengths = {}
+        for length in sorted({*steps.tests, *taken} & self._folder.lengths.keys()):
+            folder, test = self._folder.lengths[length], steps.tests.get(length)
+            tasks = [task for task in score_tasks(folder.manifest, folder.replies).values() if task.score is not None]
+            lengths[str(length)] = SearchedLength(
+                verdict="refused" if length in steps.refused else (test and test.verdict) or "open",
+                estimate=self._average(length),
+                taken=taken.get(length, {}),
+                scored={task.name: task.samples for task in tasks if task.entry.suite == goal.suite.name},
+            )
+        notes = [f"{length} does not pass, as the server refuses it as too long." for length in sorted(steps.refused)]
+        notes += [
+            f"Against that assumption, {longer} scores clearly higher than {shorter}."
+            for shorter, longer in steps.contrary_evidence()
+        ]
+        record = SearchRecord(
+            claimed=goal.claimed,
+            threshold=goal.bar.threshold,
+            keep=goal.bar.keep,
+            baseline=goal.bar.baseline,
+            confidence=goal.confidence,
+            passes=steps.passes,
+            fails=steps.fails,
+            finished=self._stop is None,
+            lengths=lengths,
+            input_tokens=self._earlier_tokens + (connection.usage.input_tokens if connection else 0),
+            lost_tokens=self._ledger.lost_tokens,
+            full_tokens=_at_every_length(self._plan, self._plan.samples).input_tokens,
+            notes=[*notes, *filter(None, [self._stop])],
+        )
+        with writing_to(self._folder.path):
+            record.save(self._folder.path, goal.suite.name)

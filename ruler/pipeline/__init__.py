@@ -1,1 +1,0 @@
-"""Generate -> predict -> score, and the adaptive search. Progress goes to a callback."""

@@ -1,0 +1,224 @@
+"""Turns a family's drafts into samples that fit their length, and checks that they do."""
+
+from __future__ import annotations
+
+import json
+import math
+import random
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
+
+from ruler.core.errors import RulerError, UsageError
+from ruler.core.long_text import LongText
+from ruler.core.records import Prompt, Sample, Turn
+from ruler.suites.family import Budget, Draft, Task
+from ruler.suites.materials import Materials
+from ruler.text.counting import Text, bulk_tokens, is_exact, skeleton, written_out
+from ruler.text.framing import Exchange, Framing
+
+T = TypeVar("T")
+
+# Filler changes the words next to a needle, which can cost a token; so can a template's real date.
+_SLACK = 3
+_FIT_ATTEMPTS = 12
+_CHECKED_TOKENS = 16_384
+_LONGEST_OUTLINE = 1000  # characters. Text without spaces cannot be shortened to an outline, and is not cached
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The server's tokens for each of ours: as expected, and at most. Both are 1 with the server's own tokenizer."""
+
+    expected: float = 1.0
+    most: float = 1.0
+
+
+class Built(NamedTuple):
+    """A sample, and its family's way to find distractors in an answer. They can be too many to list in the sample."""
+
+    sample: Sample
+    distractors_in: Callable[[str], list[str] | None]
+
+
+class Source(ABC):
+    """The samples of one task at one length."""
+
+    @abstractmethod
+    def build(self, index: int) -> Built: ...
+
+    def in_cache_order(self, indexes: Iterable[int]) -> list[int]:
+        """The order to send them in."""
+        return list(indexes)
+
+    def count_ahead(self, index: int) -> None:  # noqa: B027
+        """Do a sample's counting now, so that it is quick to build when a request slot is free."""
+
+
+class SampleSource(Source):
+    """A source that generates its samples. Sample i depends only on the settings and on i."""
+
+    def __init__(self, task: Task, length: int, materials: Materials, framing: Framing, scale: Scale) -> None:
+        self.task, self.length = task, length
+        self._materials, self._framing, self._scale = materials, framing, scale
+        self.family = task.family(task.family.Args(**task.args), length, materials)
+        self._overhead = task.answer_tokens + framing.reserved_tokens
+        self._limit = int((length - self._overhead) / scale.most)
+        self._turn = threading.Semaphore(2 if task.family._counts_as_it_builds else 1)
+        self._measures: dict[tuple[int, ...], Any] = {}
+        self._frames: dict[Any, int] = {}
+        self._pieces_add_up: bool | None = None
+
+    def build(self, index: int) -> Built:
+        with self._turn:
+            draft, tokens = self._fit(index)
+        if tokens > self._limit:
+            raise UsageError(
+                f"--max_seq_length {self.length} is too small for sample {index} of {self.task.name}. "
+                f"The smallest length that works is {self.length_that_works([index])}."
+            )
+        tokens = round(tokens * self._scale.expected)
+        sample = Sample(
+            index=index,
+            prompt=self._prompt(draft),
+            references=[text for text in draft.references if text],
+            length=tokens + self.task.answer_tokens,
+            prompt_tokens=tokens,
+            depths=[round(depth, 4) for depth in draft.depths],
+            query=draft.query[:300],
+            metadata=self._as_json(draft.metadata) if draft.metadata else {},
+        )
+        return Built(sample, draft.distractors_in)
+
+    def in_cache_order(self, indexes: Iterable[int]) -> list[int]:
+        """Longest shared start first: each prompt then begins with what the server has just read."""
+        if not self.family.shares_start:
+            return list(indexes)
+        with self._turn:
+            return sorted(indexes, key=lambda index: -self._draft(index, self._limit - _SLACK).shared_start)
+
+    def count_ahead(self, index: int) -> None:
+        if self.family._counts_as_it_builds:
+            with self._turn:
+                self._fit(index)
+
+    def length_that_works(self, indexes: Sequence[int]) -> int:
+        """This length if these samples fit in it, or else the smallest one that they do fit in."""
+        with self._turn:
+            most = max(self._measure(self._draft(index, 0))[0] for index in indexes)
+        if most <= self._limit:
+            return self.length
+        needed = max(self.length + 1, math.ceil(most * self._scale.most) + self._overhead)
+        # Asked again there, as some tasks change with the length.
+        return SampleSource(self.task, needed, self._materials, self._framing, self._scale).length_that_works(indexes)
+
+    def _fit(self, index: int) -> tuple[Draft, int]:
+        """The longest draft that fits, with its tokens; or the smallest, if none does."""
+        aim = budget = self._limit - _SLACK
+        best: tuple[Draft, int] | None = None
+        for _ in range(_FIT_ATTEMPTS):
+            draft = self._draft(index, budget)
+            tokens, by_pieces = self._remembered((index, budget), partial(self._measure, draft))
+            if tokens > self._limit:
+                budget = max(0, min(budget - 1, budget * aim // tokens - _SLACK))
+                continue
+            if best is None or tokens > best[1]:
+                best = draft, tokens
+            # When pieces add up, the family has already filled all that it can.
+            if by_pieces or tokens >= 0.995 * aim:
+                break
+            budget = budget * aim // tokens
+        if best is None:
+            draft = self._draft(index, 0)
+            best = draft, self._measure(draft)[0]
+        return best
+
+    def _draft(self, index: int, tokens: int) -> Draft:
+        rng = random.Random(f"{self._materials.seed}/{self.task.name}/{index}")
+        calls = count()
+        draft = self.family.build(
+            index,
+            rng,
+            Budget(tokens, lambda bare: self._remembered((index, tokens, next(calls)), lambda: self._sum(bare))),
+        )
+        if not all(isinstance(text, str) for text in draft.references):
+            raise self._family_error(f"gave sample {index} a reference that is not text")
+        if any(draft.references) and not all(draft.references):
+            raise self._family_error(f"gave sample {index} an empty reference, which every answer would contain")
+        return draft
+
+    def _as_json(self, metadata: Any) -> dict[str, Any]:
+        """As it will come back from the log, so that a scorer sees the same now and later."""
+        try:
+            return dict(json.loads(json.dumps(dict(metadata), allow_nan=False)))
+        except (TypeError, ValueError) as error:
+            raise self._family_error(f"gave metadata that is not plain JSON ({error})") from error
+
+    def _family_error(self, problem: str) -> RulerError:
+        return RulerError(f"The family {self.task.family_name!r} {problem}.")
+
+    def _remembered(self, key: tuple[int, ...], measure: Callable[[], T]) -> T:
+        """A sample may be drafted again (to order it, to send it, after a fault), but is counted only once."""
+        if key not in self._measures:
+            self._measures[key] = measure()
+        measured: T = self._measures[key]
+        return measured
+
+    def _prompt(self, draft: Draft) -> Prompt:
+        history = [Turn(role, written_out(text)) for role, text in draft.earlier_turns]
+        return self._framing.prompt(written_out(draft.parts), draft.answer_prefix, draft.example, history)
+
+    def _sum(self, draft: Draft) -> int:
+        """The prompt's tokens, as the sum of its texts' inner words and of a short prompt made from their ends."""
+        tokens = sum(map(bulk_tokens, _texts(draft)))
+
+        def outline(text: str) -> str:
+            nonlocal tokens
+            ends, inner_tokens = self._materials.counter.outline(text)
+            tokens += inner_tokens
+            return ends
+
+        framed = self._framed_tokens(
+            outline(skeleton(draft.parts)),
+            outline(self._framing.prefix_sent(draft.answer_prefix)),
+            draft.example and (outline(draft.example[0]), outline(draft.example[1])),
+            tuple((role, outline(skeleton(text))) for role, text in draft.earlier_turns),
+        )
+        return tokens + framed
+
+    def _framed_tokens(
+        self, question: str, prefix: str, example: Exchange | None, history: tuple[tuple[str, str], ...]
+    ) -> int:
+        """Only the texts' ends meet the chat template, and they recur, so it is seldom rendered."""
+        key = question, prefix, example, history
+        tokens = self._frames.get(key)
+        if tokens is None:
+            turns = [Turn(role, LongText(text)) for role, text in history]
+            prompt = self._framing.prompt(LongText(question), prefix, example, turns)
+            tokens = self._framing.count(prompt, self._materials.count)
+            if len(question) + sum(len(text) for _, text in history) < _LONGEST_OUTLINE:
+                self._frames[key] = tokens
+        return tokens
+
+    def _whole(self, draft: Draft) -> int:
+        return self._framing.count(self._prompt(draft), self._framing.tokenizer.count)
+
+    def _measure(self, draft: Draft) -> tuple[int, bool]:
+        """The prompt's tokens, and whether adding up pieces gave them."""
+        if self._pieces_add_up is None:
+            probe = self._draft(0, min(self._limit, _CHECKED_TOKENS))
+            self._pieces_add_up = self._sum(probe) == self._whole(probe)
+        if self._pieces_add_up and all(map(is_exact, _texts(draft))):
+            return self._sum(draft), True
+        self._materials.remark(
+            self.length, "token counts do not add up piece by piece here, so prompts are tokenized whole (slower)."
+        )
+        return self._whole(draft), False
+
+
+def _texts(draft: Draft) -> list[Text]:
+    return [draft.parts, *(text for _, text in draft.earlier_turns)]

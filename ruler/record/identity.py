@@ -1,0 +1,121 @@
+"""A job's settings as a folder records them, and the check that keeps unlike replies out of one folder."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ruler.ask.http.endpoint import without_secrets
+from ruler.core.container import LOOPBACK_HOSTS
+from ruler.core.errors import UsageError
+from ruler.core.settings import DECLARED, PROMPTS, REPLIES, Settings, settings_that_change
+from ruler.plan.plan import Plan
+from ruler.record.compatibility import TOKENIZER_SETTINGS, as_recorded, differences, task_change
+from ruler.record.layout import NO_MODEL, LengthPaths
+from ruler.record.log import read_log
+from ruler.record.manifest import Manifest, TaskEntry
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a job's replies come from."""
+
+    backend: str  # http, hf, or python for a function
+    url: str | None = None  # without its secrets
+
+
+class Identity:
+    """With no origin, the job only writes prompts, and the settings that change replies play no part."""
+
+    def __init__(self, plan: Plan, origin: Origin | None) -> None:
+        if origin and not plan.settings.model:
+            raise UsageError(NO_MODEL)
+        self._plan, self.origin = plan, origin
+        self.by_suite = {suite: self._recorded(settings) for suite, settings in plan.suite_settings.items()}
+        self._any_suite = next(iter(self.by_suite.values()))
+        self._with_tokenizers: dict[Path, Manifest] = {}  # the folders whose tokenizer ours must equal
+
+    def _recorded(self, settings: Settings) -> dict[str, Any]:
+        names = settings_that_change(PROMPTS, REPLIES) if self.origin else settings_that_change(PROMPTS)
+        backend = self.origin and self.origin.backend
+        normalised = {
+            "backend": backend,
+            "dtype": settings.dtype if backend == "hf" else None,
+            "top_k": settings.top_k or None,
+            "extra_body": without_secrets(settings.extra_body),
+            "chat_template": settings.renders_template,
+        }
+        values = {name: normalised.get(name, getattr(settings, name)) for name in names}
+        for name in names:
+            if DECLARED[name].by_content and values[name]:
+                values[name] = {"path": values[name], "sha256": self._plan.prompts.file_hashes[name]}
+        return dict(as_recorded(values))
+
+    def check(self, paths: LengthPaths, manifest: Manifest | None) -> None:
+        """Raises if the length's folder was made with other settings. A first try that left nothing binds nobody."""
+        if manifest is None or not (paths.has_replies or any(paths.root.glob("data/*/validation.jsonl"))):
+            return
+        changed = {}
+        for suite, wanted in self.by_suite.items():
+            for name, values in differences(manifest.settings_of(suite), wanted).items():
+                if self._binds(name, suite, paths, manifest):
+                    changed[f"--{name}"] = values
+        for name in self._plan.tasks.keys() & manifest.tasks.keys():
+            if change := task_change(manifest.tasks[name], TaskEntry.of(self._plan.tasks[name])):
+                changed[f"task {name}"] = change
+        if changed:
+            raise _refusal(paths.root, changed)
+        if self.origin and self.origin.url and paths.has_replies:
+            self._check_url(self.origin.url, manifest.endpoints, paths.root)
+        if manifest.tokenizer_sha256:
+            self._with_tokenizers[paths.root] = manifest
+            if any(manifest.settings.get(name) != self._any_suite[name] for name in TOKENIZER_SETTINGS):
+                self.check_tokenizer()
+
+    def check_tokenizer(self) -> None:
+        """Load the tokenizer, and compare it with those of the folders checked so far."""
+        ours = self._plan.prompts.tokenizer_sha256
+        for root, manifest in self._with_tokenizers.items():
+            if manifest.tokenizer_sha256 != ours:
+                before, now = (
+                    f"{each.get('tokenizer_path') or 'that of --model'} ({each.get('tokenizer_type')}, "
+                    f"sha256 {str(digest)[:10]})"
+                    for each, digest in ((manifest.settings, manifest.tokenizer_sha256), (self._any_suite, ours))
+                )
+                raise _refusal(root, {"--tokenizer_path": (before, now)})
+
+    def _binds(self, name: str, suite: str, paths: LengthPaths, manifest: Manifest) -> bool:
+        """Whether something in the folder was made with its recorded value of this setting."""
+        if name == "margin" and paths.length not in self._plan.settings.lengths:
+            return False  # a margin is often needed only at the length that fills the window
+        shapes_prompts = DECLARED[name].changes is PROMPTS
+        if not DECLARED[name].per_suite:
+            return shapes_prompts or paths.has_replies
+        tasks = [task for task, entry in manifest.generated_here.items() if entry.suite == suite]
+        replies = read_log(paths.log).replies
+        return any(task in replies or (shapes_prompts and paths.data(task).exists()) for task in tasks)
+
+    def _check_url(self, url: str, earlier: list[str], folder: Path) -> None:
+        if not earlier or url in earlier:
+            return
+        if _host(url) not in map(_host, earlier) and not self._plan.settings.same_endpoint:
+            raise UsageError(
+                f"{folder} holds replies from {earlier[-1]}, but --url is {url}. Another host may be another vendor. "
+                "Add --run_name NAME to keep the two apart, or --same_endpoint if the same deployment has moved."
+            )
+        remark = f"Earlier replies came from {earlier[-1]}; {url} (another host, port or path) is taken to be the same."
+        self._plan.say_once(remark)
+
+
+def _host(url: str) -> str | None:
+    host = urlsplit(url).hostname
+    return "localhost" if host in LOOPBACK_HOSTS else host
+
+
+def _refusal(folder: Path, changed: Mapping[str, tuple[str, str]]) -> UsageError:
+    lines = [f"  {name}: {before} there, {now} now" for name, (before, now) in changed.items()]
+    ways_out = "Go back to the folder's settings, or keep both runs: add --run_name NAME, or use another --result_dir."
+    return UsageError("\n".join([f"{folder} holds results that were made with other settings:", *lines, ways_out]))

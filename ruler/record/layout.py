@@ -1,0 +1,138 @@
+"""Where things are in a result folder."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ruler.core.errors import UsageError
+from ruler.core.files import as_path, well_formed
+from ruler.core.settings import Settings
+
+BENCHMARK = "synthetic"
+SHARDS = "shards"
+NO_MODEL = "--model is missing. Give the name that the endpoint knows the model by. It also names the result folder."
+_UNSAFE = re.compile(r'[<>:"\\|?*\x00-\x1f\x7f]|^[. ]|[. ]$')
+_RESERVED = re.compile(rf"(con|prn|aux|nul|com\d|lpt\d)(\.|$)|({BENCHMARK}|{SHARDS})$", re.IGNORECASE)
+_LONGEST_NAME = 100
+_DEEPEST_SEARCH = 10
+
+
+@dataclass(frozen=True)
+class LengthPaths:
+    root: Path
+
+    @classmethod
+    def of(cls, model_folder: Path, length: int) -> LengthPaths:
+        return cls(model_folder / BENCHMARK / str(length))
+
+    @property
+    def length(self) -> int:
+        return int(self.root.name)
+
+    @property
+    def manifest(self) -> Path:
+        return self.root / "manifest.json"
+
+    @property
+    def pred(self) -> Path:
+        return self.root / "pred"
+
+    @property
+    def log(self) -> Path:
+        return self.pred / "replies.ndjson"  # not .jsonl, which scripts take for a task's predictions
+
+    @property
+    def summary(self) -> Path:
+        return self.pred / "summary.csv"
+
+    @property
+    def per_sample_scores(self) -> Path:
+        return self.pred / "per_sample_scores.json"
+
+    @property
+    def submission(self) -> Path:
+        return self.pred / "submission.csv"
+
+    @property
+    def has_replies(self) -> bool:
+        return self.log.exists() and self.log.stat().st_size > 0
+
+    def data(self, task: str) -> Path:
+        return self.root / "data" / task / "validation.jsonl"
+
+    def predictions(self, task: str) -> Path:
+        return self.pred / f"{task}.jsonl"
+
+
+def folder_of(settings: Settings) -> Path:
+    """Where a job's results go."""
+    name = settings.run_name or settings.model or str(settings.tokenizer_path or "").removesuffix("/")
+    if not name:
+        raise UsageError(NO_MODEL)
+    if not (settings.run_name or settings.model) and as_path(name).exists():
+        name = as_path(name).resolve().name
+    folder = model_folder(as_path(settings.result_dir), name)
+    return folder / SHARDS / "{}-of-{}".format(*settings.share) if settings.share else folder
+
+
+def model_folder(result_dir: Path, name: str) -> Path:
+    """The name as typed, made safe everywhere. A folder in NVIDIA's spelling is used if only that one exists."""
+    parts = [_safe(part) for part in well_formed(name).split("/") if part]
+    if not parts or len(parts) > _DEEPEST_SEARCH - 2:
+        raise UsageError(f"{name!r} cannot name a folder. Give --run_name a plain name.")
+    ours = result_dir.joinpath(*parts)
+    theirs = result_dir / re.sub(r"[^A-Za-z0-9_-]", "_", name)[:200]
+    return theirs if not lengths_in(ours) and _begun_elsewhere(theirs) else ours
+
+
+def _begun_elsewhere(folder: Path) -> bool:
+    # Otherwise it is our own folder for a model whose name really has those underscores.
+    return any(
+        not paths.manifest.exists() or b'"made_elsewhere": true' in paths.manifest.read_bytes()
+        for paths in lengths_in(folder)
+    )
+
+
+def _safe(part: str) -> str:
+    safe = _UNSAFE.sub("_", part)
+    if len(safe.encode()) > _LONGEST_NAME:
+        start = safe.encode()[: _LONGEST_NAME - 9].decode(errors="ignore")
+        safe = f"{start}-{hashlib.sha256(part.encode()).hexdigest()[:8]}"
+    return f"_{safe}" if _RESERVED.match(safe) else safe
+
+
+def lengths_in(folder: Path) -> list[LengthPaths]:
+    """A model's length folders that hold anything, shortest first."""
+    found = [LengthPaths(path) for path in (folder / BENCHMARK).glob("*") if re.fullmatch(r"[1-9][0-9]*", path.name)]
+    filled = [
+        paths for paths in found if paths.manifest.exists() or paths.pred.is_dir() or (paths.root / "data").is_dir()
+    ]
+    return sorted(filled, key=lambda paths: paths.length)
+
+
+def find_models(start: Path, shards: bool = False) -> dict[Path, list[LengthPaths]]:
+    """The model folders at or under `start`, with their lengths. `start` may also lie inside one."""
+    if not start.exists():
+        raise UsageError(f"There is no folder {start}. Give a result folder or a model's folder.")
+    inside = [start, *start.parents] if BENCHMARK in start.parts else [start.resolve(), *start.resolve().parents]
+    for depth, folder in enumerate(inside[:4]):
+        if folder.name == BENCHMARK and (lengths := lengths_in(folder.parent)):
+            chosen = [paths for paths in lengths if depth == 0 or paths.root == inside[depth - 1]]
+            if chosen:
+                return {folder.parent: chosen}
+    found = {}
+    for parent, children, _ in os.walk(start):
+        folder = Path(parent)
+        if BENCHMARK in children and (lengths := lengths_in(folder)):
+            found[folder] = lengths
+        skipped = {BENCHMARK, "node_modules", "site-packages", *([] if shards else [SHARDS])}
+        deep = len(folder.relative_to(start).parts) >= _DEEPEST_SEARCH
+        children[:] = [] if deep else sorted(name for name in children if name not in skipped and name[0] != ".")
+    if not found:
+        fix = "It holds shards: join them with `ruler merge`." if not shards and any(start.rglob("*-of-*")) else ""
+        raise UsageError(f"There are no results under {start}: no <model>/{BENCHMARK}/<length>/pred. {fix}".strip())
+    return found

@@ -1,0 +1,87 @@
+"""The record of truth: an append-only log of replies, one JSON object a line, with no prompts in it."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import orjson
+
+from ruler.core.checks import as_record
+from ruler.core.errors import RulerError
+from ruler.core.records import Reply
+from ruler.record.manifest import FORMAT
+
+_SYNC_SECONDS = 1.0
+
+
+@dataclass
+class LogContent:
+    replies: defaultdict[str, dict[int, Reply]] = field(default_factory=lambda: defaultdict(dict))
+    damaged_lines: list[int] = field(default_factory=list)
+    torn_bytes: int = 0  # of a last line that a killed run did not finish
+
+
+def read_log(path: Path) -> LogContent:
+    """A later row for the same sample takes the place of an earlier one."""
+    content = LogContent()
+    if not path.exists():
+        return content
+    with path.open("rb") as file:
+        for number, line in enumerate(file, start=1):
+            try:
+                row = orjson.loads(line)
+                if row["format"] > FORMAT:
+                    raise RulerError(f"{path} has rows from a newer ruler. Upgrade ruler.")
+                reply = as_record(Reply, row, f"{path}, line {number},")
+                content.replies[reply.task][reply.index] = reply
+            except (ValueError, TypeError, KeyError):
+                if not line.endswith(b"\n"):
+                    content.torn_bytes = len(line)
+                elif line.strip():
+                    content.damaged_lines.append(number)
+    return content
+
+
+class LogWriter:
+    """Each row reaches the operating system before `append` returns, and the disk within about a second."""
+
+    def __init__(self, path: Path, torn_bytes: int) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = path.open("a+b", buffering=0)
+        self._lock = threading.Lock()
+        self._synced = 0.0
+        self._size = self._file.seek(0, os.SEEK_END) - torn_bytes
+        self._file.truncate(self._size)
+        self._file.seek(max(0, self._size - 1))
+        if self._file.read(1) not in (b"", b"\n"):
+            self._write(b"\n")
+
+    def append(self, reply: Reply) -> None:
+        # ASCII only, so that no reply can break a line or reach a terminal through `cat`.
+        line = json.dumps({"format": FORMAT, **vars(reply)}, separators=(",", ":")).encode() + b"\n"
+        with self._lock:
+            self._write(line)
+            if time.monotonic() - self._synced > _SYNC_SECONDS:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
+
+    def close(self) -> None:
+        with self._lock:
+            os.fsync(self._file.fileno())
+            self._file.close()
+
+    def _write(self, content: bytes) -> None:
+        try:
+            written = 0
+            while written < len(content):
+                written += self._file.write(content[written:])
+        except OSError:
+            self._file.truncate(self._size)  # on a full disk, half a row would spoil the next
+            raise
+        self._size += len(content)

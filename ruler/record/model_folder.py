@@ -1,0 +1,132 @@
+"""A model's folder, opened for one job: its lengths are locked, and their manifests describe the job."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable
+
+from ruler.core import container
+from ruler.core.errors import RulerError
+from ruler.core.settings import PROCESS, settings_that_change
+from ruler.plan.plan import Plan
+from ruler.plan.source import Source
+from ruler.record.compatibility import as_recorded
+from ruler.record.identity import Identity, Origin
+from ruler.record.layout import LengthPaths, folder_of, lengths_in
+from ruler.record.length_folder import LengthFolder
+from ruler.record.manifest import Manifest, TaskEntry, add_once, load_manifest
+
+_BYTES_PER_PROMPT_TOKEN = 4.0
+_BYTES_PER_REPLY = 2000
+
+
+class ModelFolder:
+    """Use it in a `with` block. Making one checks the folder against the plan, and writes nothing."""
+
+    def __init__(self, plan: Plan, origin: Origin | None) -> None:
+        self.plan, self._origin = plan, origin
+        self._identity = Identity(plan, origin)
+        self.path = folder_of(plan.settings)
+        self.lengths: dict[int, LengthFolder] = {}
+        for paths in lengths_in(self.path):
+            self._identity.check(paths, load_manifest(paths.manifest))
+
+    def __enter__(self) -> ModelFolder:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for folder in reversed(self.lengths.values()):
+            folder.close()
+
+    def open(self, length: int) -> LengthFolder:
+        """Lock a length's folder, and enter this job in its manifest, which is not yet saved."""
+        if length not in self.lengths:
+            folder = self.lengths[length] = LengthFolder(LengthPaths.of(self.path, length), self.plan.progress)
+            self._identity.check(folder.paths, folder.manifest)  # again, now that nobody else can change it
+            folder.remove_partial_files()
+            self.enter_job(folder.paths, folder.manifest)
+            for name in self.generated_tasks(length):
+                folder.use_scorer(self.plan.tasks[name])
+        return self.lengths[length]
+
+    def enter_job(self, paths: LengthPaths, manifest: Manifest) -> None:
+        settings = self.plan.settings
+        if not paths.has_replies:  # a first try that got nothing binds nobody
+            manifest.endpoints, manifest.warnings, manifest.adaptations = [], [], []
+            for name in manifest.generated_here:
+                if not paths.data(name).exists():
+                    del manifest.tasks[name]
+        manifest.bind(self._identity.by_suite)
+        manifest.shard = list(settings.share) if settings.share else None
+        if self._origin:
+            manifest.options = as_recorded({name: getattr(settings, name) for name in settings_that_change(PROCESS)})
+            add_once(manifest.endpoints, [self._origin.url] if self._origin.url else [])
+        for name, task in self.plan.tasks.items():
+            entry = manifest.tasks.setdefault(name, TaskEntry.of(task))
+            entry.chance = task.chance
+            entry.allow_truncation = settings.allow_truncation if self._origin else entry.allow_truncation
+            if name in manifest.generated_here:  # its question file may have moved, or its scorer changed
+                entry.args, entry.metric = dict(task.args), TaskEntry.of(task).metric
+
+    def request_all(self, manifest: Manifest) -> None:
+        """Ask for all the planned samples of each task."""
+        for name, count in self.plan.samples.items():
+            entry = manifest.tasks[name]
+            if name in manifest.generated_here:
+                manifest.request(name, count)
+                if entry.finished > count:
+                    self.plan.say_once(
+                        f"Tasks that already have more than {count} samples are scored on all that they have."
+                    )
+            elif entry.requested not in (0, count):
+                self.plan.say_once(
+                    f"Tasks begun by another harness keep their own {entry.requested} samples; "
+                    "--run_name starts afresh."
+                )
+
+    def generated_tasks(self, length: int) -> list[str]:
+        """The plan's tasks, but for those that another harness began."""
+        ours = self.lengths[length].manifest.generated_here
+        return [name for name in self.plan.tasks if name in ours]
+
+    def source(self, name: str, length: int) -> Source:
+        folder = self.lengths[length]
+        entry = folder.manifest.tasks[name]
+        if entry.made_elsewhere:
+            return folder.data_file(name, chat=self.plan.settings.mode == "chat")
+        return self.plan.prompts.source(self.plan.tasks[name], length, entry.calibration)
+
+    def load_tokenizer(self) -> None:
+        self._identity.check_tokenizer()
+        if approximate := self.plan.prompts.approximate:
+            self.plan.say_once(f"Lengths are approximate: {approximate}.")
+
+    def fix_prompts(self, length: int, count_at_server: Callable[[str], int] | None) -> None:
+        """Enter all that a length's prompts depend on in its manifest, so that later jobs build the same ones."""
+        prompts, manifest = self.plan.prompts, self.lengths[length].manifest
+        manifest.tokenizer_sha256, manifest.approximate = prompts.tokenizer_sha256, prompts.approximate
+        manifest.data_sha256 = prompts.data_sha256
+        for name in self.generated_tasks(length) if prompts.is_calibrated else ():
+            if count_at_server and manifest.tasks[name].calibration is None:
+                manifest.tasks[name].calibration = prompts.calibration(self.plan.tasks[name], length, count_at_server)
+
+    def check_fit(self, length: int) -> None:
+        plan, entries = self.plan, self.lengths[length].manifest.tasks
+        names = self.generated_tasks(length)
+        plan.prompts.check_fit(length, [(plan.tasks[n], plan.samples[n], entries[n].calibration) for n in names])
+
+    def check_storage(self, prompt_tokens: int, replies: int) -> None:
+        """`prompt_tokens` are those that will be written, every copy counted."""
+        if container.in_container() and not container.is_on_mount(self.path):
+            self.plan.progress.warn(
+                f"{self.path} is not on a mount, so the results vanish with the container. "
+                'Add -v "$PWD/results:/results" to `docker run`, and keep --result_dir under /results.'
+            )
+        existing = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
+        needed = prompt_tokens * _BYTES_PER_PROMPT_TOKEN + replies * _BYTES_PER_REPLY
+        if needed > (free := shutil.disk_usage(existing).free):
+            fix = "add --no_save_prompts, " if prompt_tokens and self._origin else ""
+            raise RulerError(
+                f"This needs about {needed / 1e9:,.2f} GB in {self.path}, and {free / 1e9:,.2f} GB are free. "
+                f"Free some space, {fix}or change --result_dir."
+            )

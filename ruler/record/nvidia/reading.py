@@ -1,0 +1,152 @@
+"""Reads folders that NVIDIA's package or repository wrote."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruler.core.errors import UsageError
+from ruler.core.files import well_formed
+from ruler.core.long_text import LongText
+from ruler.core.records import Prompt, Reply, Sample, Turn
+from ruler.plan.source import Built, Source
+from ruler.record.layout import LengthPaths
+from ruler.record.manifest import TaskEntry
+from ruler.record.nvidia.summary_csv import read_summary
+from ruler.suites.catalog import CUSTOM, built_in_tasks
+from ruler.suites.scoring import ANY_FOUND, SHARE_FOUND, SUBSTRING_SCORERS, AnswerKey
+
+
+@dataclass
+class ForeignTask:
+    entry: TaskEntry
+    replies: dict[int, Reply] = field(default_factory=dict)
+
+
+def read_foreign(paths: LengthPaths, known: Collection[str] = (), summaries: bool = True) -> dict[str, ForeignTask]:
+    """The tasks in a folder that its manifest does not list."""
+    names = {path.stem for path in paths.pred.glob("[!.]*.jsonl")}
+    names |= {path.parent.name for path in paths.root.glob("data/*/validation.jsonl")}
+    tasks = {name: _from_predictions(paths, name) for name in sorted(names.difference(known))}
+    for path in sorted(paths.pred.glob("summary*.csv"), reverse=True) if summaries else ():
+        for name, row in read_summary(path).items():
+            task = tasks.get(name)
+            if name not in known and not (task and (task.replies or task.entry.summary_only)):
+                entry = _entry(name, row.samples or 0)
+                entry.summary_only = {
+                    "score": row.score,
+                    "nulls": row.nulls,
+                    "scores": _per_sample(paths, name, row.score),
+                }
+                tasks[name] = ForeignTask(entry)
+    return {name: task for name, task in tasks.items() if task.entry.requested or task.entry.summary_only}
+
+
+def _entry(name: str, samples: int) -> TaskEntry:
+    scorer = ANY_FOUND if name.startswith("qa") else SHARE_FOUND  # as NVIDIA's scorer chooses
+    twin = built_in_tasks().get(name)
+    category = twin.category if twin and twin.scorer == scorer else next(iter(CUSTOM.categories))
+    return TaskEntry(category, scorer.name, requested=samples, made_elsewhere=True)
+
+
+def _per_sample(paths: LengthPaths, name: str, score: float | None) -> list[float] | None:
+    """A task's per-sample scores, if that optional file has them and they agree with the summary."""
+    try:
+        scores = [value / 100 for value in json.loads(paths.per_sample_scores.read_bytes())[name]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return scores if scores and score is not None and abs(100 * sum(scores) / len(scores) - score) < 0.02 else None
+
+
+def _from_predictions(paths: LengthPaths, name: str) -> ForeignTask:
+    # The repository's indexes are not unique, so a sample is known by its place in the data file.
+    by_prompt: dict[str, int] = {}
+    their_indexes = []
+    for place, (_, row) in enumerate(_rows(paths.data(name), ("input", "outputs"))):
+        prompt = _prompt(row)
+        by_prompt[prompt.sha256] = by_prompt[prompt.input.sha256()] = place
+        their_indexes.append(row.get("index"))
+    numbered = their_indexes == list(range(len(their_indexes)))
+
+    task = ForeignTask(_entry(name, len(their_indexes)))
+    for place, (_, row) in enumerate(_rows(paths.predictions(name), ("pred", "outputs"))):
+        digest = LongText(well_formed(str(row["input"]))).sha256() if row.get("input") else ""
+        index = place
+        if their_indexes:
+            index = row.get("index", -1) if numbered else by_prompt.get(digest, -1)
+            if index not in range(len(their_indexes)):
+                raise UsageError(
+                    f"{paths.predictions(name)} has a prediction for a prompt that is not in {paths.data(name)}. "
+                    "Move the data file away to score the predictions as they are."
+                )
+        answer = row["pred"][0] if isinstance(row["pred"], list) and row["pred"] else row["pred"]
+        answer, references = well_formed(str(answer or "")), _references(row)
+        score = SUBSTRING_SCORERS[task.entry.metric].score(answer, AnswerKey(references))
+        task.replies[index] = Reply(name, index, answer, references, score, digest, _length(row) or None)
+    task.entry.requested = task.entry.requested or len(task.replies)
+    if len(task.replies) == task.entry.requested:
+        task.entry.finished = task.entry.exported = len(task.replies)
+        task.entry.prompts_saved = True
+    return task
+
+
+class DataFile(Source):
+    """A source that reads its samples from a data file, such as that of a task which another harness left half done."""
+
+    def __init__(self, path: Path, chat: bool) -> None:
+        self._path, self._chat = path, chat
+        self._offsets = [offset for offset, _ in _rows(path, ("input", "outputs"))]
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def build(self, index: int) -> Built:
+        if index >= len(self._offsets):
+            raise UsageError(f"{self._path} has no sample {index}. Restore the file, or use --run_name.")
+        with self._path.open("rb") as file:
+            file.seek(self._offsets[index])
+            row = json.loads(file.readline())
+        prompt = _prompt(row)
+        if self._chat and not prompt.turns:
+            prompt = Prompt(prompt.input, prompt.answer_prefix, [Turn("user", prompt.text)])
+        return Built(Sample(index, prompt, _references(row), _length(row)), lambda answer: None)
+
+
+def _length(row: dict[str, Any]) -> int:
+    return int(row["length"]) if str(row.get("length")).isdecimal() else 0
+
+
+def _prompt(row: dict[str, Any]) -> Prompt:
+    text, prefix = (well_formed(str(row.get(key) or "")) for key in ("input", "answer_prefix"))
+    turns = [Turn(role, LongText(content)) for role, content in row.get("turns", ())]
+    return Prompt(LongText(text), prefix, turns, is_conversation=bool(turns))
+
+
+def _references(row: dict[str, Any]) -> list[str]:
+    return [
+        well_formed(str(text)) for text in (row["outputs"] if isinstance(row["outputs"], list) else [row["outputs"]])
+    ]
+
+
+def _rows(path: Path, needed: tuple[str, ...]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row with its offset. A last line that a killed run left unfinished is not a row."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        offset = 0
+        for number, line in enumerate(file, start=1):
+            start, offset = offset, offset + len(line)
+            if not line.strip():
+                continue
+            try:
+                row = json.loads(line)
+            except ValueError as error:
+                if not line.endswith(b"\n"):
+                    return
+                raise UsageError(f"{path}, line {number}: not valid JSON. Mend or remove that line.") from error
+            if not isinstance(row, dict) or not set(needed) <= set(row) or row["outputs"] is None:
+                raise UsageError(f"{path}, line {number}: a row needs {' and '.join(needed)}. Is this a RULER file?")
+            yield start, row

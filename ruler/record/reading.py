@@ -1,0 +1,129 @@
+"""A result folder as plain records, whoever wrote it. Reading needs no tokenizer, data or network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ruler.core.errors import RulerError
+from ruler.core.records import Reply
+from ruler.record.layout import LengthPaths, find_models, lengths_in
+from ruler.record.log import read_log
+from ruler.record.manifest import Manifest, TaskEntry, load_manifest
+from ruler.record.nvidia.reading import read_foreign
+from ruler.record.search_file import SearchRecord, load_search
+from ruler.suites.catalog import SUITES, built_in_scorers, built_in_tasks
+from ruler.suites.scoring import AnswerKey, Scorer, is_null, task_score
+from ruler.suites.suite import Suite
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    name: str
+    entry: TaskEntry
+    score: float | None  # 0 to 100; None while the task is unfinished
+    samples: int | None  # how many the score rests on; None when a summary does not say
+    nulls: int | None
+    scores: Sequence[float]  # 0 to 1, for each sample; empty when only a summary is left
+    replies: Sequence[Reply]  # the scored ones, in index order
+    answered: int
+
+
+@dataclass(frozen=True)
+class LengthResult:
+    paths: LengthPaths
+    manifest: Manifest  # empty in a folder made elsewhere
+    tasks: Mapping[str, TaskResult]
+    replies: Mapping[str, Mapping[int, Reply]]  # scored or not
+    damaged_lines: Sequence[int] = ()
+
+    @property
+    def length(self) -> int:
+        return self.manifest.length
+
+    @property
+    def scored(self) -> dict[str, TaskResult]:
+        return {name: task for name, task in self.tasks.items() if task.score is not None}
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    name: str
+    folder: Path
+    lengths: Sequence[LengthResult]
+    searches: Mapping[str, SearchRecord] = field(default_factory=dict)  # by suite
+
+    def only(self, suite: Suite) -> ModelResult:
+        """Without the tasks of other suites, and without the lengths that then have none."""
+        lengths = [
+            replace(result, tasks={name: task for name, task in result.tasks.items() if task.entry.suite == suite.name})
+            for result in self.lengths
+        ]
+        return replace(self, lengths=[result for result in lengths if result.tasks])
+
+
+def read_models(start: Path) -> list[ModelResult]:
+    return [read_model(folder, lengths, start) for folder, lengths in find_models(start).items()]
+
+
+def read_model(folder: Path, only: Sequence[LengthPaths] | None = None, start: Path | None = None) -> ModelResult:
+    everything = lengths_in(folder)
+    lengths = [read_length(paths) for paths in only or everything]
+    names = (result.manifest.options.get("run_name") or result.manifest.settings.get("model") for result in lengths)
+    below = start is not None and start in folder.parents
+    name = next(filter(None, names), folder.relative_to(start).as_posix() if start and below else folder.resolve().name)
+    searches = {suite: load_search(folder, suite) for suite in SUITES} if len(lengths) == len(everything) else {}
+    return ModelResult(name, folder, lengths, {suite: search for suite, search in searches.items() if search})
+
+
+def read_length(paths: LengthPaths) -> LengthResult:
+    saved = load_manifest(paths.manifest)
+    manifest, log = saved or Manifest(paths.length), read_log(paths.log)
+    for name, task in read_foreign(paths, manifest.tasks, summaries=saved is None).items():
+        manifest.tasks[name], log.replies[name] = task.entry, task.replies
+    return LengthResult(paths, manifest, score_tasks(manifest, log.replies), log.replies, log.damaged_lines)
+
+
+def is_answer(reply: Reply | None, entry: TaskEntry) -> bool:
+    """A reply to a truncated prompt says nothing of the model, so it counts only if the user asked for that."""
+    return reply is not None and (not reply.truncated or entry.allow_truncation)
+
+
+def unanswered(manifest: Manifest, name: str, replies: Mapping[int, Reply], count: int) -> list[int]:
+    """The samples among a task's first `count` that have no answer."""
+    entry = manifest.tasks[name]
+    if entry.summary_only:
+        return []
+    return [index for index in manifest.indexes(count) if not is_answer(replies.get(index), entry)]
+
+
+def score_tasks(manifest: Manifest, replies: Mapping[str, Mapping[int, Reply]]) -> dict[str, TaskResult]:
+    names = [name for name in built_in_tasks() if name in manifest.tasks] + list(manifest.tasks)
+    return {name: _score_task(name, manifest, replies.get(name, {})) for name in dict.fromkeys(names)}
+
+
+def score_of(reply: Reply, scorer: Scorer) -> float:
+    if not reply.answer.strip() and (reply.refused or reply.cut_off):
+        return 0.0  # the model never got to answer, so this is not right even where the right answer is nothing
+    score = float(scorer.score(reply.answer, AnswerKey(reply.references, reply.distractors or (), reply.metadata)))
+    if not 0 <= score <= 1:
+        raise RulerError(f"The scorer of {reply.task} gave an answer {score}. A score must be from 0 to 1.")
+    return score
+
+
+def _score_task(name: str, manifest: Manifest, replies: Mapping[int, Reply]) -> TaskResult:
+    entry = manifest.tasks[name]
+    if left := entry.summary_only:
+        samples = entry.requested or len(left["scores"] or ()) or None
+        return TaskResult(name, entry, left["score"], samples, left["nulls"], left["scores"] or (), (), samples or 0)
+    answered = sum(is_answer(replies.get(index), entry) for index in manifest.indexes(entry.requested))
+    for count in (max(entry.requested, entry.finished), entry.finished, entry.requested):
+        indexes = manifest.indexes(count)
+        if indexes and all(is_answer(replies.get(index), entry) for index in indexes):
+            scored = [replies[index] for index in indexes]
+            scorer = built_in_scorers().get(entry.metric)  # another package's may not be installed here
+            scores = [score_of(reply, scorer) if scorer else reply.score for reply in scored]
+            nulls = sum(is_null(reply.answer, score) for reply, score in zip(scored, scores, strict=True))
+            return TaskResult(name, entry, task_score(scores), len(scores), nulls, scores, scored, answered)
+    return TaskResult(name, entry, None, 0, None, (), (), answered)

@@ -1,0 +1,54 @@
+"""search.json: the verdicts of a suite's search, and what it spent."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from ruler.core.files import write_whole
+from ruler.record.manifest import FORMAT, read_versioned
+from ruler.suites.catalog import DEFAULT_SUITE
+from ruler.suites.suite import Bar
+
+
+@dataclass(frozen=True)
+class SearchedLength:
+    verdict: Literal["pass", "fail", "too_close", "refused", "open"]  # refused: as too long, by the server
+    estimate: float | None
+    taken: dict[str, int]  # the samples of each task that the verdict rests on
+    scored: dict[str, int | None]  # those that the folder had scored when the search ended
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchRecord:
+    format: int = FORMAT
+    claimed: int | None
+    threshold: float | None
+    keep: float | None = None
+    baseline: int | None = None  # its own verdict says whether it is clearly above chance
+    confidence: float
+    passes: int
+    fails: int | None
+    finished: bool
+    lengths: dict[str, SearchedLength]
+    input_tokens: int
+    lost_tokens: list[int]
+    full_tokens: int
+    notes: list[str]
+
+    @property
+    def bar(self) -> Bar:
+        return Bar(self.threshold, self.keep, self.baseline)
+
+    def save(self, model_folder: Path, suite: str) -> None:
+        write_whole(_path(model_folder, suite), json.dumps(asdict(self), indent=2) + "\n")
+
+
+def load_search(model_folder: Path, suite: str) -> SearchRecord | None:
+    return read_versioned(SearchRecord, _path(model_folder, suite))
+
+
+def _path(model_folder: Path, suite: str) -> Path:
+    return model_folder / ("search.json" if suite == DEFAULT_SUITE.name else f"search-{suite}.json")

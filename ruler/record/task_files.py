@@ -1,0 +1,109 @@
+"""Scores each task whose samples are all in and writes its files, on a thread of its own while the pool goes on."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from ruler.ask.backend import Stopped
+from ruler.core.errors import RulerError
+from ruler.core.records import Reply, Sample
+from ruler.record.layout import LengthPaths
+from ruler.record.length_folder import LengthFolder, writing_to
+from ruler.record.model_folder import ModelFolder
+from ruler.record.nvidia import writing
+from ruler.record.nvidia.spool import Spool
+
+
+def check_same_prompt(sample: Sample, reply: Reply, paths: LengthPaths) -> None:
+    if sample.prompt.sha256 != reply.prompt_sha256:
+        raise RulerError(
+            f"Sample {reply.index} of {reply.task} in {paths.root} was answered for another prompt than is built here. "
+            "Its score stands. To rebuild its prompt, use the ruler version, "
+            "tokenizer and files that the manifest names."
+        )
+
+
+class TaskFiles:
+    def __init__(self, model_folder: ModelFolder) -> None:
+        self._model_folder, self._save_prompts = model_folder, model_folder.plan.settings.save_prompts
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: list[Future[None]] = []
+        self._spools: dict[tuple[int, str], Spool] = {}
+        self._spools_lock = threading.Lock()
+        self._stopped = threading.Event()
+
+    def are_due(self, folder: LengthFolder, name: str) -> bool:
+        entry, paths = folder.manifest.tasks[name], folder.paths
+        if entry.summary_only or (entry.made_elsewhere and entry.exported):
+            return False
+        if entry.exported < max(entry.finished, entry.requested) or not paths.predictions(name).exists():
+            return True
+        return self._save_prompts and not (entry.prompts_saved and paths.data(name).exists())
+
+    def keep(self, folder: LengthFolder, name: str, sample: Sample) -> None:
+        """Take a sample that was just answered. One that was not kept is built again when its files are written."""
+        if self._save_prompts:
+            key = folder.manifest.length, name
+            with writing_to(folder.paths.root):
+                with self._spools_lock:
+                    spool = self._spools[key] = self._spools.get(key) or Spool(folder.paths.root)
+                spool.put(sample)
+
+    def write(self, folder: LengthFolder, name: str) -> None:
+        """Returns at once, but raises what went wrong with an earlier task's files."""
+        self._writing.append(self._writer.submit(self._finish, folder, name))
+        for done in [future for future in self._writing if future.done()]:
+            self._writing.remove(done)
+            done.result()
+
+    def wait(self) -> BaseException | None:
+        """The first error, once all are written."""
+        return next(filter(None, [future.exception() for future in self._writing]), None)
+
+    def stop(self) -> None:
+        """Leave what is unwritten to the next run."""
+        self._stopped.set()
+
+    def close(self) -> None:
+        self.stop()
+        self._writer.shutdown()
+        with self._spools_lock:
+            for spool in self._spools.values():
+                spool.close()
+
+    def _finish(self, folder: LengthFolder, name: str) -> None:
+        if self._stopped.is_set():
+            return
+        folder.write_scores()
+        if not folder.missing(name, folder.manifest.tasks[name].finished):
+            self._export(folder, name)
+        self._model_folder.plan.prompts.release(name, folder.manifest.length)
+        with self._spools_lock:
+            if spool := self._spools.pop((folder.manifest.length, name), None):
+                spool.close()
+
+    def _export(self, folder: LengthFolder, name: str) -> None:
+        manifest, paths, replies = folder.manifest, folder.paths, folder.replies[name]
+        entry, spool = manifest.tasks[name], self._spools.get((manifest.length, name))
+        count, with_prompts = entry.finished, self._save_prompts or entry.made_elsewhere
+
+        def sample(index: int) -> Sample:
+            if self._stopped.is_set():
+                raise Stopped
+            if spool and (kept := spool.get(index)):
+                return kept
+            built = self._model_folder.source(name, manifest.length).build(index).sample
+            if index in replies and not entry.made_elsewhere:
+                check_same_prompt(built, replies[index], paths)
+            return built
+
+        with writing_to(paths.root):
+            rows = ((replies[index], sample(index) if with_prompts else None) for index in manifest.indexes(count))
+            with_data = with_prompts and not entry.made_elsewhere and entry.generated <= count
+            writing.write_predictions(paths, name, rows, with_data)
+            if with_prompts and entry.generated > count:  # `ruler generate` wrote more samples, and they stay
+                writing.write_data(paths, name, map(sample, manifest.indexes(entry.generated)))
+        with folder.guard:
+            entry.exported, entry.prompts_saved = count, with_prompts
+            folder.save()

@@ -1,1 +1,0 @@
-"""The result folder: layout, manifest, reply log, scoring and NVIDIA's files."""

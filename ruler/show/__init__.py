@@ -1,0 +1,1 @@
+"""Step 5. Verdicts become text, Markdown, JSON, CSV, HTML and data frames."""

@@ -1,0 +1,124 @@
+"""Tables and lines, and their plain-text and Markdown forms."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import rich.table
+from rich.box import Box
+from rich.cells import cell_len
+from rich.console import Console
+
+from ruler.core.files import printable
+
+_RULE_UNDER_HEADER = Box("    \n    \n----\n" + "    \n" * 5, ascii=True)
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    detail: str = ""  # an interval or a count
+    flags: str = ""  # what taints the number
+    heat: float | None = None  # 0 to 100
+
+    @property
+    def tail(self) -> str:
+        return " ".join(filter(None, [self.detail and f"({self.detail})", self.flags]))
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: Sequence[Cell]
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
+class Lines:
+    lines: Sequence[str]
+    verbatim: bool = False  # for scripts to grep
+
+
+Block = Table | Lines | str  # a string is a heading
+MISSING = Cell("-")
+
+
+def score_text(score: float, threshold: float | None = None) -> str:
+    """One decimal, or more where rounding would put the score on the other side of the bar."""
+    for places in (1, 2, 3):
+        if threshold is None or (round(score, places) >= threshold) == (round(score, 6) >= threshold):
+            break
+    return f"{score:.{places}f}"
+
+
+def as_text(blocks: Sequence[Block]) -> str:
+    parts = []
+    for block in blocks:
+        if isinstance(block, Table):
+            parts.append(_text_table(block))
+        elif isinstance(block, Lines):
+            parts.append("\n".join(map(_one_line, block.lines)))
+        else:
+            parts.append(f"{_one_line(block)}\n{'=' * cell_len(_one_line(block))}")
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _text_table(table: Table) -> str:
+    """Never wrapped or cut to the terminal's width, so that it reads the same in a log."""
+    grid = rich.table.Table(_one_line(table.header[0]), box=_RULE_UNDER_HEADER, padding=0, show_edge=False)
+    columns = [[_one_line(row.label) for row in table.rows]]
+    for place, title in enumerate(table.header[1:]):
+        grid.add_column(f" {_one_line(title)}", justify="right")
+        columns.append([f" {row.cells[place].text}" for row in table.rows])
+        if any(tails := [row.cells[place].tail for row in table.rows]):
+            grid.add_column()
+            columns.append(tails)
+    for cells in zip(*columns, strict=True):
+        grid.add_row(*cells)
+    text = io.StringIO()
+    plain: dict[str, Any] = {"color_system": None, "markup": False, "emoji": False, "highlight": False}
+    Console(file=text, width=100_000, force_jupyter=False, **plain).print(grid)
+    return "\n".join(filter(None, [_one_line(table.title), *map(str.rstrip, text.getvalue().split("\n"))]))
+
+
+def as_markdown(blocks: Sequence[Block]) -> str:
+    parts = []
+    for block in blocks:
+        if isinstance(block, Table):
+            rows = [[_markdown(title) for title in block.header], ["---", *["---:"] * (len(block.header) - 1)]]
+            for row in block.rows:
+                texts = [row.label, *(f"{cell.text} {cell.tail}".strip() for cell in row.cells)]
+                rows.append(
+                    [f"**{_markdown(text).strip()}**" if row.strong and text else _markdown(text) for text in texts]
+                )
+            parts += [
+                f"### {_markdown(block.title)}" if block.title else "",
+                "\n".join(f"| {' | '.join(row)} |" for row in rows),
+            ]
+        elif isinstance(block, Lines) and block.verbatim:
+            parts.append("\n".join(["````text", *map(_one_line, block.lines), "````"]))
+        elif isinstance(block, Lines):
+            parts.append("\n".join(f"- {_markdown(line)}" for line in block.lines))
+        else:
+            parts.append(f"## {_markdown(block)}")
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def _markdown(text: str) -> str:
+    escaped = re.sub(r"[\\`*\[\]|~$#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", _one_line(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;")

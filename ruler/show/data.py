@@ -1,0 +1,170 @@
+"""Reports and comparisons as JSON. docs/formats.md describes it, and fields are only ever added."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from ruler.analyse.assessment import Assessment
+from ruler.analyse.intervals import Interval, interval
+from ruler.analyse.ranking import Comparison, Pair
+from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard, length_card
+from ruler.show.findings import notes
+from ruler.show.versus import caveats
+from ruler.version import __version__
+
+JSON_FORMAT = 1
+
+
+def report_data(models: Sequence[Assessment], comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    data = {"format": JSON_FORMAT, "kind": "report", "ruler_version": __version__, "models": list(map(_model, models))}
+    if not comparisons:
+        return data
+    first, suites = _comparison(comparisons[0]), {each.suite.name: _comparison(each) for each in comparisons}
+    for other in suites.values():  # at the top, `changes` lists the tasks of every suite
+        for pair, others_pair in zip(first["changes"], other["changes"], strict=True):
+            tasks = {change["length"]: change["tasks"] for change in others_pair["lengths"]}
+            for change in pair["lengths"]:
+                change["tasks"] |= tasks.get(change["length"], {})
+    return {**data, "kind": "comparison", **first, "suites": suites}
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    ranking = [
+        {
+            "rank": rank,
+            "name": standing.name,
+            "source": standing.source,
+            "claimed_length": standing.claimed,
+            "effective_length": standing.effective,
+            "lower_bound": standing.lower_bound,
+            "averages": {str(length): _rounded(average) for length, average in standing.averages.items()},
+            "mean": _rounded(standing.mean),
+            "baseline": standing.baseline and {"length": standing.baseline[0], "score": _rounded(standing.baseline[1])},
+        }
+        for rank, standing in enumerate(comparison.standings, start=1)
+    ]
+    return {
+        "caveats": caveats(comparison),
+        "ranking": ranking,
+        "changes": list(map(_pair, comparison.pairs)),
+        "gate": comparison.gate and asdict(comparison.gate),
+    }
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 4)
+
+
+def _bounds(bounds: Interval | None) -> list[float] | None:
+    return [round(bounds.low, 2), round(bounds.high, 2)] if bounds else None
+
+
+def _model(model: Assessment) -> dict[str, Any]:
+    """At the top stands the official verdict, with the tasks, the speed and the notes of every suite."""
+    gate, official = model.gate and asdict(model.gate), {card.length: card for card in model.official.lengths}
+    lengths = [
+        replace(
+            official.get(whole.length, whole), tasks=whole.tasks, speed=whole.speed, server_tokens=whole.server_tokens
+        )
+        for whole in (length_card(result, only=()) for result in model.model.lengths)
+    ]
+    cards = [model.official, *model.cards]
+    return {
+        "name": model.model.name,
+        "folder": str(model.model.folder),
+        **_verdict(model.official),
+        "settings": dict(next(filter(None, (card.settings for card in cards)), {})),
+        "notes": list(dict.fromkeys(note for card in cards for note in notes(card))),
+        "lengths": list(map(_length, lengths)),
+        "gate": gate,
+        "suites": {
+            card.suite.name: {**_verdict(card), "gate": gate if card.suite is model.gated else None}
+            for card in model.cards
+        },
+    }
+
+
+def _verdict(card: Scorecard) -> dict[str, Any]:
+    base = card.baseline
+    return {
+        "claimed_length": card.claimed,
+        "threshold": _rounded(card.threshold),
+        "keep": card.bar.keep,
+        "baseline": base
+        and {"length": base.length, "score": _rounded(base.average), "interval": _bounds(base.interval)},
+        "chance": _rounded(card.chance),
+        "effective_length": card.effective_length,
+        "lower_bound": card.is_lower_bound,
+        "cliff": card.cliff and card.cliff.length,
+        "screening": card.is_screening,
+        "comparable": card.is_comparable,
+        "task_set": list(card.task_set),
+        "paper_averages": card.paper_averages,
+        "settings": dict(card.settings),
+        "search": card.search and asdict(card.search),
+        "notes": notes(card),
+        "lengths": list(map(_length, card.lengths)),
+    }
+
+
+def _length(card: LengthCard) -> dict[str, Any]:
+    return {
+        "length": card.length,
+        "average": _rounded(card.average),
+        "interval": _bounds(card.interval),
+        "strict": _rounded(card.strict),
+        "counted": card.counted,
+        "passes": card.passes,
+        "too_close": card.too_close,
+        "samples_to_settle": card.samples_to_settle,
+        "categories": {name: _rounded(score) for name, score in card.categories.items()},
+        "server_prompt_tokens": _rounded(card.server_tokens),
+        "speed": card.speed and {name: _rounded(value) for name, value in asdict(card.speed).items()},
+        "tasks": {name: _task(task) for name, task in card.tasks.items()},
+    }
+
+
+def _task(card: TaskCard) -> dict[str, Any]:
+    result, entry = card.result, card.result.entry
+    return {
+        "category": entry.category,
+        "score": result.score,
+        "interval": _bounds(card.interval),
+        "samples": result.samples,
+        "nulls": result.nulls,
+        "stopped_early": entry.stopped_early,
+        "made_elsewhere": entry.made_elsewhere,
+        "breakdown": card.breakdown and asdict(card.breakdown),
+    }
+
+
+def _pair(pair: Pair) -> dict[str, Any]:
+    lengths = [
+        {
+            "length": change.base.length,
+            "new_length": change.new and change.new.length,
+            "change": _rounded(change.change),
+            "interval": _bounds(change.interval),
+            "paired": change.paired,
+            "missing_tasks": change.missing_tasks,
+            "tasks": {
+                name: {
+                    "change": _rounded(task.change),
+                    "interval": _bounds(interval(task.strata) if task.strata else None),
+                    "paired": task.paired,
+                    "worse": list(task.worse),
+                    "better": list(task.better),
+                }
+                for name, task in change.tasks.items()
+            },
+        }
+        for change in pair.lengths
+    ]
+    return {
+        "base": pair.base.model.name,
+        "new": pair.new.model.name,
+        "differences": pair.differences,
+        "lengths": lengths,
+    }

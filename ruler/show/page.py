@@ -1,0 +1,153 @@
+"""The self-contained HTML page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ruler.analyse.assessment import Assessment
+from ruler.analyse.breakdown import DEPTH_BINS, wrong_kind
+from ruler.analyse.ranking import Comparison
+from ruler.analyse.scorecard import Scorecard
+from ruler.core.files import printable
+from ruler.record.compatibility import shown
+from ruler.show import findings, tables, versus
+from ruler.show.chart import draw_curves, inline_svg, short_length
+from ruler.suites.catalog import DEFAULT_SUITE
+from ruler.suites.suite import Suite
+from ruler.version import __version__
+
+_EXAMPLES = 8
+_EXAMPLE_CHARACTERS = 500
+
+
+def render_page(models: Sequence[Assessment], comparisons: Sequence[Comparison]) -> str:
+    environment = Environment(
+        loader=PackageLoader("ruler.show", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    return environment.get_template("page.html").render(
+        names=[model.model.name for model in models],
+        sections=[_section(model, card, with_chart=not comparisons) for model in models for card in model.cards],
+        comparisons=list(map(_comparison, comparisons)),
+        legend=tables.legend([card for model in models for card in model.cards]),
+        heat=_heat,
+        version=__version__,
+    )
+
+
+def _heat(score: float) -> str:
+    """One hue, darker as the score falls, so that it reads without colour."""
+    loss = (1 - score / 100) ** 0.8
+    red, green, blue = (
+        round(light + loss * (dark - light)) for light, dark in zip((255, 252, 247), (140, 45, 4), strict=True)
+    )
+    return f"background:rgb({red},{green},{blue});color:{'#fff' if loss > 0.68 else '#111'}"
+
+
+def _headline(card: Scorecard) -> str:
+    effective = card.effective_length
+    if effective is None:
+        return f"There is no effective length: {findings.why_no_verdict(card)}"
+    claim = f" of the {short_length(card.claimed)} claimed" if card.claimed else ""
+    if not effective:
+        return f"No length tested reaches the bar{claim and f'; {short_length(card.claimed or 0)} is claimed'}"
+    return f"Effective length: {'at least ' if card.is_lower_bound else ''}{short_length(effective)} tokens{claim}"
+
+
+def _doubt(card: Scorecard) -> str:
+    close = [short_length(length.length) for length in card.counted if length.too_close]
+    doubts = ["A screening read, on fewer tasks or samples than a full run has."] if card.is_screening else []
+    return " ".join([*doubts, *([f"Too close to call at {', '.join(close)}."] if close else [])])
+
+
+def _rule(card: Scorecard) -> str:
+    rule = "The effective length is the largest length tested whose average score"
+    if card.bar.keep is None:
+        return f"{rule} reaches {card.threshold:g}."
+    rule += f" keeps {card.bar.keep:g}% of the model's own score at a short length, both measured above chance."
+    baseline = card.baseline
+    return rule + (f" That baseline is {baseline.average:.1f} at {short_length(baseline.length)}." if baseline else "")
+
+
+def _suite_title(suite: Suite) -> str:
+    return "RULER" if suite is DEFAULT_SUITE else f"Suite {suite.name}"
+
+
+def _section(model: Assessment, card: Scorecard, with_chart: bool) -> dict[str, Any]:
+    manifests = [length.result.manifest for length in card.lengths if length.result.manifest.settings]
+    settings = {name: shown(value) for name, value in card.settings.items() if value not in (None, [], {})}
+    if manifests:
+        latest = max(manifests, key=lambda manifest: manifest.updated)
+        settings |= {
+            "endpoint": ", ".join(latest.endpoints) or "in process",
+            "run": f"{latest.created}, ruler {latest.ruler_version}",
+        }
+    return {
+        "title": f"{_suite_title(card.suite)}: {card.model.name}",
+        "headline": _headline(card),
+        "doubt": _doubt(card),
+        "rule": _rule(card),
+        "verdict": findings.verdict_lines(card) + findings.gate_lines_under(model, card),
+        "notes": findings.notes(card),
+        "chart": inline_svg(draw_curves([([card], [])], "svg")) if with_chart and card.counted else None,
+        "scores": tables.score_tables(card),
+        "why": tables.depth_tables(card, DEPTH_BINS) + tables.wrong_answer_tables(card),
+        "speed": tables.speed_tables(card),
+        "examples": _examples(card),
+        "settings": settings,
+    }
+
+
+def _examples(card: Scorecard) -> list[dict[str, Any]]:
+    """A wrong answer from each task in turn, beginning at the cliff."""
+    start = card.cliff and card.cliff.length
+    examples = []
+    for length in sorted(card.lengths, key=lambda length: (length.length != start, -length.length)):
+        tasks = sorted(length.result.scored.values(), key=lambda task: task.score or 0)
+        wrong = [[pair for pair in zip(task.replies, task.scores, strict=False) if pair[1] < 1][:2] for task in tasks]
+        for reply, score in filter(None, (pair for turn in zip_longest(*wrong) for pair in turn)):
+            answer = reply.answer[:_EXAMPLE_CHARACTERS] + ("..." if len(reply.answer) > _EXAMPLE_CHARACTERS else "")
+            kind = tables.KIND_NAMES[wrong_kind(reply, score) or "other"]
+            expected = ", ".join(dict.fromkeys(reply.references))[:_EXAMPLE_CHARACTERS]
+            depths = ", ".join(f"{depth:.0%}" for depth in reply.depths[:10])
+            examples.append(
+                {
+                    "length": length.length,
+                    "reply": reply,
+                    "answer": answer,
+                    "kind": kind,
+                    "expected": expected,
+                    "depths": depths,
+                }
+            )
+    return examples[:_EXAMPLES]
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    published = [standing for standing in comparison.standings if standing.card is None]
+    rank, leader = next(
+        (rank, standing) for rank, standing in enumerate(comparison.standings, start=1) if standing.card
+    )
+    assert leader.card
+    scored = [card for card in comparison.cards if card.lengths]
+    return {
+        "title": f"{_suite_title(comparison.suite)} comparison",
+        "headline": f"{leader.name} ranks {rank} of {len(comparison.standings)}",
+        "subline": _headline(leader.card),
+        "gate": findings.gate_lines(comparison.gate, comparison.suite) if comparison.gate else [],
+        "caveats": versus.caveats(comparison),
+        "ranking": versus.ranking_table(comparison),
+        "chart": inline_svg(draw_curves([(scored, published)], "svg")) if scored else None,
+        "pairs": [
+            (versus.change_table(pair, with_tasks=len(comparison.pairs) == 1), versus.flip_lines(pair))
+            for pair in comparison.pairs
+        ],
+    }

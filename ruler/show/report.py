@@ -1,0 +1,146 @@
+"""What the report and compare jobs return: the verdict, and every format of it."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ruler.analyse.assessment import Assessment
+from ruler.analyse.gates import Gate
+from ruler.analyse.ranking import Comparison
+from ruler.core.errors import UsageError, suggestion
+from ruler.core.files import write_output
+from ruler.core.settings import PathLike
+from ruler.show import data, findings, rows, tables, versus
+from ruler.show.blocks import Block, Lines, as_markdown, as_text
+from ruler.show.chart import Panel, draw_curves
+
+if TYPE_CHECKING:
+    import pandas
+
+FORMATS = ("table", "markdown", "json", "csv", "html")
+_TEXT_DEPTH_BINS = 5
+
+
+class Report:
+    """The results of one model or several. Get one from `ruler.run`, `search`, `score`, `report` or `compare`."""
+
+    def __init__(
+        self, models: Sequence[Assessment], comparisons: Sequence[Comparison] = (), suite: str | None = None
+    ) -> None:
+        self._models, self._comparisons, self._suite = models, comparisons, suite
+
+    @property
+    def effective_length(self) -> int | None:
+        """In the suite that was asked for, or else RULER's. 0 when no length passes; None when there is no verdict."""
+        return self.effective_lengths.get(self._suite) if self._suite else self._only().official.effective_length
+
+    @property
+    def effective_lengths(self) -> dict[str, int | None]:
+        """The same for each suite in the report."""
+        return {card.suite.name: card.effective_length for card in self._only().cards}
+
+    @property
+    def scores(self) -> dict[int, dict[str, float]]:
+        """From 0 to 100, by length and task, for the whole folder. An unfinished task is left out."""
+        lengths = self._only().model.lengths
+        return {each.length: {name: task.score or 0.0 for name, task in each.scored.items()} for each in lengths}
+
+    @property
+    def gate(self) -> str | None:
+        """`pass`, `fail` or `undecided`, if a gate was asked for."""
+        outcomes = {gate.outcome for gate in self._all_gates()}
+        return next((outcome for outcome in ("fail", "undecided", "pass") if outcome in outcomes), None)
+
+    @property
+    def gate_reasons(self) -> list[str]:
+        """What the gate's outcome rests on, with one line per length."""
+        return [reason for gate in self._all_gates() for reason in gate.reasons]
+
+    def to_dict(self) -> dict[str, Any]:
+        """All of it, as in the JSON format."""
+        return data.report_data(self._models, self._comparisons)
+
+    def to_frame(self) -> pandas.DataFrame:
+        """The scores, with one row for each model, length and finished task."""
+        import pandas
+
+        return pandas.DataFrame(rows.task_rows(self._models), columns=rows.SCORE_COLUMNS)
+
+    def samples(self) -> pandas.DataFrame:
+        """The replies, with one row for each."""
+        import pandas
+
+        return pandas.DataFrame(list(rows.sample_rows(self._models)), columns=rows.SAMPLE_COLUMNS)
+
+    def render(self, format: str = "table") -> str:
+        """As `table`, `markdown`, `json`, `csv` or `html`."""
+        if format not in FORMATS:
+            raise UsageError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
+        if format == "json":
+            return json.dumps(self.to_dict(), indent=2) + "\n"
+        if format == "csv":
+            return rows.scores_csv(self._models, self._comparisons)
+        if format == "html":
+            from ruler.show.page import render_page
+
+            return render_page(self._models, self._comparisons)
+        parts = map(_comparison_blocks, self._comparisons) if self._comparisons else map(_model_blocks, self._models)
+        blocks = [block for part in parts for block in part]
+        return as_text(blocks) if format == "table" else as_markdown(blocks)
+
+    def plot(self, path: PathLike) -> None:
+        """Write the curve of each suite to a .png or .svg file."""
+        image_format = Path(path).suffix.lower().removeprefix(".")
+        if image_format not in ("png", "svg"):
+            raise UsageError(f"--plot needs a file name that ends in .png or .svg, not {path}.")
+        panels: dict[str, Panel] = {}
+        for name in dict.fromkeys(card.suite.name for model in self._models for card in model.cards if card.lengths):
+            cards = [card for model in self._models for card in model.cards if card.suite.name == name]
+            standings = [row for each in self._comparisons if each.suite.name == name for row in each.standings]
+            panels[name] = cards, [row for row in standings if row.card is None]
+        if not panels:
+            raise UsageError("There are no scores to plot.")
+        write_output(Path(path), draw_curves(list(panels.values()), image_format))
+
+    def _repr_html_(self) -> str:
+        """For notebooks. A frame keeps the page's style apart from the notebook's."""
+        page = html.escape(self.render("html"))
+        return f'<iframe srcdoc="{page}" title="Report" sandbox style="width:100%;height:50rem;border:0"></iframe>'
+
+    def _all_gates(self) -> list[Gate]:
+        return list(filter(None, [each.gate for each in self._comparisons or self._models]))
+
+    def _only(self) -> Assessment:
+        if len(self._models) != 1:
+            raise UsageError(
+                f"This report holds {len(self._models)} models. Use to_frame(), or give one model's folder."
+            )
+        return self._models[0]
+
+
+def _model_blocks(model: Assessment) -> list[Block]:
+    blocks: list[Block] = [model.model.name]
+    said: set[str] = set()  # a note on a whole length, or on the server, stands under the first suite only
+    for card in model.cards:
+        scores, notes = tables.score_tables(card), [note for note in findings.notes(card) if note not in said]
+        said.update(notes)
+        blocks += [*scores, Lines([tables.legend([card])] if scores else [])]
+        blocks.append(Lines(findings.verdict_lines(card) + findings.gate_lines_under(model, card), verbatim=True))
+        blocks += [Lines(notes), *tables.wrong_answer_tables(card)]
+        blocks += [*tables.depth_tables(card, _TEXT_DEPTH_BINS, card.suite.chief_depths), *tables.speed_tables(card)]
+    return blocks
+
+
+def _comparison_blocks(comparison: Comparison) -> list[Block]:
+    blocks: list[Block] = [Lines(versus.caveats(comparison)), versus.ranking_table(comparison)]
+    blocks.append(Lines([tables.legend(comparison.cards), *versus.model_notes(comparison)]))
+    for pair in comparison.pairs:
+        if pair.lengths and pair.new.lengths:
+            blocks += [versus.change_table(pair, with_tasks=len(comparison.pairs) == 1), Lines(versus.flip_lines(pair))]
+    if comparison.gate:
+        blocks.append(Lines(findings.gate_lines(comparison.gate, comparison.suite), verbatim=True))
+    return blocks

@@ -1,0 +1,98 @@
+"""Scores and replies as flat rows, for CSV and for pandas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+from ruler.analyse.assessment import Assessment
+from ruler.analyse.intervals import Interval
+from ruler.analyse.ranking import Comparison
+from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard
+from ruler.core.records import Reply
+from ruler.record.nvidia.writing import as_csv
+from ruler.show.findings import tag
+from ruler.show.tables import taints
+
+Row = dict[str, Any]
+
+_FIGURES = ["score", "low", "high", "strict", "samples", "nulls", "cut_off", "truncated", "effective_length"]
+SCORE_COLUMNS = ["model", "suite", "length", "task", *_FIGURES]
+_REPLY_FIELDS = [field.name for field in fields(Reply) if field.name not in ("length", "for_search")]
+SAMPLE_COLUMNS = ["model", "suite", "length", *_REPLY_FIELDS, "counted"]
+
+
+def task_rows(models: Sequence[Assessment]) -> list[Row]:
+    return [row for card, length in _lengths(models) for row in _task_rows(card, length) if row["score"] is not None]
+
+
+def sample_rows(models: Sequence[Assessment]) -> Iterator[Row]:
+    """A reply that is not `counted` is in no score: its task is unfinished, or a search did not need it."""
+    for card, length in _lengths(models):
+        for name, task in length.result.tasks.items():
+            counted = {reply.index: score for reply, score in zip(task.replies, task.scores, strict=False)}
+            for index, reply in sorted(length.result.replies.get(name, {}).items()):
+                score = 100 * counted.get(index, reply.score)
+                yield {**vars(reply), **_place(card, length), "score": score, "counted": index in counted}
+
+
+def scores_csv(models: Sequence[Assessment], comparisons: Sequence[Comparison]) -> str:
+    """One row for each model, length and task, with each suite's average as a task."""
+    rows = []
+    for card, length in _lengths(models):
+        rows += _task_rows(card, length)
+        if length.counted:
+            tasks = [length.tasks[name] for name in length.averaged_tasks]
+            name = f"average{tag(card.suite)}"
+            rows.append(_row(card, length, name, length.average, length.interval, length.strict, tasks))
+    for each in (standing for comparison in comparisons for standing in comparison.standings if standing.card is None):
+        published = {"model": f"{each.name} [{each.source}]", "task": "average", "effective_length": each.effective}
+        rows += [{**published, "length": length, "score": score} for length, score in each.averages.items()]
+    header = [name for name in SCORE_COLUMNS if name != "suite"]
+    return as_csv([list(map(row.get, header)) for row in rows], header)
+
+
+def _lengths(models: Sequence[Assessment]) -> list[tuple[Scorecard, LengthCard]]:
+    return [(card, length) for model in models for card in model.cards for length in card.lengths]
+
+
+def _place(card: Scorecard, length: LengthCard) -> Row:
+    return {"model": card.model.name, "suite": card.suite.name, "length": length.length}
+
+
+def _task_rows(card: Scorecard, length: LengthCard) -> list[Row]:
+    return [
+        _row(
+            card,
+            length,
+            name,
+            task.result.score,
+            task.interval,
+            task.breakdown.strict if task.breakdown else None,
+            [task],
+        )
+        for name, task in length.tasks.items()
+    ]
+
+
+def _row(
+    card: Scorecard,
+    length: LengthCard,
+    name: str,
+    score: float | None,
+    bounds: Interval | None,
+    strict: float | None,
+    tasks: list[TaskCard],
+) -> Row:
+    flags = taints(tasks)
+    figures = [
+        score and round(score, 4),
+        bounds and round(bounds.low, 2),
+        bounds and round(bounds.high, 2),
+        strict and round(strict, 4),
+        sum(task.result.samples or 0 for task in tasks) or None,
+        *(flags.get(flag, 0) for flag in "nct"),
+        card.effective_length,
+    ]
+    return {**_place(card, length), "task": name, **dict(zip(_FIGURES, figures, strict=True))}

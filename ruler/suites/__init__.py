@@ -1,0 +1,1 @@
+"""The benchmarks, one folder each, and the parts that their tasks are built from."""

@@ -1,0 +1,147 @@
+"""What a task family is. `Family`, `Draft` and `Budget` are also how a user's package adds one."""
+
+from __future__ import annotations
+
+import random
+import string
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ruler.core.checks import check_between
+from ruler.suites.materials import Materials
+from ruler.suites.scoring import SUBSTRING_SCORERS, AnswerKey, Scorer
+from ruler.text.counting import Text
+from ruler.text.framing import Exchange
+
+
+def _no_distractors(answer: str) -> list[str]:
+    return []
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A sample before it is put into a chat or completions request."""
+
+    question: str | Text
+    answer_prefix: str
+    references: Sequence[str]  # empty when the right answer is nothing
+    depths: Sequence[float] = ()  # of the needles or documents asked for, from 0 to 1
+    distractors_in: Callable[[str], list[str]] = _no_distractors
+    query: str = ""  # what is asked for, in short, for reports
+    example: Exchange | None = None
+    shared_start: float = 0.0  # the share of the context that starts every sample alike
+    history: Sequence[Mapping[str, str | Text]] = ()  # the messages before the question, each with role and content
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON for the scorer, which is saved with the reply
+
+    @property
+    def parts(self) -> Text:
+        return _as_text(self.question)
+
+    @property
+    def earlier_turns(self) -> list[tuple[str, Text]]:
+        return [(str(message["role"]), _as_text(message["content"])) for message in self.history]
+
+
+def _as_text(content: str | Text) -> Text:
+    return [content] if isinstance(content, str) else content
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The tokens that a prompt may take."""
+
+    tokens: int
+    measure: Callable[[Draft], int]
+
+    def room_beside(self, draft: Draft) -> int:
+        """The tokens left for filler. When there are none, a family builds its smallest sample."""
+        return max(0, self.tokens - self.measure(draft))
+
+
+class Family(ABC):
+    """Builds the samples of one task at one length."""
+
+    @dataclass(frozen=True)
+    class NoArgs:
+        pass
+
+    # A dataclass of the `args` that a task file may set. Raise ValueError in `__post_init__` for a wrong value.
+    # Give an argument that you add later `field(default=..., metadata={"added": True})`, so that old folders resume.
+    Args: ClassVar[type[Any]] = NoArgs
+    answer_tokens: ClassVar[int] = 128
+    metric: ClassVar[str] = "share_found"  # or any_found
+    scorer: ClassVar[Scorer | None] = None  # in place of `metric`
+    version: ClassVar[int] = 1  # raise it when the same seed gives other prompts
+    shares_start = False  # whether drafts have a `shared_start` worth ordering the requests by
+    _counts_as_it_builds = False  # whether `build` waits for the tokenizer, and is safe on two threads meanwhile
+
+    def __init__(self, args: Any, length: int, materials: Materials) -> None:
+        self.args = args
+        self.length = length
+        self.materials = materials
+
+    @abstractmethod
+    def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
+        """Sample `index`, as long as the budget allows. It must depend on nothing but its arguments."""
+
+    @classmethod
+    def score(cls, answer: str, references: Sequence[str], distractors: Sequence[str]) -> float:
+        """From 0 to 1. `distractors` are those that the answer names."""
+        scorer = cls.scorer if isinstance(cls.scorer, Scorer) else SUBSTRING_SCORERS[cls.metric]
+        return scorer.score(answer, AnswerKey(references, distractors))
+
+    @classmethod
+    def resolve_args(cls, args: dict[str, Any], folder: Path) -> Resolved:
+        """Look up what the arguments refer to, such as a file beside the task file in `folder`."""
+        return Resolved(args, args)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    args: dict[str, Any]  # for building samples
+    identity: dict[str, Any]  # the same, with a file's hash in place of its path
+    max_samples: int | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """A family with its arguments."""
+
+    name: str
+    family_name: str
+    family: type[Family]
+    args: Mapping[str, Any]
+    category: str
+    scorer: Scorer
+    answer_tokens: int
+    version: str  # changes whenever the task's prompts would, so that replies to different prompts never mix
+    max_samples: int | None = None  # a question set's size
+    chance: float = 0.0  # the score, from 0 to 100, that a model can get without reading the context
+    description: str = ""
+
+    def samples_for(self, wanted: int) -> int:
+        return min(wanted, self.max_samples or wanted)
+
+
+def fill(template: str, context: Text, **fields: object) -> Text:
+    """Format a template whose `{context}` is not yet written out."""
+    parts: Text = []
+    for literal, name in _parsed(template):
+        parts.append(literal)
+        if name is not None:
+            parts += context if name == "context" else [str(fields[name])]
+    return parts
+
+
+@lru_cache(maxsize=64)
+def _parsed(template: str) -> list[tuple[str, str | None]]:
+    return [(literal, name) for literal, name, _, _ in string.Formatter().parse(template)]
+
+
+def check_range(args: Any, low: float, high: float, *names: str) -> None:
+    for name in names:
+        check_between(name, getattr(args, name), low, high)

@@ -1,0 +1,1 @@
+"""Confusable needles: facts that look alike, with a strict score."""

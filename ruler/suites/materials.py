@@ -1,0 +1,59 @@
+"""What the families of one run share: the counter, the wording, and corpora that are counted once."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
+
+from ruler.core.progress import Progress
+from ruler.suites.haystacks import RunningText
+from ruler.text import corpora
+from ruler.text.counting import PieceCounter
+
+T = TypeVar("T")
+
+
+class Materials:
+    def __init__(
+        self, counter: PieceCounter, wording: Mapping[str, str], seed: int, own_text: str | None, progress: Progress
+    ) -> None:
+        self.counter = counter
+        self.wording = wording
+        self.seed = seed
+        self.own_text = own_text
+        self._progress = progress
+        self._shared: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._remarking = threading.Lock()
+        self.remarks: dict[int, list[str]] = {}
+
+    def count(self, text: str) -> int:
+        """The tokens in a text."""
+        return self.counter.count(text)
+
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Make something once for the whole run."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._shared:
+                self._shared[key] = make()
+            made: T = self._shared[key]
+            return made
+
+    def remark(self, length: int, message: str) -> None:
+        """Say, once, how a length was filled when the usual material did not suffice."""
+        with self._remarking:
+            remarks = self.remarks.setdefault(length, [])
+            if message not in remarks:
+                remarks.append(message)
+                self._progress.note(f"At {length}: {message}")
+
+    def running_text(self, length: int) -> RunningText:
+        """The essays, or the user's text in their place."""
+        haystack = self.shared(
+            ("running text", length), lambda: RunningText(self.own_text or corpora.essays(), self.counter, length)
+        )
+        if haystack.tokens < length:
+            name = "the haystack is too short: it has" if self.own_text else "the essays have"
+            self.remark(length, f"{name} about {haystack.tokens:,} tokens, so the text repeats.")
+        return haystack

@@ -1,0 +1,1 @@
+"""The RULER benchmark (Hsieh et al., 2024)."""

@@ -1,0 +1,75 @@
+"""What a scorer is, and the substring scorers that a family has unless it brings its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x1f]")
+_LONG_ANSWER = 10_000
+
+
+@dataclass(frozen=True)
+class AnswerKey:
+    """What a scorer knows of a sample. All of it is in the reply's log row, so a saved reply can be scored again."""
+
+    references: Sequence[str]
+    distractors: Sequence[str] = ()  # those that the answer names
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """`score(answer, key)` gives 0 to 1. It gets the answer as the model wrote it, without the reasoning."""
+
+    name: str
+    score: Callable[[str, AnswerKey], float]
+    version: int = 1  # raise it when the same answer gets another score
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}/{self.version}"
+
+
+def cleaned(prediction: str) -> str:
+    return _CONTROL.sub("\n", prediction.strip()).strip()
+
+
+def found(answer: str, references: Sequence[str]) -> list[bool]:
+    """Which references are substrings of the answer. With none to find, only an empty answer is right.
+
+    This is the benchmark's own rule, quirks included, so that scores stay comparable with published ones.
+    """
+    lowered = cleaned(answer).lower()
+    return [reference.lower() in lowered for reference in references] or [not lowered]
+
+
+def _share_found(answer: str, key: AnswerKey) -> float:
+    hits = found(answer, key.references)
+    return sum(hits) / len(hits)
+
+
+SHARE_FOUND = Scorer("share_found", _share_found)
+ANY_FOUND = Scorer("any_found", lambda answer, key: float(any(found(answer, key.references))))
+SUBSTRING_SCORERS = {scorer.name: scorer for scorer in (SHARE_FOUND, ANY_FOUND)}
+
+
+def is_null(answer: str, score: float) -> bool:
+    """An empty answer, unless that is the right one."""
+    return score < 1 and not cleaned(answer)
+
+
+def task_score(scores: Sequence[float]) -> float:
+    return round(sum(scores) / len(scores) * 100, 2)
+
+
+def named_in(answer: str, candidates: Iterable[str]) -> list[str]:
+    """The candidates that stand in the answer as whole words, whatever the case."""
+    lowered = answer.lower()
+    if len(lowered) > _LONG_ANSWER:  # thousands of searches through megabytes would stall the run
+        words = set(re.findall(r"\w+", lowered))
+        candidates = [text for text in candidates if words.issuperset(re.findall(r"\w+", text.lower()))]
+    present = dict.fromkeys(text for text in candidates if text.lower() in lowered)
+    return [text for text in present if re.search(rf"(?<!\w){re.escape(text.lower())}(?!\w)", lowered, re.ASCII)]

@@ -1,0 +1,107 @@
+"""What a suite is. Each has a folder here, and nothing outside that folder names its tasks or its bar."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ruler.core.checks import check_between
+from ruler.core.errors import UsageError
+from ruler.core.settings import DEFAULTS, Settings
+from ruler.suites.family import Family, Task
+from ruler.suites.task_file import read_tasks
+from ruler.suites.wording import Entry
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What a length must score to pass. With neither `threshold` nor `keep`, that is left to the suite."""
+
+    threshold: float | None = None  # a fixed average, from 0 to 100
+    keep: float | None = None  # or this percentage of the model's own average at the baseline, both above chance
+    baseline: int | None = None  # that length, where the user chose it
+
+    def __post_init__(self) -> None:
+        check_between("--threshold", self.threshold, 0, 100)
+        check_between("--keep", self.keep, 1, 100)
+        if self.threshold is not None and (self.keep or self.baseline):
+            other = "--keep" if self.keep else "--baseline_length"
+            raise UsageError(f"--threshold asks for a fixed bar, and {other} for a relative one. Give one of the two.")
+
+    def check_applies(self, defaults: Iterable[Bar]) -> None:
+        """Refuse a baseline that no suite, with these bars of its own, would use."""
+        if self.baseline and not any(self.over(default).keep for default in defaults):
+            raise UsageError("--baseline_length is for a relative bar, and the bar here is fixed. Add --keep 85.")
+
+    def over(self, default: Bar) -> Bar:
+        """This bar, with what it leaves open taken from `default`."""
+        if self.threshold is not None or (self.keep is None and default.threshold is not None):
+            return Bar(default.threshold if self.threshold is None else self.threshold)
+        return Bar(None, self.keep or default.keep, self.baseline or default.baseline)
+
+
+@dataclass(frozen=True)
+class Published:
+    """One model's row in a suite's leaderboard."""
+
+    model: str
+    by_maker: bool  # reported by the model's maker, not measured by the benchmark's authors
+    claimed: int
+    effective: int
+    lower_bound: bool
+    averages: dict[int, float]
+    paper_averages: dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Suite:
+    """Tasks that are averaged together, with equal weights, and judged against one bar."""
+
+    name: str
+    description: str
+    categories: Mapping[str, str]  # each one's title. No two suites share a category, so it gives a task's suite
+    table: Path | None = None  # its tasks, in the shape of a task file
+    families: Mapping[str, type[Family]] = field(default_factory=dict)
+    wording: Mapping[str, Entry] = field(default_factory=dict)  # the entries that --wording may replace
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # more words for --tasks: tasks or categories
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for settings that are declared `per_suite`
+
+    bar: Bar = Bar(keep=85)
+    baseline_length: int = 4096
+    anchors: Sequence[str] = ()  # tasks that any healthy model passes at a short length, the best first
+    fits_from: int | None = None  # a length that its samples fit in with any real tokenizer, which spares a check
+    distractor_row: str | None = None  # the label of a row for the share of answers that name a distractor
+    chief_depths: Sequence[str] | None = None  # the categories whose depth table the terminal shows; None for all
+    leaderboard_source: str | None = None
+
+    @cached_property
+    def tasks(self) -> dict[str, Task]:
+        return read_tasks(self.table, self.families.__getitem__) if self.table else {}
+
+    @property
+    def full_samples(self) -> int:
+        """The samples per task that make a whole run."""
+        return int(self.defaults.get("num_samples", DEFAULTS["num_samples"]))
+
+    def settings_for(self, settings: Settings) -> Settings:
+        """The settings, with this suite's defaults for those that the user did not give."""
+        missing = {name: value for name, value in self.defaults.items() if not settings.was_given(name)}
+        return replace(settings, **missing) if missing else settings
+
+    def texts(self, own: Mapping[str, str]) -> Mapping[str, str]:
+        """Its wording by dotted name, given the user's own entries."""
+        return own
+
+    def leaderboard(self) -> list[Published]:
+        return []
+
+    def paper_averages(self, averages: Mapping[int, float]) -> dict[str, float] | None:
+        """The means over lengths that the suite's authors quote."""
+        return None
+
+    def remarks(self, scores: Mapping[str, float], categories: Mapping[str, float]) -> list[str]:
+        """What a reader should notice about one length's scores."""
+        return []

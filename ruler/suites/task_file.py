@@ -1,0 +1,90 @@
+"""Reads a table of tasks. A suite's own table and a user's --task_file have the same shape."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_origin, get_type_hints
+
+from ruler.core.checks import PLAIN_KINDS, check_between, checked
+from ruler.core.errors import UsageError, suggestion
+from ruler.core.files import read_yaml_mapping
+from ruler.suites.family import Family, Task
+from ruler.suites.scoring import SUBSTRING_SCORERS, Scorer, cleaned
+
+_TASK_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w[\w.-]{0,63}(?<!\.)")
+
+
+def read_tasks(path: Path, family_named: Callable[[str], type[Family]], category: str | None = None) -> dict[str, Task]:
+    """With no `category`, each task gives its own."""
+    tasks = {}
+    for name, entry in read_yaml_mapping(path).items():
+        try:
+            tasks[name] = _task(name, entry, family_named, category, path.parent)
+        except ValueError as error:
+            ending = "" if str(error).endswith((".", "?")) else "."
+            raise UsageError(f"{path}: task {name!r}: {error}{ending}") from error
+    return tasks
+
+
+def scorer_of(family: type[Family]) -> Scorer:
+    if next(base for base in family.__mro__ if "score" in vars(base)) is not Family:
+        return Scorer("own", lambda answer, key: family.score(cleaned(answer), key.references, key.distractors))
+    return family.scorer if isinstance(family.scorer, Scorer) else SUBSTRING_SCORERS[family.metric]
+
+
+def _task(
+    name: Any, entry: Any, family_named: Callable[[str], type[Family]], category: str | None, folder: Path
+) -> Task:
+    if not isinstance(name, str) or not _TASK_NAME.fullmatch(name):
+        raise ValueError("a name takes up to 64 letters, digits, _ . and -")
+    if not isinstance(entry, dict):
+        raise ValueError("it must have the keys `task` (the family) and `args`")
+    _check_keys(entry, ["task", "args", "chance", "description", *([] if category else ["category"])])
+    family = family_named(str(entry.get("task")))
+    resolved = family.resolve_args(dataclasses.asdict(_parse_args(family.Args, entry.get("args") or {})), folder)
+    chance = checked("chance", entry.get("chance", 0), float)
+    check_between("chance", chance, 0, 90)
+    return Task(
+        name=name,
+        family_name=entry["task"],
+        family=family,
+        args=resolved.args,
+        category=category or entry["category"],
+        scorer=scorer_of(family),
+        answer_tokens=family.answer_tokens,
+        version=_version(entry["task"], family, resolved.identity),
+        max_samples=resolved.max_samples,
+        chance=chance,
+        description=checked("description", entry.get("description", ""), str),
+    )
+
+
+def _version(family_name: str, family: type[Family], identity: Mapping[str, Any]) -> str:
+    """An argument that was added later counts only when it is not at its default, or no old folder would resume."""
+    added = {field.name: field.default for field in dataclasses.fields(family.Args) if field.metadata.get("added")}
+    shaping = sorted((key, value) for key, value in identity.items() if key not in added or value != added[key])
+    return hashlib.sha256(repr((family_name, family.version, shaping)).encode()).hexdigest()[:16]
+
+
+def _check_keys(given: Mapping[Any, Any], known: Sequence[str]) -> None:
+    for key in given:
+        if key not in known:
+            raise ValueError(f"unknown key {key!r}. {suggestion(key, known) if known else 'It takes none'}")
+
+
+def _parse_args(shape: type[Any], given: Any) -> Any:
+    if not isinstance(given, dict):
+        raise ValueError("`args` must hold `key: value` entries")
+    fields = {field.name: field for field in dataclasses.fields(shape)}
+    _check_keys(given, list(fields))
+    for key, field in fields.items():
+        if key not in given and field.default is field.default_factory is dataclasses.MISSING:
+            raise ValueError(f"the key {key!r} is missing from `args`")
+    # Values of other types reach the family as they were written. Converting them would change the task's version.
+    kinds = get_type_hints(shape)
+    plain = [key for key in given if kinds[key] in PLAIN_KINDS or get_origin(kinds[key]) is Literal]
+    return shape(**given | {key: checked(key, given[key], kinds[key]) for key in plain})

@@ -1,1 +1,0 @@
-"""Task definitions, and one module a family: (arguments, random generator, token budget) -> sample."""

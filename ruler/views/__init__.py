@@ -1,1 +1,0 @@
-"""Views of a report or a comparison: terminal, Markdown, JSON, CSV and HTML."""
