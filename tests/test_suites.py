@@ -181,6 +181,15 @@ def test_a_search_always_measures_its_baseline_and_narrows_from_it(hard, fades, 
     assert "at least 6144 and below 8192" in ran.out and scores(folder(4096))["hard_needle"] == 100
 
 
+def test_a_gate_does_not_take_a_lenient_baseline_from_a_search(hard, cli, fades, job):
+    fades({4096: 100, 6144: 50})
+    hard(max_seq_length="4k", num_samples=20)
+    assert "at least 6144" in hard("search", max_seq_length="6k", baseline_length="5k", num_samples=400, keep=60).out
+    gate = {"min_effective": "6k", "keep": 60}
+    assert cli("report", job["result_dir"], **gate, baseline_length="5k").code == 0
+    assert cli("report", job["result_dir"], **gate).code == 4
+
+
 def test_a_search_stops_at_a_baseline_that_is_not_above_chance(hard, server, folder):
     server.on_post = lambda request: "unknown"
     ran = hard("search", max_seq_length="1k,2k", baseline_length="1k", num_samples=200)

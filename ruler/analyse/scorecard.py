@@ -145,7 +145,7 @@ def scorecard(
     """`only` limits the averages to some of the suite's tasks."""
     cards = [length_card(result, only) for result in model.only(suite).lengths]
     search = model.searches.get(suite.name)
-    if search and only is None and asked.over(search.bar) == search.bar:
+    if search and only is None and _is_same_bar(asked, search.bar, _baseline(cards, None, suite.baseline_length)):
         cards = [replace(card, searched=_standing_verdict(card, search)) for card in cards]
     sets = Counter(frozenset(card.averaged_tasks) for card in cards)
     each = (card.averaged_tasks for card in cards)
@@ -168,6 +168,13 @@ def scorecard(
         cards = [replace(card, passes=True) if card is baseline else _against(card, level, z) for card in cards]
     claimed = claimed or (search.claimed if search else None)
     return Scorecard(model, suite, claimed, bar, level, baseline, chance, cards, task_set, search if stands else None)
+
+
+def _is_same_bar(asked: Bar, searched: Bar, usual_baseline: LengthCard | None) -> bool:
+    """A search supplies the bar if none is asked for. A relative bar that names no baseline has the usual one."""
+    if asked.keep and not asked.baseline:
+        return usual_baseline is not None and replace(asked, baseline=usual_baseline.length) == searched
+    return asked.over(searched) == searched
 
 
 def _baseline(cards: Sequence[LengthCard], chosen: int | None, usual: int) -> LengthCard | None:

@@ -20,16 +20,24 @@ def tag(suite: Suite) -> str:
     return "" if suite is DEFAULT_SUITE else f" ({suite.name})"
 
 
-def verdict_lines(card: Scorecard) -> list[str]:
+def verdict_lines(model: Assessment, card: Scorecard) -> list[str]:
     """Scripts grep these, so their beginnings never change."""
+    first_claiming = next((each for each in model.cards if each.claimed), None)
+    claimed = [f"claimed length  : {card.claimed}"] if card is first_claiming else []
+    # A gate follows its suite's verdict, or the last verdict if the model has no results in that suite.
+    gated = next((each for each in model.cards if each.suite is model.gated), model.cards[-1])
+    gate = gate_lines(model.gate, model.gated) if model.gate and model.gated and card is gated else []
+    return [*claimed, *_suite_lines(card), *_search_lines(card), *gate]
+
+
+def _suite_lines(card: Scorecard) -> list[str]:
     suite = tag(card.suite)
-    lines = [f"{'claimed length' + suite:<16}: {card.claimed}"] if card.claimed else []
-    lines.append(f"effective length{suite}: {_effective(card)}")
+    lines = [f"effective length{suite}: {_effective(card)}"]
     if card.baseline:
         baseline, chance = card.baseline, f"; chance is {card.chance:.1f}" if card.chance else ""
         lines.append(f"{'baseline' + suite:<16}: avg {_with_interval(baseline)} at {baseline.length}{chance}")
     if card.effective_length is None:
-        return [*lines, *_search_lines(card)]
+        return lines
     if card.cliff:
         lines.append(f"cliff{suite} at {card.cliff.length}: avg {_average(card, card.cliff)} drops below the bar")
     for dip in card.dips:
@@ -37,7 +45,7 @@ def verdict_lines(card: Scorecard) -> list[str]:
     for length in card.counted:
         if length.too_close and length.interval:
             plain = f"95% interval {length.interval.low:.1f} to {length.interval.high:.1f}"
-            plain += ", and the baseline has its own error" if card.baseline else ""
+            plain = "given its own error and the baseline's" if card.baseline else plain
             spread = "with all the samples that the search may take" if length.searched else plain
             advice = settle_advice(length.samples_to_settle)
             lines.append(
@@ -48,7 +56,7 @@ def verdict_lines(card: Scorecard) -> list[str]:
             f"paper averages  : avg {paper['avg']:.1f}, wavg inc {paper['wavg_inc']:.1f}, "
             f"wavg dec {paper['wavg_dec']:.1f}"
         )
-    return lines + list(_search_lines(card))
+    return lines
 
 
 def _effective(card: Scorecard) -> str:
@@ -85,12 +93,6 @@ def why_no_verdict(card: Scorecard) -> str:
 def gate_lines(gate: Gate, suite: Suite) -> list[str]:
     claim = gate.claim if suite is DEFAULT_SUITE else f"in the suite {suite.name}, {gate.claim}"
     return [f"gate: {_GATE_WORDS[gate.outcome]} ({claim}, at 95% confidence)", *(f"  {each}" for each in gate.reasons)]
-
-
-def gate_lines_under(model: Assessment, card: Scorecard) -> list[str]:
-    """A gate follows its suite's verdict, or the last verdict if the model has no results in that suite."""
-    home = next((each for each in model.cards if each.suite is model.gated), model.cards[-1])
-    return gate_lines(model.gate, model.gated) if model.gate and model.gated and card is home else []
 
 
 def _task_word(card: Scorecard) -> str:

@@ -129,7 +129,7 @@ def _model_blocks(model: Assessment) -> list[Block]:
         scores, notes = tables.score_tables(card), [note for note in findings.notes(card) if note not in said]
         said.update(notes)
         blocks += [*scores, Lines([tables.legend([card])] if scores else [])]
-        blocks.append(Lines(findings.verdict_lines(card) + findings.gate_lines_under(model, card), verbatim=True))
+        blocks.append(Lines(findings.verdict_lines(model, card), verbatim=True))
         blocks += [Lines(notes), *tables.wrong_answer_tables(card)]
         blocks += [*tables.depth_tables(card, _TEXT_DEPTH_BINS, card.suite.chief_depths), *tables.speed_tables(card)]
     return blocks
