@@ -86,6 +86,17 @@ def test_without_a_sound_baseline_there_is_no_verdict(cli, own, averages, flags,
     assert reason in cli("report", folder, format="html", **flags).out
 
 
+def test_a_baseline_that_is_past_the_cliff_is_pointed_out(cli, own):
+    out = cli("report", own({1024: 95, 2048: 90, 4096: 30})).out
+    assert "a lower bound: nothing longer than the baseline has a score" in out
+    assert "it scores 95.0 at 1024. To measure from there, add --baseline_length 1024." in out
+
+
+def test_a_ranking_says_which_lengths_it_leaves_out_and_when_baselines_differ(cli, own):
+    out = cli("compare", own({2048: 95, 8192: 60}, "a"), own({2048: 95, 4096: 65, 8192: 60}, "b")).out
+    assert "leaves out 4096, as these lack a score at some of them: a." in out and "The baselines differ" in out
+
+
 def test_a_baseline_that_lacks_a_task_gives_no_verdict(cli, own):
     own({8192: 90})
     out = cli("report", own({4096: 90}, tasks={"mine": "custom"})).out

@@ -17,6 +17,9 @@ from tests.support.results import manifest
     [
         ("allow_truncation", "false", False),
         ("save_prompts", "no", False),
+        ("stream", None, False),
+        ("device_map", 0, 0),
+        ("top_p", None, None),
         ("num_samples", "20", 20),
         ("threads", 8.0, 8),
         ("top_k", "null", None),

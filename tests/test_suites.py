@@ -150,7 +150,9 @@ def test_a_gate_is_on_the_only_suite_or_the_named_one_or_else_ruler(cli, mixed, 
         0,
         3,
     )
+    assert "The gate does not cover the suite hard" in cli("compare", mixed, new, max_drop=2).out
     data = ruler.compare([new, mixed]).to_dict()
+    assert [change["length"] for change in data["changes"][0]["lengths"]] == [4096, 8192, 16384]
     assert [row["name"] for row in data["suites"]["hard"]["ranking"]] == ["m", "new"]
     first = data["changes"][0]["lengths"][0]
     assert (first["change"], first["tasks"]["hard_needle"]["change"]) == (0, 30)
@@ -160,6 +162,27 @@ def test_a_gate_is_on_the_only_suite_or_the_named_one_or_else_ruler(cli, mixed, 
 def test_a_model_without_a_suite_is_named_in_its_comparison(cli, mixed, tmp_path, form):
     ran = cli("compare", write_replies(tmp_path / "plain", {4096: 99}), mixed, format=form, plot=tmp_path / "curve.svg")
     assert ran.code == 0 and (form == "csv" or "No scores in the suite hard: plain." in ran.out)
+
+
+def test_a_base_without_ruler_is_held_to_each_of_its_suites(cli, mixed, tmp_path):
+    base = write_replies(tmp_path / "base", {4096: 90}, tasks=HARD)
+    assert cli("compare", base, mixed, max_drop=2).code == 0
+    write_replies(base, {4096: 90}, tasks={"mine": "custom"})
+    assert cli("compare", base, base, max_drop=5).code == 0
+    write_replies(mixed, {4096: 20}, tasks={"mine": "custom"})
+    ran = cli("compare", base, mixed, max_drop=2, format="json")
+    assert (ran.code, json.loads(ran.out)["gate"]["outcome"]) == (3, "fail")
+
+
+def test_a_searchs_baseline_is_named_where_it_is_not_used_and_kept_in_the_command(hard, cli, fades, job):
+    fades({2048: 100, 4096: 40})
+    assert (
+        "effective length (hard): 2048"
+        in hard("search", max_seq_length="2k,4k", baseline_length="1k", num_samples=99).out
+    )
+    assert "It had --baseline_length 1024." in cli("compare", job["result_dir"], job["result_dir"]).out
+    out = hard(max_seq_length="1k,2k,4k", baseline_length="1k", keep=80).out
+    assert "--num_samples 500 --keep 80 --baseline_length 1024\n" in out
 
 
 def test_a_search_finds_the_cliff_of_an_endpoint_that_fades(hard, cli, server, fades, folder, job):

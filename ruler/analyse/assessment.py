@@ -32,7 +32,7 @@ def assess(
     min_effective: int | None = None,
 ) -> list[Assessment]:
     asked.check_applies(suite.bar for suite in _suites_in(models, named))
-    gated = _gated_suite(models, named)
+    gated = chosen_suite(_suites_in(models, None), named)
     return [_assess(model, claimed, asked, _suites_in([model], named), gated, min_effective) for model in models]
 
 
@@ -58,14 +58,16 @@ def compare_all(
     leaderboard: bool,
     max_drop: float | None,
 ) -> tuple[list[Assessment], list[Comparison]]:
-    """Each model, and a comparison for each suite. The first is of the suite that a gate applies to."""
-    gated, shown = _gated_suite(models, named), _suites_in(models, named)
+    """Each model, and a comparison for each suite. A gate is on the base's suite, whose comparison comes first."""
+    shown, in_base = _suites_in(models, named), _suites_in(models[:1], named)
     asked.check_applies(suite.bar for suite in shown)
     if leaderboard and not any(suite.leaderboard_source for suite in shown):
         raise UsageError(f"There are no published results for the suite {shown[0].name}. Drop --leaderboard.")
+    # A base with several suites, and none of them the default, is held to them all.
+    gated = [] if max_drop is None else [DEFAULT_SUITE] if DEFAULT_SUITE in in_base else in_base
     comparisons = {
-        suite: ranking.compare(models, suite, claims, asked, leaderboard, max_drop if suite is gated else None)
-        for suite in dict.fromkeys([gated, *shown] if max_drop is not None or gated in shown else shown)
+        suite: ranking.compare(models, suite, claims, asked, leaderboard, max_drop if suite in gated else None)
+        for suite in dict.fromkeys([*gated, *shown])
     }
     assessments = []
     for place, (model, claim) in enumerate(zip(models, claims, strict=True)):
@@ -79,7 +81,3 @@ def _suites_in(models: Sequence[ModelResult], named: str | None) -> list[Suite]:
     if named:
         return [suite_named(named)]
     return [suite for suite in SUITES.values() if any(model.only(suite).lengths for model in models)] or [DEFAULT_SUITE]
-
-
-def _gated_suite(models: Sequence[ModelResult], named: str | None) -> Suite:
-    return chosen_suite(_suites_in(models, None), named)

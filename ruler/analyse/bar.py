@@ -32,7 +32,7 @@ class Level:
         """
         shift = -100 * sum(stratum.weight * stratum.mean for stratum in self.doubt)
         gap = interval([*strata, *self.doubt], z)
-        return Interval(gap.value + shift, gap.low + shift, gap.high + shift)
+        return Interval(gap.value + shift, max(0, gap.low + shift), min(100, gap.high + shift))
 
     def effective_length(self, averages: Mapping[int, float]) -> int:
         return max((length for length, average in averages.items() if self.is_reached_by(average)), default=0)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ruler.analyse.intervals import Interval, Stratum, averaged, interval
 from ruler.analyse.scorecard import LengthCard, Scorecard, stratum_of
-from ruler.core.lengths import nominal
+from ruler.core.lengths import counterpart
 from ruler.record.compatibility import differences
 from ruler.record.reading import TaskResult
 
@@ -55,13 +55,10 @@ class LengthChange:
 
 def changes(base: Scorecard, new: Scorecard) -> list[LengthChange]:
     """One entry for each length at which the base has scores."""
-    result = []
+    result, others = [], {card.length: card for card in new.lengths if card.result.scored}
     for card in base.lengths:
         if card.result.scored:
-            alike = [
-                other for other in new.lengths if nominal(other.length) == nominal(card.length) and other.result.scored
-            ]
-            match = min(alike, key=lambda other: other.length != card.length, default=None)
+            match = others.get(counterpart(card.length, others) or 0)
             theirs = match.result.scored if match else {}
             tasks = {
                 name: _task_change(task, theirs[name]) for name, task in card.result.scored.items() if name in theirs

@@ -13,6 +13,7 @@ from ruler.analyse.scorecard import LengthCard, Scorecard
 from ruler.core.lengths import nominal
 
 Outcome = Literal["pass", "fail", "undecided"]
+OUTCOMES: tuple[Outcome, ...] = ("fail", "undecided", "pass")  # the worst first
 Finding = tuple[Outcome, str]
 
 
@@ -33,10 +34,10 @@ def settle_advice(samples: int | None) -> str:
 
 def max_drop_gate(lengths: Sequence[LengthChange], max_drop: float) -> Gate:
     findings = [_drop(change, max_drop, joint_z(len(lengths))) for change in lengths] or [
-        ("undecided", "the base has no scores in this suite; --suite chooses another")
+        ("undecided", "the base has no scores")
     ]
-    outcomes = {outcome for outcome, _ in findings}
-    outcome: Outcome = "fail" if "fail" in outcomes else "undecided" if "undecided" in outcomes else "pass"
+    findings.sort(key=lambda finding: OUTCOMES.index(finding[0]))
+    outcome = findings[0][0]
     reasons = [reason for finding, reason in findings if finding != "pass" or outcome == "pass"]
     return Gate(outcome, f"the average drops by at most {max_drop:g} at every length", reasons)
 
@@ -67,7 +68,8 @@ def min_effective_gate(card: Scorecard, wanted: int) -> Gate:
             "undecided", claim, [f"there are no results of the suite {card.suite.name}; --suite chooses another"]
         )
     if card.level is None:
-        return Gate("undecided", claim, ["there is no baseline that is clearly above chance, and so no bar"])
+        why = "is not clearly above chance" if card.baseline and card.baseline.counted else "has not been run in full"
+        return Gate("undecided", claim, [f"there is no bar, as the baseline {why}"])
     tried = [length for length in card.lengths if length.average is not None or length.searched]
     longer = [length for length in tried if nominal(length.length) >= nominal(wanted)]
     # A longer length that fails says nothing of the wanted one, so the nearest at or below it must fail too.
@@ -99,8 +101,8 @@ def _against_bar(card: LengthCard, model: Scorecard, level: Level, z: float) -> 
         return "undecided", f"{at}: a search stopped the baseline early, which biases the bar; run {baseline.length}"
     if not card.strata:
         return "undecided", f"{at}: a summary does not give its number of samples"
-    bounds = level.bounds(card.strata, z)
-    seen = f"{at}: avg {bounds.value:.1f} ({bounds.low:.1f} to {bounds.high:.1f}) against {round(level.score, 2):g}"
+    bounds, bar = level.bounds(card.strata, z), round(level.score, 1) if baseline else level.score
+    seen = f"{at}: avg {bounds.value:.1f} ({bounds.low:.1f} to {bounds.high:.1f}) against {bar:g}"
     seen += ", with the baseline's error counted in" if baseline else ""
     have, total = len(card.averaged_tasks), len(model.suite.tasks or model.task_set)
     # Under a fixed bar a length can fail even if its missing tasks were perfect. A relative bar would move with them.

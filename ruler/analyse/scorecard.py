@@ -11,7 +11,7 @@ from typing import Any
 from ruler.analyse.bar import CLEARLY_ABOVE, Level
 from ruler.analyse.breakdown import Breakdown, Speed, break_down, speed
 from ruler.analyse.intervals import Z_95, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
-from ruler.core.lengths import nominal
+from ruler.core.lengths import counterpart
 from ruler.record.reading import LengthResult, ModelResult, TaskResult
 from ruler.record.search_file import SearchedLength, SearchRecord
 from ruler.suites.suite import Bar, Suite
@@ -151,8 +151,8 @@ def scorecard(
     each = (card.averaged_tasks for card in cards)
     task_set = max(each, key=lambda names: (len(names), sets[frozenset(names)]), default=())
     cards = [replace(card, counted=bool(task_set) and set(card.averaged_tasks) == set(task_set)) for card in cards]
-    # A refusal alone does not keep a search in force once full runs have replaced its other verdicts.
-    stands = any(card.searched and (card.searched.verdict != "refused" or not task_set) for card in cards)
+    # A search stays in force only through a length that takes part in the verdict, if there is any.
+    stands = any(card.searched and (card.counted or not task_set) for card in cards)
     bar = search.bar if search and stands else asked.over(suite.bar)
 
     entries = {name: task.result.entry for card in cards for name, task in card.tasks.items()}
@@ -178,11 +178,9 @@ def _is_same_bar(asked: Bar, searched: Bar, usual_baseline: LengthCard | None) -
 
 
 def _baseline(cards: Sequence[LengthCard], chosen: int | None, usual: int) -> LengthCard | None:
-    scored = [card for card in cards if card.average is not None]
-    if chosen:
-        alike = [card for card in scored if nominal(card.length) == nominal(chosen)]
-        return min(alike, key=lambda card: card.length != chosen, default=None)
-    return next((card for card in reversed(scored) if card.length <= usual), None)
+    scored = {card.length: card for card in cards if card.average is not None}
+    length = counterpart(chosen, scored) if chosen else max((each for each in scored if each <= usual), default=None)
+    return scored[length] if length else None
 
 
 def _relative_level(baseline: LengthCard, keep: float, chance: float) -> Level | None:

@@ -23,6 +23,10 @@ class LoadedModel:
     def __init__(self, model: Any, tokenizer: Any, **generate_options: Any) -> None:
         if not (hasattr(model, "generate") and hasattr(tokenizer, "chat_template")):
             raise UsageError("LoadedModel takes a transformers model that can generate, and then its tokenizer.")
+        if ours := generate_options.keys() & {"max_new_tokens", "do_sample", "temperature", "top_p", "top_k"}:
+            raise UsageError(
+                f"{min(ours)} follows from the Settings: tokens_to_generate, temperature, top_p and top_k."
+            )
         self._model, self._options = model, generate_options
         # A copy, as counting turns off the tokenizer's truncation and padding, and the user's code may turn them on.
         self.tokenizer = HuggingFaceTokenizer(copy.deepcopy(tokenizer))

@@ -89,9 +89,14 @@ BAR = [
     Flag(
         "keep",
         "PERCENT",
-        "A relative bar: the share of its own score at the baseline that the model must keep, such as 85.",
+        "A relative bar: the share of its own baseline score, above chance, that the model must keep, such as 85.",
         "Verdict",
         type=float,
     ),
-    Flag("baseline_length", "LENGTH", "The baseline of a relative bar, in place of the suite's own.", "Verdict"),
+    Flag(
+        "baseline_length",
+        "LENGTH",
+        "The baseline of a relative bar. By default it is 4096, or the nearest shorter length in the folder.",
+        "Verdict",
+    ),
 ]

@@ -54,6 +54,8 @@ def declarations(shape: Any) -> dict[str, Declaration]:
 def checked_setting(shape: Any, name: str, value: Any) -> Any:
     declared = declarations(shape)[name]
     value = declared.parse(value) if declared.parse else value
+    if value is None and declared.metavar is None:
+        return False  # a switch
     kind: Any = Literal[tuple(declared.choices)] if declared.choices else _types(shape)[name]
     value = checked(f"--{name}", value, kind, declared.expected)
     if declared.between:

@@ -42,3 +42,9 @@ def optional_length(given: Length | None, flag: str) -> int | None:
 def nominal(length: int) -> int:
     """32,768 for 32,000, and so on. NVIDIA's lengths are round thousands where the paper's are powers of two."""
     return _POWER_OF_TWO_FOR.get(length, length)
+
+
+def counterpart(length: int, among: Iterable[int]) -> int | None:
+    """The length itself if it is among those, or else one that counts as the same."""
+    alike = (other for other in among if nominal(other) == nominal(length))
+    return min(alike, key=lambda other: other != length, default=None)

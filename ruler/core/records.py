@@ -71,7 +71,7 @@ class Request:
     prompt_tokens: int
     mode: str  # chat or completion
     temperature: float
-    top_p: float
+    top_p: float | None
     top_k: int | None
     stop: Sequence[str]
 

@@ -63,7 +63,8 @@ class ModelSpec:
 
     temperature: float = setting(0.0, "Sampling", "X",
         "Sampling temperature.", changes=REPLIES, between=(0, 100), nemo="temperature")
-    top_p: float = setting(1.0, "Sampling", "X", "Nucleus sampling.", changes=REPLIES, between=(0, 1), nemo="top_p")
+    top_p: float | None = setting(1.0, "Sampling", "X",
+        "Nucleus sampling.", changes=REPLIES, between=(0, 1), nemo="top_p")
     top_k: int | None = setting(None, "Sampling", "N", "Top-k sampling; null or 0 leaves it out.",
         changes=REPLIES, between=(-1, 10**9), parse=_null_as_none, expected="a whole number or null")
     tokens_to_generate: int | None = setting(None, "Sampling", "N",
@@ -100,7 +101,7 @@ class ModelSpec:
 
     backend: str = setting("http", "In-process model", "http|hf",
         "hf runs --model in this process, with no server.", changes=REPLIES, choices=("http", "hf"), nemo=False)
-    device_map: str | Mapping[str, Any] | None = setting("auto", "In-process model", "MAP",
+    device_map: Any = setting("auto", "In-process model", "MAP",
         "Where to put the model: auto, cpu, cuda:0 and so on.", nemo=False)
     dtype: str = setting("auto", "In-process model", "TYPE", "auto, float32, float16 or bfloat16.",
         changes=REPLIES, choices=("auto", "float32", "float16", "bfloat16"), nemo=False)
@@ -133,7 +134,7 @@ class Settings(ModelSpec):
         parse=_as_sequence, expected="lengths such as 4000, 32k or 1m")
     num_samples: int = setting(500, "Tasks", "N",
         "Samples per task.", changes=PROCESS, between=(1, MAX_SAMPLES), per_suite=True, nemo="limit_samples")
-    random_seed: int = setting(42, "Tasks", "N", "The seed of the samples.", changes=PROMPTS)
+    random_seed: int | None = setting(42, "Tasks", "N", "The seed of the samples.", changes=PROMPTS)
     answer_prefix: str = setting("user", "Tasks", "user|assistant|none",
         "Where the answer prefix goes: at the end of the user's message, at the start of the reply, or nowhere.",
         changes=PROMPTS, choices=("user", "assistant", "none"), per_suite=True)

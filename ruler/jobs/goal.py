@@ -7,7 +7,7 @@ from statistics import fmean
 
 from ruler.analyse.search_plan import RelativeSearchPlan, SearchPlan, doubling_lengths
 from ruler.core.errors import UsageError
-from ruler.core.lengths import nominal
+from ruler.core.lengths import counterpart
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.plan.plan import Plan, choose_tasks, suites_of
@@ -49,7 +49,9 @@ class Goal:
         asked.check_applies([suite.bar])
         bar = asked.over(suite.bar)
         if bar.keep:
-            baseline = _baseline(lengths, bar.baseline, suite.baseline_length)
+            # The usual baseline gives way when every candidate is shorter, as the model may not take it.
+            wanted = bar.baseline or min(suite.baseline_length, lengths[-1])
+            baseline = counterpart(wanted, lengths) or wanted
             bar, lengths = replace(bar, baseline=baseline), [baseline, *(each for each in lengths if each > baseline)]
             if len(lengths) == 1:
                 progress.warn(
@@ -88,10 +90,3 @@ def _one_suite(settings: Settings, progress: Progress) -> tuple[Suite, list[Task
     if len(suites) > 1:
         progress.note(f"A search is of one suite. Of {names}, this is of {suite.name}; --suite chooses another.")
     return suite, [task for task in tasks if task.category in suite.categories]
-
-
-def _baseline(candidates: list[int], chosen: int | None, usual: int) -> int:
-    """The usual baseline gives way when every candidate is shorter, as the model may not take it."""
-    wanted = chosen or min(usual, candidates[-1])
-    alike = (length for length in candidates if nominal(length) == nominal(wanted))
-    return min(alike, key=lambda length: length != wanted, default=wanted)

@@ -88,9 +88,10 @@ class _Search:
             if self._stop:
                 outcome.error = RulerError(f"The budget of {self._ledger} ran out before any verdict. Raise --budget.")
             elif baseline := self._steps.baseline:
+                more = "more --num_samples, " if self._steps.tests[baseline].verdict == "too_close" else ""
                 outcome.error = RulerError(
                     f"The search has no verdict, as the score at the baseline, {baseline}, is not clearly above "
-                    "chance. Give a shorter --baseline_length, more --num_samples, or a fixed bar with --threshold."
+                    f"chance. Give a shorter --baseline_length, {more}or a fixed bar with --threshold."
                 )
         used = session.connection and session.connection.usage.line(self._settings.prices)
         outcome.last_lines = [used or "Nothing was sent: the verdict rests on saved replies."]

@@ -40,7 +40,7 @@ def folder_for(
 ) -> ModelFolder:
     if function is None:
         origin = Origin(settings.backend, Endpoint(settings).shown if settings.backend == "http" else None)
-    elif callable(function) and not hasattr(function, "generate"):
+    elif callable(function) and not hasattr(function, "generation_config"):
         origin = Origin("python")
     else:
         raise UsageError(

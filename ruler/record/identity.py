@@ -62,7 +62,8 @@ class Identity:
         for suite, wanted in self.by_suite.items():
             for name, values in differences(manifest.settings_of(suite), wanted).items():
                 if self._binds(name, suite, paths, manifest):
-                    changed[f"--{name}"] = values
+                    alone = DECLARED[name].per_suite and len(self.by_suite) > 1
+                    changed[f"--{name}" + (f" of the suite {suite} (it can be run alone)" if alone else "")] = values
         for name in self._plan.tasks.keys() & manifest.tasks.keys():
             if change := task_change(manifest.tasks[name], TaskEntry.of(self._plan.tasks[name])):
                 changed[f"task {name}"] = change

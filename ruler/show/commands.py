@@ -11,6 +11,7 @@ from ruler.analyse.scorecard import Scorecard
 from ruler.core.declaration import flag_words
 from ruler.core.settings import DECLARED, DEFAULTS
 from ruler.suites.catalog import DEFAULT_SUITE
+from ruler.suites.suite import Bar, Suite
 
 
 def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = (), samples: int | None = None) -> str:
@@ -32,6 +33,7 @@ def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = 
         "tasks": ",".join(tasks) or "all",
         "num_samples": samples or card.suite.full_samples,
     }
+    bar = bar_flags(card.bar, card.suite)
     if values.get("backend") not in (None, *DECLARED["backend"].choices):  # a Python function has no command line
         return (
             f"ruler.run again, with {', '.join(f'{name}={value!r}' for name, value in scope.items())} in its Settings"
@@ -40,7 +42,19 @@ def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = 
     for name, value in values.items():
         if name in DECLARED and name not in scope:
             words += flag_words(name, value["path"] if value and DECLARED[name].by_content else value, defaults[name])
-    return shlex.join([*words, *(word for name, value in scope.items() for word in (f"--{name}", str(value)))])
+    return shlex.join(
+        [*words, *(word for name, value in {**scope, **bar}.items() for word in (f"--{name}", str(value)))]
+    )
+
+
+def bar_flags(bar: Bar, suite: Suite) -> dict[str, str]:
+    """The flags that ask for this bar in place of the suite's own."""
+    values = {
+        "threshold": (bar.threshold, suite.bar.threshold),
+        "keep": (bar.keep, suite.bar.keep),
+        "baseline_length": (bar.baseline, suite.baseline_length),
+    }
+    return {name: f"{value:.10g}" for name, (value, usual) in values.items() if value not in (None, usual)}
 
 
 def _result_dir(card: Scorecard) -> Path:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import asdict, replace
 from typing import Any
 
 from ruler.analyse.assessment import Assessment
+from ruler.analyse.gates import OUTCOMES
 from ruler.analyse.intervals import Interval, interval
 from ruler.analyse.ranking import Comparison, Pair
 from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard, length_card
@@ -22,11 +24,17 @@ def report_data(models: Sequence[Assessment], comparisons: Sequence[Comparison])
     if not comparisons:
         return data
     first, suites = _comparison(comparisons[0]), {each.suite.name: _comparison(each) for each in comparisons}
-    for other in suites.values():  # at the top, `changes` lists the tasks of every suite
+    for other in suites.values():  # at the top, `changes` lists the lengths and the tasks of every suite
         for pair, others_pair in zip(first["changes"], other["changes"], strict=True):
-            tasks = {change["length"]: change["tasks"] for change in others_pair["lengths"]}
-            for change in pair["lengths"]:
-                change["tasks"] |= tasks.get(change["length"], {})
+            lengths = {change["length"]: change for change in pair["lengths"]}
+            for change in others_pair["lengths"]:
+                lengths.setdefault(change["length"], deepcopy(change))["tasks"] |= change["tasks"]
+            pair["lengths"] = [lengths[length] for length in sorted(lengths)]
+    # If several suites are gated, the worst outcome stands at the top.
+    gates = sorted(
+        filter(None, (each["gate"] for each in suites.values())), key=lambda gate: OUTCOMES.index(gate["outcome"])
+    )
+    first["gate"] = next(iter(gates), None)
     return {**data, "kind": "comparison", **first, "suites": suites}
 
 

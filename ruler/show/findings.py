@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ruler.analyse.assessment import Assessment
+from ruler.analyse.bar import CLEARLY_ABOVE
 from ruler.analyse.gates import Gate, settle_advice
 from ruler.analyse.scorecard import LengthCard, Scorecard
 from ruler.show.blocks import score_text
-from ruler.show.commands import run_command
+from ruler.show.commands import bar_flags, run_command
 from ruler.suites.catalog import DEFAULT_SUITE
 from ruler.suites.suite import Suite
 
@@ -65,6 +66,11 @@ def _effective(card: Scorecard) -> str:
     text = f"{card.effective_length} (largest length with {bar_text(card)})"
     if card.is_lower_bound:
         why = "no longer length is shown to fail" if card.search else "the longest length tested passes"
+        why = (
+            "nothing longer than the baseline has a score"
+            if card.baseline and card.counted[-1].length == card.baseline.length
+            else why
+        )
         text += f", a lower bound: {why}"
     return text + (" [screening read]" if card.is_screening else "")
 
@@ -117,7 +123,7 @@ def _search_lines(card: Scorecard) -> Iterator[str]:
     bounds += [f"below {search.fails}"] if (search.fails or 0) > effective else []
     bracket = " and ".join(bounds) or "nothing is certain yet"
     yield f"{'search bracket' + suite:<16}: {bracket} ({100 * search.confidence:g}% confidence)"
-    saving = f" ({search.full_tokens / search.input_tokens:.1f}x fewer)" if search.input_tokens else ""
+    saving = f" ({search.full_tokens / search.input_tokens:.1f}x fewer)" if search.input_tokens and card.level else ""
     spent = f"{search.input_tokens:,} input tokens, against {search.full_tokens:,} for the full matrix{saving}"
     yield f"{'search spent' + suite:<16}: {spent}"
 
@@ -126,7 +132,7 @@ def notes(card: Scorecard) -> list[str]:
     found = [*_baseline_notes(card), *_scope_notes(card)]
     if card.search and card.level:
         found.append("The search assumes that scores fall with length: it never looks beyond the first that fails.")
-    found += card.search.notes if card.search else []
+    found += card.search.notes if card.search else _unused_search(card)
     grouped: dict[str, list[int]] = {}
     for length in card.lengths:
         for note in _length_notes(card, length):
@@ -136,18 +142,34 @@ def notes(card: Scorecard) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def _unused_search(card: Scorecard) -> list[str]:
+    search = card.model.searches.get(card.suite.name)
+    if not (search and any(length.stopped_early for length in card.lengths)):
+        return []
+    flags = " ".join(f"--{name} {value}" for name, value in bar_flags(search.bar, card.suite).items())
+    fix = f" It had {flags}." if flags else ""
+    return [f"The verdict of this folder's search is not used, as it had another bar, or other tasks or samples.{fix}"]
+
+
 def _baseline_notes(card: Scorecard) -> Iterator[str]:
-    """What to do when a relative bar has nothing to stand on."""
-    if card.level or not card.task_set or (card.search and not card.search.finished):
-        return
+    """What to do when a relative bar has nothing to stand on, or stands on a length that is already too long."""
     baseline = card.baseline
+    if card.bar.keep is None or not card.task_set or (card.search and not card.search.finished):
+        return
     if baseline and baseline.counted:
-        more = "" if baseline.searched else "run more samples there, "
-        yield (
-            f"A relative bar needs a model that can do the tasks at the baseline length. Read a reply with "
-            f"`ruler show`; then {more}run a length under {baseline.length} and give it as --baseline_length, "
-            "or give a fixed bar with --threshold."
-        )
+        high = baseline.interval.high if baseline.interval else 100
+        shorter = [each for each in card.counted if each.length < baseline.length and each.interval]
+        if better := [each for each in shorter if each.interval and each.interval.low > high]:
+            yield (
+                f"The model has already lost ground at the baseline: it scores {better[0].average:.1f} at "
+                f"{better[0].length}. To measure from there, add --baseline_length {better[0].length}."
+            )
+        elif not card.level:
+            more = "" if baseline.searched else "run more samples, "
+            yield (
+                f"The baseline must be shown to beat chance by {CLEARLY_ABOVE} points. Read a reply with `ruler show`; "
+                f"then {more}measure a shorter --baseline_length, or give a fixed bar with --threshold."
+            )
         return
     length = baseline.length if baseline else card.bar.baseline or card.suite.baseline_length
     tasks = () if card.suite.tasks and card.has_all_tasks else card.task_set
@@ -160,8 +182,8 @@ def _scope_notes(card: Scorecard) -> Iterator[str]:
     if card.is_screening:
         has = f"all {total} tasks" if card.has_all_tasks else f"{len(card.task_set)} of the {total} tasks"
         has += f", with {card.fewest_samples} samples per task" if card.fewest_samples else ""
-        defined = f"The {suite.bar.threshold} bar is defined on" if suite.bar.threshold else "A full run has"
-        yield f"A screening read: {has}. {defined} all {total} with {suite.full_samples} samples each."
+        defined = f"The {suite.bar.threshold} bar" if suite.bar.threshold else "The suite"
+        yield f"A screening read: {has}. {defined} is defined on all {total} with {suite.full_samples} samples each."
     if card.is_screening or any(length.average is not None and not length.counted for length in card.lengths):
         yield f"To complete it: {run_command(card, [length.length for length in card.lengths])}"
     if card.own_material and suite.leaderboard_source:
@@ -177,7 +199,8 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
         yield f"given up: {manifest.given_up}"
     elif unfinished:
         counts = ", ".join(f"{task.name} ({task.answered} of {task.entry.requested})" for task in unfinished)
-        yield f"unfinished: {counts}. A score shown for one of these is from an earlier, smaller run."
+        earlier = any(task.score is not None for task in unfinished)
+        yield f"unfinished: {counts}." + (" A score shown for one of these is from an earlier, smaller run." * earlier)
     if length.average is not None and not length.counted:
         yield (
             f"{len(length.averaged_tasks)} {_task_word(card)}s have a score, "

@@ -28,7 +28,7 @@ def tasks_text(tasks: Sequence[Task], with_arguments: bool) -> str:
 
 def _bar_text(suite: Suite) -> str:
     if suite.bar.keep:
-        return f"A length passes if the model keeps {suite.bar.keep:g}% of its own score at {suite.baseline_length}."
+        return f"A length passes if it keeps {suite.bar.keep:g}% of the score above chance at {suite.baseline_length}."
     return f"A length passes if its average is at least {suite.bar.threshold:g}."
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ruler.analyse.assessment import Assessment
-from ruler.analyse.gates import Gate
+from ruler.analyse.gates import OUTCOMES, Gate
 from ruler.analyse.ranking import Comparison
 from ruler.core.errors import UsageError, suggestion
 from ruler.core.files import write_output
@@ -52,8 +52,7 @@ class Report:
     @property
     def gate(self) -> str | None:
         """`pass`, `fail` or `undecided`, if a gate was asked for."""
-        outcomes = {gate.outcome for gate in self._all_gates()}
-        return next((outcome for outcome in ("fail", "undecided", "pass") if outcome in outcomes), None)
+        return min((gate.outcome for gate in self._all_gates()), key=OUTCOMES.index, default=None)
 
     @property
     def gate_reasons(self) -> list[str]:
@@ -89,7 +88,7 @@ class Report:
 
             return render_page(self._models, self._comparisons)
         parts = map(_comparison_blocks, self._comparisons) if self._comparisons else map(_model_blocks, self._models)
-        blocks = [block for part in parts for block in part]
+        blocks = [*(block for part in parts for block in part), Lines(self._ungated())]
         return as_text(blocks) if format == "table" else as_markdown(blocks)
 
     def plot(self, path: PathLike) -> None:
@@ -113,6 +112,15 @@ class Report:
 
     def _all_gates(self) -> list[Gate]:
         return list(filter(None, [each.gate for each in self._comparisons or self._models]))
+
+    def _ungated(self) -> list[str]:
+        gated = [each.suite for each in self._comparisons if each.gate] + [each.gated for each in self._models]
+        others = dict.fromkeys(
+            card.suite.name for each in self._models for card in each.cards if card.suite not in gated
+        )
+        return [
+            f"The gate does not cover the suite {name}. For that, add --suite {name}." for name in others if self.gate
+        ]
 
     def _only(self) -> Assessment:
         if len(self._models) != 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ruler.analyse.comparison import LengthChange, TaskChange
 from ruler.analyse.intervals import Stratum, interval
@@ -32,8 +32,7 @@ def caveats(comparison: Comparison) -> list[str]:
         lines.append("The models share no task, so their averages cannot be compared.")
     if absent := [card.model.name for card in comparison.cards if not card.task_set]:
         lines.append(f"No scores in the suite {comparison.suite.name}: {', '.join(absent)}.")
-    if comparison.bar.keep and not comparison.shared_lengths and len(absent) < len(comparison.cards):
-        lines.append("The models share no length, so each is ranked by its mean over its own lengths.")
+    lines += _relative_caveats(comparison) if comparison.bar.keep else []
     with_published = len(comparison.standings) > len(comparison.cards)
     lengths = {length.length for card in comparison.cards for length in card.lengths}
     merged = sorted(length for length in lengths if nominal(length) != length)
@@ -46,6 +45,19 @@ def caveats(comparison: Comparison) -> list[str]:
         unlike = [card.model.name for card in comparison.cards if not card.is_comparable]
         lines += [f"Not comparable with published scores: {', '.join(unlike)}."] if unlike else []
     return lines
+
+
+def _relative_caveats(comparison: Comparison) -> Iterator[str]:
+    scored = [each for each in comparison.standings if each.averages]
+    lengths = {length for each in scored for length in each.averages}
+    if lengths and not comparison.shared_lengths:
+        yield "The models share no length, so each is ranked by its mean over its own lengths."
+    elif left_out := sorted(lengths.difference(comparison.shared_lengths)):
+        lacking = ", ".join(each.name for each in scored if len(each.averages) < len(lengths))
+        listed = ", ".join(map(str, left_out))
+        yield f"The ranking leaves out {listed}, as these lack a score at some of them: {lacking}."
+    if len({nominal(each.baseline[0]) for each in scored if each.baseline}) > 1:
+        yield "The baselines differ, so the effective lengths are not on equal terms. Give --baseline_length."
 
 
 def ranking_table(comparison: Comparison) -> Table:

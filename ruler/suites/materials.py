@@ -16,7 +16,12 @@ T = TypeVar("T")
 
 class Materials:
     def __init__(
-        self, counter: PieceCounter, wording: Mapping[str, str], seed: int, own_text: str | None, progress: Progress
+        self,
+        counter: PieceCounter,
+        wording: Mapping[str, str],
+        seed: int | None,
+        own_text: str | None,
+        progress: Progress,
     ) -> None:
         self.counter = counter
         self.wording = wording

@@ -33,7 +33,7 @@ _FEW_RETRIES = {Cause.UNREACHABLE: 2, Cause.CANCELLED: 2, Cause.LATE: 3}
 
 
 class HttpBackend(Backend):
-    def __init__(self, spec: ModelSpec, seed: int, prefills: bool, progress: Progress) -> None:
+    def __init__(self, spec: ModelSpec, seed: int | None, prefills: bool, progress: Progress) -> None:
         super().__init__(spec.threads)
         self._spec, self._progress = spec, progress
         self._endpoint = endpoint = Endpoint(spec)

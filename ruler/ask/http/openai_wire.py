@@ -19,7 +19,7 @@ class CompletionsWire(Wire):
     def encode(self, request: Request, provider: Provider) -> dict[str, Any]:
         return {"prompt": request.content.text}
 
-    def options(self, spec: ModelSpec, seed: int) -> dict[str, Any]:
+    def options(self, spec: ModelSpec, seed: int | None) -> dict[str, Any]:
         sampling = spec.temperature > 0
         return {
             "temperature": spec.temperature,  # always: servers' own defaults are not 0

@@ -22,7 +22,7 @@ NO_PREFILL_FIX = "Use --answer_prefix user, or --mode completion --chat_template
 
 class RequestBuilder:
     def __init__(
-        self, spec: ModelSpec, endpoint: Endpoint, seed: int, prefills: bool, adapted: Callable[[str], None]
+        self, spec: ModelSpec, endpoint: Endpoint, seed: int | None, prefills: bool, adapted: Callable[[str], None]
     ) -> None:
         wire, provider = endpoint.wire, endpoint.provider
         if not spec.extra_body.keys().isdisjoint(_LIMIT_FIELDS):

@@ -28,7 +28,7 @@ class Wire(ABC):
         """The fields of a body that hold the prompt."""
 
     @abstractmethod
-    def options(self, spec: ModelSpec, seed: int) -> dict[str, Any]:
+    def options(self, spec: ModelSpec, seed: int | None) -> dict[str, Any]:
         """The fields that are the same in every request. None leaves one out."""
 
     @abstractmethod
