@@ -1,7 +1,5 @@
 """A model's results in all its suites, each judged by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

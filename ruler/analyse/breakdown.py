@@ -1,7 +1,5 @@
 """What lies behind a score: kinds of wrong answer, accuracy by depth, and speed."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

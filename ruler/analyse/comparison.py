@@ -1,7 +1,5 @@
 """How a second run differs from a first, sample by sample where both saw the same prompts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean

@@ -1,7 +1,5 @@
 """Checks with three outcomes: shown to hold, shown not to hold, or the samples cannot tell."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """Several models side by side, on equal terms."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean

@@ -1,7 +1,5 @@
 """One model's results in one suite: averages with intervals, and the effective length."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

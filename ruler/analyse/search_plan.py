@@ -6,8 +6,6 @@ needs less evidence. If the true cliff lies after length j, a wrong bracket take
 or a false pass at j + 1. Those chances are set to add up to the error, for every j.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations, pairwise

@@ -8,8 +8,6 @@ tasks' own means are. So by Ville's inequality that wealth ever reaches 1/alpha 
 The rest of the error is kept for one ordinary test, made only when every sample is in.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean

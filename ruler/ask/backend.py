@@ -1,7 +1,5 @@
 """What a backend is, and the ways in which a request can fail."""
 
-from __future__ import annotations
-
 import threading
 import traceback
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """Keeps one pool of requests full, and decides what a failed one means for the rest."""
 
-from __future__ import annotations
-
 import queue
 import threading
 import time

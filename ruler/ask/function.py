@@ -1,7 +1,5 @@
 """The backend for a Python function: `model(request)` returns the reply's text."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import replace

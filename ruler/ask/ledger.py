@@ -1,7 +1,5 @@
 """A search's budget. Every request's largest possible cost is set aside before it is sent."""
 
-from __future__ import annotations
-
 import math
 import re
 import threading

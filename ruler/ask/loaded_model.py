@@ -1,7 +1,5 @@
 """A transformers model in this process, as a model function."""
 
-from __future__ import annotations
-
 import copy
 import importlib.util
 from typing import Any

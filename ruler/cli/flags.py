@@ -1,7 +1,5 @@
 """Flags, in the groups that --help shows. Those that fill in `Settings` are made from its declarations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 

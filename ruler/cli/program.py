@@ -1,7 +1,5 @@
 """Picks the command, runs it, and turns whatever stops it into a message and an exit code."""
 
-from __future__ import annotations
-
 import io
 import logging
 import os

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import click
 
 from ruler.cli.flags import Flag, command_with

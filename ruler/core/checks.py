@@ -1,7 +1,5 @@
 """Checks values and saved records against their declared types. pydantic does the work, and the messages are ours."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin
 

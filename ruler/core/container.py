@@ -1,7 +1,5 @@
 """What changes inside a container: results vanish unless they are on a mount, and localhost is not the host."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """How a setting is declared. Its flag, its checks, its NeMo key and its place in a result folder follow from that."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields

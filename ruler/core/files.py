@@ -1,7 +1,5 @@
 """Reading files as people save them, and writing files that are never seen half done."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

@@ -1,7 +1,5 @@
 """Context lengths, as users write them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 

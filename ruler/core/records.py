@@ -1,7 +1,5 @@
 """The records that pass from step to step: a sample, a request for it, the completion, and the logged reply."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

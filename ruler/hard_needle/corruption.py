@@ -1,7 +1,5 @@
 """Corrupted copies of a row: a wrong label, a changed fact, or a missing one."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Mapping
 from itertools import chain, islice

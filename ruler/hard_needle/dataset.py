@@ -1,7 +1,5 @@
 """Rows of the data set."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Puts needles among filler, and fits the two to a size by cutting only the filler."""
 
-from __future__ import annotations
-
 import random
 from bisect import bisect_left
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """One document's filler, drawn as far as it is needed."""
 
-from __future__ import annotations
-
 import random
 import re
 from collections.abc import Iterable, Sequence

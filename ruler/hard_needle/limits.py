@@ -1,7 +1,5 @@
 """The sizes that may be asked for, and the token limit."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Sequence

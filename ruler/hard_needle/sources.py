@@ -1,7 +1,5 @@
 """Where filler sentences come from."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterable, Sequence
 from itertools import islice

@@ -1,7 +1,5 @@
 """The anchor gate: a healthy model finds one needle in a short text, so a low score there means a broken set-up."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ruler.core.errors import GateFailed

@@ -1,7 +1,5 @@
 """Finds one sample: its reply in the log, and its prompt on disk or by building it again."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

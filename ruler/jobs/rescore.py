@@ -1,7 +1,5 @@
 """Scores saved replies again."""
 
-from __future__ import annotations
-
 import contextlib
 from pathlib import Path
 

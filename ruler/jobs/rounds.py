@@ -1,7 +1,5 @@
 """Gets a search the replies that it asks for: from the folder where they are there, else from the model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import count, islice
 

@@ -1,7 +1,5 @@
 """The whole job: every task at every length, asking only for what is missing."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter
 from collections.abc import Mapping

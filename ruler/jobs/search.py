@@ -1,7 +1,5 @@
 """Finds the effective length with as few tokens as it can, using a full run's own samples and folder."""
 
-from __future__ import annotations
-
 from statistics import fmean
 
 from ruler.ask.function import ModelFunction

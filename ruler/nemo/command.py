@@ -1,7 +1,5 @@
 """`ruler-nemo OUTPUT_DIR [PROXY_URL]`, the command that framework.yml gives the evaluator. Both are percent-encoded."""
 
-from __future__ import annotations
-
 import os
 import sys
 from pathlib import Path

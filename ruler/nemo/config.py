@@ -1,7 +1,5 @@
 """The evaluator's run_config.yml, as a command of ours and its flags."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 from importlib.resources import files

@@ -1,7 +1,5 @@
 """The way to the endpoint: straight there, or through the evaluator's proxy where the config needs it."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any

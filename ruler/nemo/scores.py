@@ -1,7 +1,5 @@
 """A finished job's scores, in the shape that NVIDIA's harness gives results.yml."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Mapping, Sequence

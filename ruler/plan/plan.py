@@ -1,7 +1,5 @@
 """What a job will ask: which tasks, how many samples of each, and with what limit on the reply."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache

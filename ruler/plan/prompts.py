@@ -1,7 +1,5 @@
 """The tokenizer, the wording and the sample sources of a job. Each loads only when a prompt is first needed."""
 
-from __future__ import annotations
-
 import hashlib
 import statistics
 import threading

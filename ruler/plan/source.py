@@ -1,7 +1,5 @@
 """Turns a family's drafts into samples that fit their length, and checks that they do."""
 
-from __future__ import annotations
-
 import json
 import math
 import random

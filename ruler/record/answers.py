@@ -1,7 +1,5 @@
 """Finds the answer in a reply: what is left without an echo of the prompt and without the reasoning."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """How two sets of recorded settings differ."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

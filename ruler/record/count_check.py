@@ -1,7 +1,5 @@
 """Compares the server's count of each prompt with ours, to catch truncation and wrong tokenizers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from ruler.core.records import Reply

@@ -1,7 +1,5 @@
 """A job's settings as a folder records them, and the check that keeps unlike replies out of one folder."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path

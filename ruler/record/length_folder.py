@@ -1,7 +1,5 @@
 """One length's folder, locked and open for writing."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import threading

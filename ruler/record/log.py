@@ -1,7 +1,5 @@
 """The record of truth: an append-only log of replies, one JSON object a line, with no prompts in it."""
 
-from __future__ import annotations
-
 import json
 import os
 import threading

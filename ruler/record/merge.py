@@ -1,7 +1,5 @@
 """Joins shards into the folder that one unsharded run would have written."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Turns a completion into a scored reply, and appends it to the log. It does not care how the completion came."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from dataclasses import replace

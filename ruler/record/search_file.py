@@ -1,7 +1,5 @@
 """search.json: the verdicts of a suite's search, and what it spent."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path

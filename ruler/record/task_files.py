@@ -1,7 +1,5 @@
 """Scores each task whose samples are all in and writes its files, on a thread of its own while the pool goes on."""
 
-from __future__ import annotations
-
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 

@@ -1,7 +1,5 @@
 """Tables and lines, and their plain-text and Markdown forms."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The curve of average score against length."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings

@@ -1,7 +1,5 @@
 """The command that continues a folder's run, built from its recorded settings."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reports and comparisons as JSON. docs/formats.md describes it, and fields are only ever added."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict, replace

@@ -1,7 +1,5 @@
 """A scorecard in words: the verdict's lines, and the notes that qualify it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from ruler.analyse.assessment import Assessment

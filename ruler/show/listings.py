@@ -1,7 +1,5 @@
 """The output of `ruler tasks` and `ruler show`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 

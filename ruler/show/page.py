@@ -1,7 +1,5 @@
 """The self-contained HTML page."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any

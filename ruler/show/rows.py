@@ -1,7 +1,5 @@
 """Scores and replies as flat rows, for CSV and for pandas."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any

@@ -1,7 +1,5 @@
 """A scorecard as tables."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 
 from ruler.analyse.breakdown import DEPTH_BINS, WRONG_KINDS, Breakdown

@@ -1,7 +1,5 @@
 """A comparison as tables and notes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 
 from ruler.analyse.comparison import LengthChange, TaskChange

@@ -1,7 +1,5 @@
 """Which suites and tasks exist: the built-in ones, a user's task file, and families from other packages."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import entry_points

@@ -1,7 +1,5 @@
 """Random draws that give the same result in any process."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Container
 

@@ -1,7 +1,5 @@
 """Filler to hide needles in: running text, one line repeated, or lines drawn from a pool."""
 
-from __future__ import annotations
-
 import random
 import re
 from abc import ABC, abstractmethod

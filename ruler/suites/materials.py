@@ -1,7 +1,5 @@
 """What the families of one run share: the counter, the wording, and corpora that are counted once."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """What a scorer is, and the substring scorers that a family has unless it brings its own."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Reads a table of tasks. A suite's own table and a user's --task_file have the same shape."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import re

@@ -1,7 +1,5 @@
 """A user's --wording file, checked against the entries that the suites declare."""
 
-from __future__ import annotations
-
 import string
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The essays, the question sets and the word lists, parsed on first use."""
 
-from __future__ import annotations
-
 import json
 import random
 import re

@@ -4,8 +4,6 @@ Tokenizers do not merge across a cut made just before a space. A prompt is there
 needles and their neighbours), counted a word at a time from a cache, and long `Bulk` stretches whose cost is known.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

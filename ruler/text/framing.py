@@ -1,7 +1,5 @@
 """Puts a question into the form that is sent, and counts it as the server will."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

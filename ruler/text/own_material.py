@@ -1,7 +1,5 @@
 """A user's own documents and questions."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Iterator

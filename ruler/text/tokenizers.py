@@ -1,7 +1,5 @@
 """Tokenizers of every kind behind one small interface."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

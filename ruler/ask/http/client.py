@@ -1,7 +1,5 @@
 """The client for OpenAI-compatible endpoints and NVCF: one request in, one completion out, with bounded retries."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import replace

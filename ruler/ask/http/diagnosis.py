@@ -1,7 +1,5 @@
 """Decides what follows from an error reply: a retry, a length that is given up, or the end of the run."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import time

@@ -1,7 +1,5 @@
 """Asks a server about itself: what it is, how large its window is, and how it counts a text."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 from urllib.parse import quote

@@ -1,7 +1,5 @@
 """Where requests go, with which headers, and how its secrets stay out of everything that we print or store."""
 
-from __future__ import annotations
-
 import base64
 import json
 import os

@@ -1,7 +1,5 @@
 """NVCF's long jobs: a 202 is polled and a 302 is fetched. Neither is ever posted again, as that is a second job."""
 
-from __future__ import annotations
-
 import io
 import threading
 import zipfile

@@ -1,7 +1,5 @@
 """OpenAI's chat and completions routes, which nearly every server speaks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ruler.ask.http.providers import FINISH_REASONS, Provider

@@ -1,7 +1,5 @@
 """Holds requests back: for --rpm and --tpm, and for the whole pool after a 429."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections import deque

@@ -1,7 +1,5 @@
 """Builds request bodies, and changes them, once, when the server refuses a parameter."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections.abc import Callable

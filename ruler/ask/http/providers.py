@@ -1,7 +1,5 @@
 """Reads providers.yaml, the one place that says how servers differ."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

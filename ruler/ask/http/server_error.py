@@ -1,7 +1,5 @@
 """An error reply, in any server's shape."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """One HTTP exchange, bounded in time and size. It never follows a redirect, and adds no credentials of its own."""
 
-from __future__ import annotations
-
 import json
 import socket
 import time

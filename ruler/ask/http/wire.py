@@ -1,7 +1,5 @@
 """What a wire format is: the shape of one API's requests and replies, with no input or output of its own."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Reads folders that NVIDIA's package or repository wrote."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field

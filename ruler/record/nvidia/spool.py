@@ -1,7 +1,5 @@
 """Keeps a task's prompts on disk from when they are sent until its files are written, so that each is built once."""
 
-from __future__ import annotations
-
 import contextlib
 import pickle
 import tempfile

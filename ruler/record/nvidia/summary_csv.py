@@ -1,7 +1,5 @@
 """Reads a summary.csv made elsewhere, also after a trip through a spreadsheet."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -1,7 +1,5 @@
 """Writes the files of NVIDIA's layout, which existing scripts read."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Confusable needles: facts that look alike, in text on the same subject, with a strict score."""
 
-from __future__ import annotations
-
 import random
 from dataclasses import dataclass, replace
 

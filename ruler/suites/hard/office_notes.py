@@ -1,7 +1,5 @@
 """Generated filler about budgets, deadlines, codes and leads. It names no project, person, date or figure."""
 
-from __future__ import annotations
-
 import random
 import string
 

@@ -1,7 +1,5 @@
 """The prompts' words, under the names that a --wording file gives them."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Mapping
 

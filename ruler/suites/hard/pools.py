@@ -1,7 +1,5 @@
 """Invented names and values. Each is a row of slots, and its near twins differ from it in one slot."""
 
-from __future__ import annotations
-
 import random
 import re
 import string

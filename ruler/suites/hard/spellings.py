@@ -1,7 +1,5 @@
 """Finds values in a text: whole, and in any ordinary spelling."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Aggregation: name the words that a long numbered list repeats most."""
 
-from __future__ import annotations
-
 import random
 import re
 from collections.abc import Sequence

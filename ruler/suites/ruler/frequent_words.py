@@ -1,7 +1,5 @@
 """Aggregation: name the three most frequent words of a coded text that follows Zipf's law."""
 
-from __future__ import annotations
-
 import math
 import random
 import string

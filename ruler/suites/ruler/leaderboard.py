@@ -1,7 +1,5 @@
 """The published RULER results."""
 
-from __future__ import annotations
-
 import csv
 from pathlib import Path
 

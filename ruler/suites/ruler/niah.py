@@ -1,7 +1,5 @@
 """Needle in a haystack: find the values of some keys."""
 
-from __future__ import annotations
-
 import random
 import uuid
 from bisect import bisect_left

@@ -1,7 +1,5 @@
 """Question answering: the paragraphs that hold the answer, among many that do not."""
 
-from __future__ import annotations
-
 import hashlib
 import random
 from collections.abc import Iterator, Sequence

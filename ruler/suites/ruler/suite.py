@@ -1,7 +1,5 @@
 """The paper's 13 tasks, its bar, and its summary figures."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean

@@ -1,7 +1,5 @@
 """Multi-hop tracing: name every variable that a value is passed along to."""
 
-from __future__ import annotations
-
 import random
 import string
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The official wording, which is downloaded, with a user's own entries laid over it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import yaml
