@@ -312,6 +312,12 @@ def test_shards_of_a_second_suite_join_a_folder_with_another_prefix(run, hard, c
     assert "Nothing was sent" in run().out and "Nothing was sent" in hard(answer_prefix="none").out
 
 
+def test_the_command_that_completes_a_shard_stays_in_that_shard(hard, cli):
+    out = hard(shard="1/2").out
+    words = shlex.split(next(line for line in out.splitlines() if line.startswith("To complete it: ")))[4:]
+    assert "To send: 992 requests" in cli(*words, dry_run=True).out
+
+
 def test_the_command_that_completes_a_suite_keeps_its_flags(hard, cli):
     out = hard(tasks="hard_needle", answer_prefix="none", stop="\\n\\n", no_save_prompts=True).out
     words = shlex.split(next(line for line in out.splitlines() if line.startswith("To complete it: ")))[4:]

@@ -152,11 +152,11 @@ class _Search:
             )
 
     def _average(self, length: int) -> float | None:
-        """Over the samples that the length's own test took."""
-        test, replies = self._steps.tests.get(length), self._folder.lengths[length].replies
-        if not (test and test.samples):
+        """Over the samples that the rounds have taken there."""
+        counts, replies = self._steps.taken().get(length), self._folder.lengths[length].replies
+        if not counts:
             return None
-        return 100 * fmean(fmean(replies[task][i].score for i in range(count)) for task, count in test.counts.items())
+        return 100 * fmean(fmean(replies[task][i].score for i in range(count)) for task, count in counts.items())
 
     def _check_anchor(self) -> None:
         task = anchor_task(self._plan)

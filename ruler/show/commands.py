@@ -24,7 +24,9 @@ def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = 
             **latest.options,
         }
         values["task_file"] = values.get("task_file") or (None if card.suite.tasks else "TASK_FILE")
-    values["result_dir"] = _result_dir(card)
+    shard = made_here[0].shard if made_here else None
+    values["result_dir"] = _result_dir(card, card.model.folder.parent.parent if shard else card.model.folder)
+    values["shard"] = "{}/{}".format(*shard) if shard else None
     scope = {
         "max_seq_length": ",".join(map(str, lengths)),
         **({} if card.suite is DEFAULT_SUITE else {"suite": card.suite.name}),
@@ -55,8 +57,8 @@ def bar_flags(bar: Bar, suite: Suite) -> dict[str, str]:
     return {name: f"{value:.10g}" for name, (value, usual) in values.items() if value not in (None, usual)}
 
 
-def _result_dir(card: Scorecard) -> Path:
-    folder, depth = card.model.folder, len([part for part in card.model.name.split("/") if part])
+def _result_dir(card: Scorecard, folder: Path) -> Path:
+    depth = len([part for part in card.model.name.split("/") if part])
     if len(folder.parts) < depth:
         return folder.joinpath(*[".."] * depth).resolve()
     # NVIDIA's package spells a name with slashes as one folder.
