@@ -5,6 +5,8 @@ import re
 from collections import Counter
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ruler.core.progress import Progress
 from ruler.suites.materials import Materials
@@ -36,6 +38,13 @@ CHINESE = "今天的天气很好，我们一起去公园散步。火车站附近
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     (tmp_path / "text.txt").write_bytes((f"{text}\r\n" * 20).encode(encoding))
     assert read_corpus(tmp_path / "text.txt").text == " ".join([text.strip()] * 20)
+
+
+@given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))
+def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path, text):
+    for value in (text, "Dië Vâbé-Leçbâlé", "Rone 👩‍🎨 ✅", "±§¶©®", "a " * 200_000 + "é"):
+        (tmp_path / "text.txt").write_text(f"name: {value}", encoding="utf-8")
+        assert read_corpus(tmp_path / "text.txt").text == f"name: {value}"
 
 
 def test_a_guessed_encoding_is_named(run, tmp_path):

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import charset_normalizer
 import yaml
 
 from ruler.core.errors import UsageError
@@ -17,10 +16,10 @@ from ruler.core.errors import UsageError
 MEGABYTE = 1024**2
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _YAML_LAYOUT = re.compile(r"^[ \xa0]*[\w.-]+:[ \xa0]*", re.MULTILINE)
-# Unicode, and what Windows saves by default in each region. Rarer encodings would only cause wrong guesses.
+# Unicode, and what Windows and older editors save by default in each region. Rarer encodings would only cause wrong guesses.
 _ENCODINGS = [
-    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp1252", "cp1250", "cp1251", "gb18030", "big5", "cp932", "euc_jp", "cp949"),
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "mac-roman", "gb18030", "big5", "cp932", "euc-jp", "cp949"),
 ]
 
 
@@ -73,6 +72,8 @@ def write_output(path: Path, content: bytes) -> None:
 
 def read_text(path: Path, limit: int = 16 * MEGABYTE) -> str:
     """A user's text file in whatever encoding, with plain newlines and no byte order mark."""
+    import chardet
+
     try:
         with path.open("rb") as file:
             content = b"" if path.stat().st_size > limit else file.read(limit + 1)
@@ -80,14 +81,13 @@ def read_text(path: Path, limit: int = 16 * MEGABYTE) -> str:
             raise UsageError(f"{path} is past the limit of {limit // MEGABYTE} MB. Use a smaller file.")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
+    # Not charset-normalizer, which takes some valid UTF-8 for a legacy encoding, and would so change prompts.
+    encoding = chardet.detect(content, max_bytes=limit, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if encoding is None:
         raise NotText(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    if match.encoding != "utf_8" and not match.bom:
-        logging.getLogger("ruler").warning(
-            "%s is read as %s. If that is wrong, save it as UTF-8 with a byte order mark.", path, match.encoding
-        )
-    text = str(match).replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+    if not encoding.startswith(("ascii", "utf")):
+        logging.getLogger("ruler").warning("%s is read as %s. If that is wrong, save it as UTF-8.", path, encoding)
+    text = content.decode(encoding, "replace").replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
