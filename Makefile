@@ -28,9 +28,12 @@ $(VENV)/.with-server: $(VENV)/.installed $(VENV)/.with-torch
 	@touch $@
 
 demo: $(VENV)/.with-torch
-	$(BIN)/ruler --backend hf --model $(MODEL) --dtype float32 --result_dir results --run_name demo \
-		--tasks niah_single_1,niah_multikey_2,vt,qa_1 --max_seq_length 1k,2k --num_samples 4 \
-		--answer_prefix assistant --claimed 8k
+	$(BIN)/ruler --backend hf --model $(MODEL) --dtype float32 --result_dir results --run_name demo-smol \
+		--tasks niah_single_2,niah_multivalue --max_seq_length 512,1k,2k,4k --num_samples 3 \
+		--answer_prefix assistant --tokens_to_generate 48 --claimed 8k
+	@printf '\nIn short:\n'
+	@$(BIN)/ruler report results/demo-smol --claimed 8k | grep -E '^(task|average|claimed|effective|cliff) ' | awk '!seen[$$1]++'
+	@$(BIN)/ruler report results/demo-smol --claimed 8k --output results/demo-smol/report.html
 
 test: install
 	$(BIN)/python -m pytest -q -n 2
