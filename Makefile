@@ -29,7 +29,7 @@ $(VENV)/.with-server: $(VENV)/.installed $(VENV)/.with-torch
 
 demo: $(VENV)/.with-torch
 	$(BIN)/ruler --backend hf --model $(MODEL) --dtype float32 --result_dir results --run_name demo-smol \
-		--tasks niah_single_2,niah_multivalue --max_seq_length 512,1k,2k,4k --num_samples 3 \
+		--tasks niah_single_2,niah_multivalue --max_seq_length 512,1k,2k,4k --num_samples 2 \
 		--answer_prefix assistant --tokens_to_generate 48 --claimed 8k
 	@printf '\nIn short:\n'
 	@$(BIN)/ruler report results/demo-smol --claimed 8k | grep -E '^(task|average|claimed|effective|cliff) ' | awk '!seen[$$1]++'

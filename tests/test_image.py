@@ -166,7 +166,7 @@ def test_the_image_is_small_labelled_and_free_of_torch(docker_run, environment):
 
 def test_a_change_of_source_keeps_the_large_layers(environment, tmp_path):
     context = copy_source(tmp_path / "context", "docker", ".dockerignore")
-    with (context / "ruler/errors.py").open("a") as file:
+    with (context / "ruler/core/errors.py").open("a") as file:
         file.write("# changed\n")
     engine.build(context, f"{IMAGE}-changed", **BUILD_ARGUMENTS)
     before, after = (details(environment, image)["RootFS"]["Layers"] for image in (IMAGE, f"{IMAGE}-changed"))
