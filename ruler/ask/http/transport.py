@@ -64,18 +64,19 @@ class Transport:
     def __init__(self, connections: int) -> None:
         # No Session: it would let ~/.netrc replace the key, and cookies tie the run to one replica.
         self._adapter = _KeepAliveAdapter(pool_maxsize=connections + 1)
-        # Reading the environment takes as long as sending a short prompt. NVCF polls one URL for each job.
-        self._environment = lru_cache(maxsize=2 * connections + 16)(_environment_for)
+        # Preparing a request takes as long as sending a short prompt. NVCF polls one URL for each job.
+        self._prepared = lru_cache(maxsize=2 * connections + 16)(_prepare)
 
     def send(self, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None = None) -> Response:
         """POST the body, or GET when there is none."""
         deadline = time.monotonic() + timeout
         late = f"no complete reply within {timeout:g} s (--timeout)"
-        method, kind = ("GET", {}) if body is None else ("POST", {"Content-Type": "application/json"})
         try:
-            request = requests.Request(method, url, {**_HEADERS, **kind, **headers}, data=body).prepare()
+            blank, environment = self._prepared(url, tuple(headers.items()), posts=body is not None)
+            request = blank.copy()
+            request.prepare_body(body, files=None)
             limits = min(_CONNECT_SECONDS, timeout), timeout
-            with self._adapter.send(request, timeout=limits, **self._environment(url)) as reply:
+            with self._adapter.send(request, timeout=limits, **environment) as reply:
                 content = bytearray()
                 while chunk := reply.raw.read1(MEGABYTE, decode_content=True):
                     content += chunk
@@ -88,16 +89,20 @@ class Transport:
             raise _failure(error, late) from None  # its text holds the whole URL
 
     def close(self) -> None:
+        self._prepared.cache_clear()
         self._adapter.close()
 
 
-def _environment_for(url: str) -> dict[str, Any]:
-    """The proxy and the certificates that the environment names for a URL."""
+def _prepare(
+    url: str, headers: tuple[tuple[str, str], ...], posts: bool
+) -> tuple[requests.PreparedRequest, dict[str, Any]]:
+    """A request without its body, and the proxy and the certificates that the environment names for it."""
     with requests.Session() as session:
         found = dict(session.merge_environment_settings(url, {}, True, None, None))
     if url.startswith("https") and isinstance(found["verify"], str) and not Path(found["verify"]).exists():
         raise RulerError(f"There is no certificate file {found['verify']}. Check REQUESTS_CA_BUNDLE.")
-    return found
+    method, kind = ("POST", {"Content-Type": "application/json"}) if posts else ("GET", {})
+    return requests.Request(method, url, {**_HEADERS, **kind, **dict(headers)}).prepare(), found
 
 
 def _failure(error: BaseException, late: str) -> Exception:
