@@ -16,7 +16,7 @@ from ruler.core.errors import UsageError
 MEGABYTE = 1024**2
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _YAML_LAYOUT = re.compile(r"^[ \xa0]*[\w.-]+:[ \xa0]*", re.MULTILINE)
-# Unicode, and what Windows and older editors save by default in each region. Rarer encodings would only cause wrong guesses.
+# Unicode, and what Windows and older editors save in each region. Rarer encodings would only cause wrong guesses.
 _ENCODINGS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1250", "cp1251", "mac-roman", "gb18030", "big5", "cp932", "euc-jp", "cp949"),
