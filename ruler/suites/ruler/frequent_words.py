@@ -7,6 +7,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ruler.suites.draws import bulk_random, distinct
 from ruler.suites.family import Budget, Draft, Family, check_range, fill
@@ -74,7 +75,7 @@ class FrequentWords(Family):
         draft = self._draft([words[items[0]], middle, f" {words[items[-1]]}"], coded[:3])
         return replace(draft, distractors_in=lambda answer: named_in(answer, words[4:][counts[4:] > 0].tolist()))
 
-    def _shares(self) -> np.ndarray:
+    def _shares(self) -> NDArray[np.float64]:
         """Each rank's share of the text, down to the last rank that can appear at all."""
         alpha = self.args.alpha
         size = self.length // 50 if self.args.vocab_size == -1 else self.args.vocab_size
