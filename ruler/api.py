@@ -6,7 +6,7 @@ Each function imports its job when it is called, so that a report does not wait 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,9 @@ from ruler.core.files import as_path
 from ruler.core.lengths import Length, Lengths, optional_length, parse_lengths
 from ruler.core.progress import LoggedProgress, Progress
 from ruler.core.settings import PathLike, Settings
-from ruler.record.reading import read_model, read_models
-from ruler.show.findings import token_limit_advice
+from ruler.record.finding import find_models
+from ruler.record.reading import ModelResult, read_model, read_models
+from ruler.show.advice import advice_on_replies
 from ruler.show.report import Report
 from ruler.suites.suite import Bar
 
@@ -76,11 +77,13 @@ def generate(settings: Settings, *, progress: Progress | None = None) -> Path:
     return generate_job(Plan(settings, choose_tasks(settings, progress), progress))
 
 
-def score(folder: PathLike, *, progress: Progress | None = None) -> Report:
-    """Score saved replies again, and rewrite summary.csv."""
+def score(folder: PathLike, *, reasoning_markers: Sequence[str] = (), progress: Progress | None = None) -> Report:
+    """Find the answer in each saved reply anew, score it, and rewrite summary.csv."""
     from ruler.jobs.rescore import rescore
 
-    rescore(Path(folder), progress or LoggedProgress())
+    markers = Settings(reasoning_markers=reasoning_markers).reasoning_markers
+    for lengths in find_models(Path(folder)).values():
+        rescore(lengths, markers, progress or LoggedProgress())
     return report(folder)
 
 
@@ -166,7 +169,13 @@ def run_job(
     claim, tasks = optional_length(claimed, "--claimed"), choose_tasks(settings, progress)
     bar.check_applies(suite.bar for suite in suites_of(tasks))
     folder = session.folder_for(settings, tasks, progress, model)
-    return Ending(run.dry_run(folder)) if dry_run else _ending(run.run(folder, model), claim, bar, settings.suite)
+    if dry_run:
+        return Ending(run.dry_run(folder))
+    outcome = run.run(folder, model)
+    # A run is judged by its own bar, never by that of a search in the folder.
+    result = read_model(outcome.folder)
+    searches = {name: each for name, each in result.searches.items() if bar != Bar() or each.has_usual_bar(name)}
+    return _ending(outcome, replace(result, searches=searches), claim, bar, settings.suite)
 
 
 def search_job(
@@ -188,22 +197,26 @@ def search_job(
     folder = session.folder_for(goal.settings, goal.tasks, progress, model)
     if dry_run:
         return Ending(search.dry_run(folder.plan, goal))
-    return _ending(search.search(folder, goal, model), claim, goal.bar, goal.suite.name)
+    outcome = search.search(folder, goal, model)
+    result = read_model(outcome.folder).without_others(goal.suite, [task.name for task in goal.tasks])
+    return _ending(outcome, result, claim, goal.bar, goal.suite.name)
 
 
-def _ending(outcome: Outcome, claimed: int | None, bar: Bar, suite: str | None) -> Ending:
-    model = read_model(outcome.folder)
+def _ending(outcome: Outcome, model: ModelResult, claimed: int | None, bar: Bar, suite: str | None) -> Ending:
     if not (any(length.scored for length in model.lengths) or model.searches):
         return Ending(outcome.last_lines, None, outcome.error)
     (assessed,) = assess([model], claimed, bar, suite)
-    lines = [f"Results are in {outcome.folder}", *filter(None, [token_limit_advice(assessed.cards)])]
+    lines = [f"Results are in {outcome.folder}", *filter(None, [advice_on_replies(assessed.cards)])]
     return Ending([*lines, *outcome.last_lines], Report([assessed], suite=suite), outcome.error)
 
 
-def merge(folders: Sequence[PathLike], output: PathLike | None, progress: Progress) -> list[Path]:
+def merge(
+    folders: Sequence[PathLike], output: PathLike | None, replaces: bool, same_endpoint: bool, progress: Progress
+) -> list[Path]:
     from ruler.record.merge import merge as merge_shards
 
-    return merge_shards([Path(folder) for folder in folders], Path(output) if output else None, progress)
+    starts = [Path(folder) for folder in folders]
+    return merge_shards(starts, Path(output) if output else None, replaces, same_endpoint, progress)
 
 
 def sample_text(

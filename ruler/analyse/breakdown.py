@@ -41,7 +41,7 @@ def break_down(task: TaskResult) -> Breakdown | None:
     replies = task.replies
     if not replies:
         return None
-    pairs = list(zip(replies, task.scores, strict=True))
+    pairs = list(zip(replies, task.scores, strict=False))  # an assumed score has no reply
     kinds = Counter(wrong_kind(reply, score) for reply, score in pairs)
     known = all(reply.distractors is not None for reply in replies)
     hits, totals = [0.0] * DEPTH_BINS, [0] * DEPTH_BINS

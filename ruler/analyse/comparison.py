@@ -66,9 +66,11 @@ def changes(base: Scorecard, new: Scorecard) -> list[LengthChange]:
 
 
 def _task_change(base: TaskResult, new: TaskResult) -> TaskChange:
-    rows = list(zip(base.replies, new.replies, base.scores, new.scores, strict=False))
-    if rows and all(one.prompt_sha256 and one.prompt_sha256 == other.prompt_sha256 for one, other, _, _ in rows):
-        deltas = {reply.index: after - before for reply, _, before, after in rows}
+    prompts = {reply.index: reply.prompt_sha256 for reply in new.replies}
+    shared = [reply for reply in base.replies if reply.index in prompts]
+    if shared and all(reply.prompt_sha256 and reply.prompt_sha256 == prompts[reply.index] for reply in shared):
+        later = new.scores_by_index
+        deltas = {index: later[index] - score for index, score in base.scores_by_index.items() if index in later}
         stratum = Stratum.of(list(deltas.values()), lowest=-1)
         worse, better = ([index for index, delta in deltas.items() if sign * delta > 0] for sign in (-1, 1))
         return TaskChange(100 * stratum.mean, [stratum], True, worse, better)

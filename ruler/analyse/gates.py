@@ -6,8 +6,8 @@ from typing import Literal
 
 from ruler.analyse.bar import Level
 from ruler.analyse.comparison import LengthChange
-from ruler.analyse.intervals import ALPHA, interval, joint_z, samples_to_settle
-from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.analyse.intervals import ALPHA, averaged, interval, joint_z, samples_to_settle
+from ruler.analyse.scorecard import LengthCard, Scorecard, stratum_of
 from ruler.core.lengths import nominal
 
 Outcome = Literal["pass", "fail", "undecided"]
@@ -59,7 +59,19 @@ def _drop(change: LengthChange, max_drop: float, z: float) -> Finding:
     return "undecided", f"{seen}; {settle_advice(samples_to_settle(change.strata, abs(bounds.value + max_drop), z))}"
 
 
+def unless_in_doubt(gate: Gate, cards: Sequence[Scorecard], extremes: Sequence[Gate]) -> Gate:
+    """A gate decides nothing on mixed settings, or if it would go another way with other scores for failed samples."""
+    doubts = [f"the lengths of {card.model.name} differ in {', '.join(card.mixed)}" for card in cards if card.mixed]
+    if any(other.outcome != gate.outcome for other in extremes) and gate.outcome != "undecided":
+        doubts.append("it does not hold both with the failed samples as all wrong and as all right")
+    return Gate("undecided", gate.claim, [*doubts, *gate.reasons]) if doubts else gate
+
+
 def min_effective_gate(card: Scorecard, wanted: int) -> Gate:
+    return unless_in_doubt(_reaches(card, wanted), [card], [_reaches(each, wanted) for each in card.extremes])
+
+
+def _reaches(card: Scorecard, wanted: int) -> Gate:
     claim = f"the effective length is at least {wanted}"
     if not card.lengths:
         return Gate(
@@ -93,6 +105,8 @@ def _against_bar(card: LengthCard, model: Scorecard, level: Level, z: float) -> 
         outcome: Outcome = "pass" if verdict == "pass" else "fail" if verdict in ("fail", "refused") else "undecided"
         return outcome, f"{at}: the search's verdict is {verdict.replace('_', ' ')}"
     if card.stopped_early:
+        if not baseline and (best := _at_best(card, model, z)) < level.score:
+            return "fail", f"{at}: avg at most {best:.1f} against {level.score:g}, were the searched tasks perfect"
         reason = "a search stopped early, with other tasks, another bar or less confidence than this gate's"
         return "undecided", f"{at}: {reason}"
     if baseline and baseline.stopped_early:
@@ -113,3 +127,11 @@ def _against_bar(card: LengthCard, model: Scorecard, level: Level, z: float) -> 
         return "pass", seen
     needed = samples_to_settle([*card.strata, *level.doubt], abs(bounds.value - level.score), z)
     return "undecided", f"{seen}; {settle_advice(needed)}"
+
+
+def _at_best(card: LengthCard, model: Scorecard, z: float) -> float:
+    """The highest average that the tasks allow which no search has stopped early."""
+    tasks = [card.tasks[name].result for name in card.averaged_tasks]
+    strata = [stratum for task in tasks if not task.entry.stopped_early and (stratum := stratum_of(task))]
+    total = len(model.suite.tasks or model.task_set)
+    return 100 - (100 - interval(averaged(strata), z).high) * len(strata) / total if strata else 100

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from ruler.analyse.bar import Level
 from ruler.analyse.comparison import LengthChange, changes, setup_differences
-from ruler.analyse.gates import Gate, max_drop_gate
+from ruler.analyse.gates import Gate, max_drop_gate, unless_in_doubt
 from ruler.analyse.scorecard import Scorecard, scorecard
 from ruler.core.lengths import nominal
 from ruler.record.reading import ModelResult
@@ -66,8 +66,19 @@ def compare(
     standings = [_measured(card) for card in cards]
     standings += [_published(row, suite, bar) for row in suite.leaderboard()] if leaderboard else []
     lengths = set.intersection(*[set(standing.averages) for standing in standings if standing.averages] or [set()])
-    gate = None if max_drop is None else max_drop_gate(pairs[0].lengths, max_drop)
+    gate = None if max_drop is None else _gate(pairs[0], max_drop)
     return Comparison(suite, bar, cards, _ranked(standings, lengths, bar), sorted(lengths), pairs, narrowed, gate)
+
+
+def _gate(pair: Pair, max_drop: float) -> Gate:
+    def assuming(score: float) -> Gate:
+        base = scorecard(pair.base.model.assuming(1 - score), pair.base.suite, None, pair.base.bar)
+        new = scorecard(pair.new.model.assuming(score), pair.new.suite, None, pair.new.bar)
+        return max_drop_gate(changes(base, new), max_drop)
+
+    has_failures = any(length.failed for card in (pair.base, pair.new) for length in card.lengths)
+    extremes = [assuming(0), assuming(1)] if has_failures else []
+    return unless_in_doubt(max_drop_gate(pair.lengths, max_drop), [pair.base, pair.new], extremes)
 
 
 def with_distinct_names(models: Sequence[ModelResult]) -> list[ModelResult]:
@@ -104,7 +115,12 @@ def _ranked(standings: list[Standing], shared: set[int], bar: Bar) -> list[Stand
 
     def merit(standing: Standing) -> tuple[float, float]:
         mean = -1 if standing.mean is None else standing.mean
-        effective = -1 if standing.effective is None else nominal(standing.effective)
+        sure = (
+            standing.card.extremes[0].effective_length
+            if standing.card and standing.card.extremes
+            else standing.effective
+        )
+        effective = -1 if sure is None else nominal(sure)
         return (mean, effective) if bar.keep else (effective, mean)
 
     return sorted(map(with_mean, standings), key=merit, reverse=True)

@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 from ruler.analyse.bar import CLEARLY_ABOVE, Level
 from ruler.analyse.breakdown import Breakdown, Speed, break_down, speed
 from ruler.analyse.intervals import Z_95, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
+from ruler.analyse.standing import standing_verdicts
 from ruler.core.lengths import counterpart
+from ruler.record.compatibility import manifest_differences
 from ruler.record.reading import LengthResult, ModelResult, TaskResult
 from ruler.record.search_file import SearchedLength, SearchRecord
 from ruler.suites.suite import Bar, Suite
@@ -45,6 +49,10 @@ class LengthCard:
         return self.result.length
 
     @property
+    def failed(self) -> int:
+        return sum(len(self.tasks[name].result.failed) for name in self.averaged_tasks)
+
+    @property
     def stopped_early(self) -> bool:
         return any(task.entry.stopped_early for task in self.result.scored.values())
 
@@ -61,6 +69,8 @@ class Scorecard:
     lengths: Sequence[LengthCard]
     task_set: tuple[str, ...]
     search: SearchRecord | None  # while its verdict stands for some length
+    # Where samples failed: the verdict with those as bad for it as can be, and as good.
+    extremes: Sequence["Scorecard"] = ()
 
     @property
     def threshold(self) -> float | None:
@@ -72,10 +82,28 @@ class Scorecard:
 
     @property
     def effective_length(self) -> int | None:
-        """None when no task has a score, there is no bar, or a search stopped before its first verdict."""
+        """None when there is no score or no bar, a search has no verdict yet, or failed samples could change it."""
+        if self.hangs_on_failures:
+            return None
         passing = [card.length for card in self.counted if card.passes]
         known = (self.search.finished or self.search.fails or passing) if self.search else self.counted
         return max(passing, default=0) if known and self.level else None
+
+    @property
+    def hangs_on_failures(self) -> bool:
+        return len({each.effective_length for each in self.extremes}) > 1
+
+    @cached_property
+    def mixed(self) -> dict[str, tuple[str, str]]:
+        """The settings in which its lengths differ, with two of the values."""
+        manifests = [
+            card.result.manifest for card in self.lengths if card.result.scored and card.result.manifest.settings
+        ]
+        return {
+            name: (f"{before} at {one.length}", f"{after} at {other.length}")
+            for one, other in pairwise(manifests)
+            for name, (before, after) in manifest_differences(one, other).items()
+        }
 
     @property
     def is_lower_bound(self) -> bool:
@@ -104,9 +132,7 @@ class Scorecard:
 
     @property
     def fewest_samples(self) -> int | None:
-        counts = [
-            card.tasks[name].result.samples for card in self.counted if not card.searched for name in self.task_set
-        ]
+        counts = [card.tasks[name].result.asked for card in self.counted if not card.searched for name in self.task_set]
         return min(filter(None, counts), default=None)
 
     @property
@@ -117,16 +143,19 @@ class Scorecard:
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        return next(filter(None, (card.result.manifest.settings_of(self.suite.name) for card in self.lengths)), {})
+        """Those of the first length that has scores. A length that got no reply may have been tried with others."""
+        lengths = sorted(self.lengths, key=lambda card: not card.result.scored)
+        return next(filter(None, (card.result.manifest.settings_of(self.suite.name) for card in lengths)), {})
 
     @property
     def own_material(self) -> list[str]:
         """The flags that make the scores incomparable with published ones."""
-        return [f"--{name}" for name in ("haystack", "wording") if self.settings.get(name)]
+        used = [card.result.manifest.settings for card in self.lengths if card.result.scored]
+        return [f"--{name}" for name in ("haystack", "wording") if any(settings.get(name) for settings in used)]
 
     @property
     def is_comparable(self) -> bool:
-        return bool(self.suite.leaderboard_source) and self.has_all_tasks and not self.own_material
+        return bool(self.suite.leaderboard_source) and self.has_all_tasks and not (self.own_material or self.mixed)
 
 
 def stratum_of(task: TaskResult) -> Stratum | None:
@@ -142,37 +171,75 @@ def scorecard(
 ) -> Scorecard:
     """`only` limits the averages to some of the suite's tasks."""
     cards = [length_card(result, only) for result in model.only(suite).lengths]
-    search = model.searches.get(suite.name)
-    if search and only is None and _is_same_bar(asked, search.bar, _baseline(cards, None, suite.baseline_length)):
-        cards = [replace(card, searched=_standing_verdict(card, search)) for card in cards]
     sets = Counter(frozenset(card.averaged_tasks) for card in cards)
     each = (card.averaged_tasks for card in cards)
     task_set = max(each, key=lambda names: (len(names), sets[frozenset(names)]), default=())
     cards = [replace(card, counted=bool(task_set) and set(card.averaged_tasks) == set(task_set)) for card in cards]
+
+    search, bar = model.searches.get(suite.name), asked.over(suite.bar)
+    claimed = claimed or (search.claimed if search else None)
+    standing = standing_verdicts([card.result for card in cards], search) if search and only is None else {}
+    if search and asked == Bar() and all(card.length in standing for card in cards if card.counted):
+        asked = search.bar  # the folder is the search's alone, so its bar is the one meant
     # A search stays in force only through a length that takes part in the verdict, if there is any.
-    stands = any(card.searched and (card.counted or not task_set) for card in cards)
-    bar = search.bar if search and stands else asked.over(suite.bar)
+    stands = any(card.length in standing and (card.counted or not task_set) for card in cards)
+    if (
+        search
+        and stands
+        and _is_same_bar(asked.over(suite.bar), search.bar, _baseline(cards, None, suite.baseline_length))
+    ):
+        cards, bar = [replace(card, searched=standing.get(card.length)) for card in cards], search.bar
+    else:
+        search = None
 
     entries = {name: task.result.entry for card in cards for name, task in card.tasks.items()}
     chance = fmean([(suite.tasks.get(name) or entries[name]).chance for name in task_set] or [0])
+    unjudged = Scorecard(model, suite, claimed, bar, None, None, chance, cards, task_set, search)
+    card = _judged(unjudged)
+    if not any(length.failed for length in card.counted):
+        return card
+    worst, best = (_judged(_assuming(score, unjudged, card.baseline, only)) for score in (0, 1))
+    lengths = [
+        length if low.passes == high.passes else replace(length, passes=None)
+        for length, low, high in zip(card.lengths, worst.lengths, best.lengths, strict=True)
+    ]
+    return replace(card, lengths=lengths, extremes=(worst, best))
+
+
+def _judged(card: Scorecard) -> Scorecard:
+    cards, bar = card.lengths, card.bar
     level: Level | None
     if bar.keep is None:
         baseline, level, z = None, Level(bar.threshold or 0), Z_95
     else:
-        baseline = _baseline(cards, bar.baseline, suite.baseline_length)
-        level = _relative_level(baseline, bar.keep, chance) if baseline else None
-        z = joint_z(sum(card.counted for card in cards) - 1)
+        baseline = _baseline(cards, bar.baseline, card.suite.baseline_length)
+        level = _relative_level(baseline, bar.keep, card.chance) if baseline else None
+        z = joint_z(len(card.counted) - 1)
     if level:
-        cards = [replace(card, passes=True) if card is baseline else _against(card, level, z) for card in cards]
-    claimed = claimed or (search.claimed if search else None)
-    return Scorecard(model, suite, claimed, bar, level, baseline, chance, cards, task_set, search if stands else None)
+        cards = [replace(each, passes=True) if each is baseline else _against(each, level, z) for each in cards]
+    return replace(card, level=level, baseline=baseline, lengths=cards)
+
+
+def _assuming(score: float, card: Scorecard, baseline: LengthCard | None, only: Collection[str] | None) -> Scorecard:
+    """With this score for every failed sample; but for the opposite at a baseline, where a high one raises the bar."""
+    lengths = [
+        replace(
+            length_card(
+                each.result.assuming(1 - score if baseline and each.length == baseline.length else score), only
+            ),
+            counted=each.counted,
+            searched=each.searched,
+        )
+        for each in card.lengths
+    ]
+    return replace(card, lengths=lengths)
 
 
 def _is_same_bar(asked: Bar, searched: Bar, usual_baseline: LengthCard | None) -> bool:
-    """A search supplies the bar if none is asked for. A relative bar that names no baseline has the usual one."""
+    """A relative bar that names no baseline has the usual one."""
     if asked.keep and not asked.baseline:
         return usual_baseline is not None and replace(asked, baseline=usual_baseline.length) == searched
-    return asked.over(searched) == searched
+    return asked == searched
 
 
 def _baseline(cards: Sequence[LengthCard], chosen: int | None, usual: int) -> LengthCard | None:
@@ -189,15 +256,6 @@ def _relative_level(baseline: LengthCard, keep: float, chance: float) -> Level |
     if not (baseline.counted and above_chance):
         return None
     return Level.relative(keep, baseline.average or 0, chance, baseline.strata)
-
-
-def _standing_verdict(card: LengthCard, search: SearchRecord) -> SearchedLength | None:
-    """The search's entry for a length, unless a run, before it or after it, has scored more there."""
-    entry = search.lengths.get(str(card.length))
-    scored = {name: card.tasks[name].result.samples for name in card.averaged_tasks}
-    if entry is None or entry.scored != scored or (entry.taken and scored.keys() - entry.taken):
-        return None
-    return entry if not scored or scored == entry.taken or card.stopped_early else None
 
 
 def length_card(result: LengthResult, only: Collection[str] | None = None) -> LengthCard:

@@ -14,7 +14,7 @@ from ruler.analyse.bar import CLEARLY_ABOVE
 from ruler.analyse.intervals import z_for
 from ruler.analyse.sequential import LengthTest
 
-Scores = Mapping[str, Sequence[float]]  # of one round, by task
+Scores = Mapping[str, Sequence[float | None]]  # of one round, by task. None is a sample that kept failing
 
 _NARROWING_SHARE = 0.25  # of the error, when a resolution is asked for
 _SPARE_SHARE = 0.04  # for passes above a length that is too close to call, which breaks the chain
@@ -27,6 +27,10 @@ def doubling_lengths(claimed: int) -> list[int]:
     """4,096 and its doubles, up to and with the claimed length."""
     doubles = (_SHORTEST * 2**power for power in range(claimed.bit_length()))
     return [*(length for length in doubles if length < claimed), claimed]
+
+
+def _assuming(failed: float, scores: Scores) -> dict[str, list[float]]:
+    return {task: [failed if score is None else score for score in values] for task, values in scores.items()}
 
 
 class SearchPlan:
@@ -86,7 +90,7 @@ class SearchPlan:
         return [length]
 
     def record(self, length: int, scores: Mapping[int, Scores]) -> None:
-        self.tests[length].record(scores[length])
+        self.tests[length].record(_assuming(0, scores[length]), _assuming(1, scores[length]))
 
     def taken(self) -> dict[int, dict[str, int]]:
         """How many samples of each task the rounds have used so far, by length."""
@@ -178,9 +182,14 @@ class RelativeSearchPlan(SearchPlan):
         return sorted({self.baseline, length})
 
     def record(self, length: int, scores: Mapping[int, Scores]) -> None:
-        own, base = scores[length], scores[self.baseline]
-        paired = {task: list(map(self._rescaled, own[task], base[task])) for task in own}
-        self.tests[length].record(own if length == self.baseline else paired)
+        def paired(failed: float) -> dict[str, list[float]]:
+            own, base = _assuming(failed, scores[length]), _assuming(1 - failed, scores[self.baseline])
+            return {task: list(map(self._rescaled, own[task], base[task])) for task in own}
+
+        if length == self.baseline:
+            super().record(length, scores)
+        else:
+            self.tests[length].record(paired(0), paired(1))
 
     def _rescaled(self, score: float, at_baseline: float) -> float:
         return (score - self._keep * at_baseline + self._keep) / (1 + self._keep)

@@ -40,8 +40,9 @@ class LengthTest:
         self._most, self._bar, self._first_guess = most_samples, threshold / 100, guess
         self._errors = {1: false_pass, -1: false_fail}
         self.counts = dict.fromkeys(most_samples, 0)
-        self._sums = dict.fromkeys(most_samples, 0.0)
-        self._squares = dict.fromkeys(most_samples, 0.0)
+        # As the bettors on above and on below see the scores. The two differ only if samples failed.
+        self._sums = {side: dict.fromkeys(most_samples, 0.0) for side in (1, -1)}
+        self._squares = {side: dict.fromkeys(most_samples, 0.0) for side in (1, -1)}
         self._log_wealth = {1: 0.0, -1: 0.0}  # of the bettors on above and on below
         self.verdict: Verdict | None = None
 
@@ -51,12 +52,15 @@ class LengthTest:
 
     @property
     def estimate(self) -> float | None:
-        return 100 * fmean(self._sums[task] / count for task, count in self.counts.items()) if self.samples else None
+        return self._estimate(1) if self.samples else None
 
-    def interval(self, z: float) -> Interval:
+    def _estimate(self, side: int) -> float:
+        return 100 * fmean(self._sums[side][task] / count for task, count in self.counts.items())
+
+    def interval(self, z: float, side: int = 1) -> Interval:
         """An ordinary interval, which is valid only for a look that was planned."""
-        strata = [Stratum(n, self._sums[task] / n, self._squares[task] / n) for task, n in self.counts.items()]
-        return interval(averaged(strata), z)
+        sums, squares = self._sums[side], self._squares[side]
+        return interval(averaged([Stratum(n, sums[task] / n, squares[task] / n) for task, n in self.counts.items()]), z)
 
     def next_round(self) -> Round:
         """The samples to take next. It depends on this length's earlier rounds and on nothing else."""
@@ -71,34 +75,42 @@ class LengthTest:
             left = {task: min(left[task], max(1, round(scale * need))) for task, need in needs.items()}
         return {task: range(self.counts[task], self.counts[task] + size) for task, size in left.items()}
 
-    def record(self, scores: Mapping[str, Sequence[float]]) -> None:
-        """Take in the scores of the round that `next_round` gave."""
+    def record(
+        self, scores: Mapping[str, Sequence[float]], at_best: Mapping[str, Sequence[float]] | None = None
+    ) -> None:
+        """Take in the scores of the round that `next_round` gave.
+
+        Where samples failed, `scores` are the worst that they could have got. A pass rests on those, and a fail on
+        the best.
+        """
+        seen = {1: scores, -1: at_best or scores}
         if all(scores.values()):  # a bet on the average needs every task
             guesses = self._guesses()
             for side in self._log_wealth:
-                self._log_wealth[side] += self._winnings(side, guesses, scores)
+                self._log_wealth[side] += self._winnings(side, guesses, seen[side])
         for task, values in scores.items():
             self.counts[task] += len(values)
-            self._sums[task] += sum(values)
-            self._squares[task] += sum(value * value for value in values)
+            for side in seen:
+                self._sums[side][task] += sum(seen[side][task])
+                self._squares[side][task] += sum(value * value for value in seen[side][task])
 
         # A verdict against the plain estimate would baffle; waiting for the two to agree only lowers the error.
-        side = 1 if (self.estimate or 0) >= 100 * self._bar else -1
-        if self._log_wealth[side] >= -math.log(self._errors[side] * _BETTING_SHARE):
+        side = 1 if self._estimate(1) >= 100 * self._bar else -1
+        agrees = side == 1 or self._estimate(-1) < 100 * self._bar
+        if agrees and self._log_wealth[side] >= -math.log(self._errors[side] * _BETTING_SHARE):
             self.verdict = "pass" if side == 1 else "fail"
         elif self.counts == self._most:
-            bounds = self.interval(z_for(self._errors[side] * (1 - _BETTING_SHARE)))
-            self.verdict = (
-                "pass" if bounds.low >= 100 * self._bar else "fail" if bounds.high < 100 * self._bar else "too_close"
-            )
+            bounds = self.interval(z_for(self._errors[side] * (1 - _BETTING_SHARE)), side)
+            is_shown = bounds.low >= 100 * self._bar if side == 1 else bounds.high < 100 * self._bar
+            self.verdict = "too_close" if not is_shown else "pass" if side == 1 else "fail"
 
     def _guesses(self) -> dict[str, tuple[float, float]]:
         """Each task's likely mean and variance."""
         overall = (self.samples * (self.estimate or 0) / 100 + 2 * self._first_guess) / (self.samples + 2)
         guesses = {}
         for task, count in self.counts.items():
-            mean = (self._sums[task] + _GUESS_WEIGHT * overall) / (count + _GUESS_WEIGHT)
-            square = (self._squares[task] + _GUESS_WEIGHT * overall) / (count + _GUESS_WEIGHT)
+            mean = (self._sums[1][task] + _GUESS_WEIGHT * overall) / (count + _GUESS_WEIGHT)
+            square = (self._squares[1][task] + _GUESS_WEIGHT * overall) / (count + _GUESS_WEIGHT)
             guesses[task] = mean, max(1e-6, square - mean**2)
         return guesses
 

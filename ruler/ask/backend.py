@@ -18,6 +18,10 @@ class Rejected(Fault):
     """Sending the same request again would not help."""
 
 
+class Refused(Rejected):
+    """The server turned the request down, in words that we do not know."""
+
+
 class TooLong(Fault):
     """This length, and so every longer one, is more than the server takes."""
 
@@ -37,6 +41,7 @@ class Cause(Enum):
     CANCELLED = "a gateway gave up on the model"
     LATE = "no reply in time"
     BROKEN = "an error, or a reply that is cut or garbled"
+    EMPTY = "a reply in which nothing was generated"
 
 
 class Transient(Fault):
@@ -45,6 +50,16 @@ class Transient(Fault):
     def __init__(self, message: str, cause: Cause, wait: float | None = None, billable: bool = False) -> None:
         super().__init__(message)
         self.cause, self.wait, self.billable = cause, wait, billable
+
+
+class Ungenerated(Transient):
+    """The model wrote nothing. That is a fault of the server, unless it is shown to be the model's own reply."""
+
+    def __init__(self, completion: Completion) -> None:
+        text = f"{completion.raw.strip()[:200]!r}" if completion.raw.strip() else "empty"
+        count = "no finish reason" if completion.output_tokens is None else "0 output tokens"
+        super().__init__(f"the reply is {text}, with {count}", Cause.EMPTY, billable=bool(completion.input_tokens))
+        self.completion = completion
 
 
 class Stopped(Fault):
@@ -69,6 +84,7 @@ class Backend(ABC):
         self.stopping = threading.Event()
         self.adaptations: list[str] = []
         self.window: int | None = None  # the context size, where it is known
+        self.listed_model: str | None = None  # what the server says it has loaded
 
     @abstractmethod
     def complete(self, request: Request, pay_again: Callable[[], None] | None = None) -> Completion:

@@ -1,39 +1,64 @@
 """Keeps one pool of requests full, and decides what a failed one means for the rest."""
 
-import queue
-import threading
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from functools import partial
+from typing import Protocol
 
-from ruler.ask.backend import Backend, Cause, Fault, Rejected, Stopped, TooLong, Transient, drop_locals
+from ruler.ask.backend import (
+    Backend,
+    Cause,
+    Fault,
+    PastWindow,
+    Refused,
+    Rejected,
+    Stopped,
+    TooLong,
+    Transient,
+    Ungenerated,
+)
+from ruler.ask.pool import Job, Pool
 from ruler.core import clock
 from ruler.core.errors import RulerError
 from ruler.core.progress import Progress
+from ruler.core.records import Completion
+from ruler.core.settings import ModelSpec
 
 # A wrong key or a length past the window must cost a few requests, not a poolful. Refusals come quickly, so a new
 # length gets only a few requests until one is answered or a moment has passed.
 _SCOUTS = 4
 _SCOUTING_SECONDS = 1.0
-_REJECTIONS_TO_GIVE_UP = 8
+ENOUGH_FAILURES = 8  # with no answer among them, to doubt the length or the server and not the samples
 # How many samples in a row must run out of retries before the server, not the samples, is held to be at fault.
-_OUTAGE_AFTER = {Cause.UNREACHABLE: 1, Cause.BROKEN: 8}
+_OUTAGE_AFTER = {Cause.UNREACHABLE: 1, Cause.BROKEN: ENOUGH_FAILURES}
 _USUAL_OUTAGE_AFTER = 3
 _SHORT_OUTAGE_SECONDS = 30
+_EMPTY_TURNS = 3  # that a sample must come back empty in, to be taken for the model's own reply
 _WAITING_PER_SLOT = 8
 _WAITING_TOKENS_PER_SLOT = 2**20
-_TICK = 0.05
-
-
-class Job(NamedTuple):
-    length: int
-    task: str
-    sample: int
 
 
 class Unreachable(RulerError):
     """Nothing listens at the URL."""
+
+
+class Witness(Protocol):
+    """Tells a fault of the server from one of a length, and both from one of a sample."""
+
+    def samples_at(self, length: int) -> int: ...
+
+    def answered_at(self, length: int) -> Job | None:
+        """A sample to which the model has written a reply, in this run or an earlier one."""
+
+    def answers_again(self, job: Job) -> bool:
+        """Send an answered sample once more. Its reply is not recorded."""
+
+    def answers_shorter(self, job: Job) -> bool:
+        """Send a short sample of the same task. Its reply is not recorded."""
+
+    def accepts(self, completion: Completion) -> bool:
+        """Whether a reply that seemed not to be generated has since been shown to be."""
 
 
 class Dispatcher:
@@ -44,35 +69,44 @@ class Dispatcher:
         work: Callable[[Job], object],
         on_done: Callable[[Job], None],
         backend: Backend,
-        patience: float,
+        witness: Witness,
+        spec: ModelSpec,
         progress: Progress,
     ) -> None:
-        self._work, self._on_done, self.threads = work, on_done, backend.threads
-        self._patience, self._stopping, self._progress = patience, backend.stopping, progress
-        self._without_pool = backend.on_callers_thread
+        self._pool = Pool(work, backend.on_callers_thread)
+        self._on_done, self.threads, self._witness = on_done, backend.threads, witness
+        self._spec, self._stopping, self._progress = spec, backend.stopping, progress
         self._waiting: deque[Job] = deque()
-        self._inbox: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self._outbox: queue.SimpleQueue[tuple[Job, Exception | None]] = queue.SimpleQueue()
-        self._workers = 0
-        self.in_flight = 0
         self.failures: dict[Job, str] = {}
         self.given_up: dict[int, Fault] = {}  # longer lengths are given up with each
+        self.accepted: dict[Job, Completion] = {}  # empty replies that are the model's own, for `work` to record
 
         self._first_sent: dict[int, float] = {}
         self._sent: Counter[int] = Counter()
         self._answered: Counter[int] = Counter()
-        self._rejected: Counter[int] = Counter()
+        self._refused: defaultdict[int, set[Job]] = defaultdict(set)  # or answered with nothing
+        self._probed: set[int] = set()
         self._streak: list[tuple[Job, Transient]] = []
         self._second_chances: Counter[Job] = Counter()
         self._cancelled = 0
         self._last_answer = clock.now()
         self._outage_since: float | None = None
+        self._is_served = False
+
+        self._empty: dict[Job, Ungenerated] = {}  # set aside until the other jobs are done
+        self._empty_turns: Counter[Job] = Counter()
+        self._empty_in_a_row = 0
+        self._turns_to_accept = _EMPTY_TURNS
 
     def add(self, jobs: Iterable[Job]) -> None:
-        self._waiting.extend(job for job in jobs if not self.is_given_up(job.length))
+        for job in jobs:
+            if not self.is_given_up(job.length):
+                self.failures.pop(job, None)
+                self._waiting.append(job)
 
     def drop_waiting(self) -> list[Job]:
-        dropped, self._waiting = list(self._waiting), deque()
+        dropped = [*self._waiting, *self._empty]
+        self._waiting, self._empty = deque(), {}
         return dropped
 
     def is_running_low(self) -> bool:
@@ -92,114 +126,186 @@ class Dispatcher:
     def give_up(self, length: int, reason: Fault) -> None:
         self.given_up.setdefault(length, reason)
         self._waiting = deque(job for job in self._waiting if job.length < length)
+        self._empty = {job: fault for job, fault in self._empty.items() if job.length < length}
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
-        """Work until `until()` holds or nothing is left."""
-        while (self._waiting or self.in_flight) and not until():
+        """Work until `until()` holds or nothing that is queued is left."""
+        while (self._waiting or self._pool.in_flight) and not until():
             self._fill()
-            try:
-                job, error = self._outbox.get(timeout=_TICK)
-            except queue.Empty:
-                continue
-            self.in_flight -= 1
-            self._settle(job, error)
+            if ended := self._pool.receive():
+                self._settle(*ended)
+
+    def finish(self, until: Callable[[], bool] = lambda: False) -> None:
+        """As `run`, and then come back to the samples that were set aside."""
+        self.run(until)
+        while self._empty and not until():
+            self._return_to_empty()
+            self.run(until)
 
     def close(self, grace: float | None) -> None:
         """Send no more, and wait for the replies in flight: all of them, or for `grace` seconds."""
         self._stopping.set()
-        deadline = None if grace is None else time.monotonic() + grace
-        for _ in range(self._workers):
-            self._inbox.put(None)
+        self._pool.dismiss()
         started, said = time.monotonic(), False
-        while self.in_flight and (deadline is None or time.monotonic() < deadline):
-            try:
-                job, error = self._outbox.get(timeout=_TICK)
-            except queue.Empty:
-                if not said and time.monotonic() > started + 1:
-                    said = True
-                    self._progress.note(f"Waiting for {self.in_flight} replies in flight. Ctrl-C drops them.")
-                continue
-            self.in_flight -= 1
-            if error is None:
-                self._on_done(job)
+        while self._pool.in_flight and (grace is None or time.monotonic() < started + grace):
+            if ended := self._pool.receive():
+                if ended[1] is None:
+                    self._on_done(ended[0])
+            elif not said and time.monotonic() > started + 1:
+                said = True
+                self._progress.note(f"Waiting for {len(self._pool.in_flight)} replies in flight. Ctrl-C drops them.")
 
     def _fill(self) -> None:
+        in_flight = self._pool.in_flight
         if self._outage_since is not None:
-            if self._waiting and not self.in_flight:
-                clock.sleep(min(30, 0.5 + (clock.now() - self._outage_since) / 4), self._stopping)
-                self._send(self._take_probe())
+            if self._waiting and not in_flight:
+                self._pause(self._outage_since)
+                self._send(self._take_last())
             return
-        while self._waiting and self.in_flight < self.threads:
+        while self._waiting and len(in_flight) < self.threads:
             length = self._waiting[0].length
-            since = self._first_sent.setdefault(length, time.monotonic())
-            scouting = not self._answered[length] and time.monotonic() < since + _SCOUTING_SECONDS
-            if scouting and self._sent[length] - self._rejected[length] >= _SCOUTS and self.in_flight:
+            if not self._answered[length] and in_flight and self._is_scouting(length):
                 return
+            self._first_sent.setdefault(length, time.monotonic())
             self._send(self._waiting.popleft())
 
-    def _take_probe(self) -> Job:
+    def _is_scouting(self, length: int) -> bool:
+        """Whether to wait for the requests in flight before another is sent at a length that has no answer yet."""
+        if any(each < length and self._refused[each] and not self._answered[each] for each in self._first_sent):
+            return any(job.length < length for job in self._pool.in_flight)
+        is_new = time.monotonic() < self._first_sent.get(length, 0) + _SCOUTING_SECONDS
+        return is_new and self._sent[length] - len(self._refused[length]) >= _SCOUTS
+
+    def _take_last(self) -> Job:
         """The last job of the current length, in case it is one task's prompts that the server cannot handle."""
         length = self._waiting[0].length
-        probe = next(job for job in reversed(self._waiting) if job.length == length)
-        self._waiting.remove(probe)
-        return probe
+        last = next(job for job in reversed(self._waiting) if job.length == length)
+        self._waiting.remove(last)
+        return last
 
     def _send(self, job: Job) -> None:
         self._sent[job.length] += 1
-        if self._without_pool:
-            self._outbox.put((job, self._attempt(job)))
-            self.in_flight += 1  # only now, so that nothing is awaited after a Ctrl-C
-            return
-        self.in_flight += 1
-        if self._workers < self.in_flight:
-            self._workers += 1
-            # Daemons, so that a hung request cannot keep an interrupted run alive.
-            threading.Thread(target=self._serve, daemon=True).start()
-        self._inbox.put(job)
+        self._pool.send(job)
 
-    def _serve(self) -> None:
-        while (job := self._inbox.get()) is not None:
-            self._outbox.put((job, self._attempt(job)))
-
-    def _attempt(self, job: Job) -> Exception | None:
-        try:
-            self._work(job)
-        except Fault as fault:
-            drop_locals(fault)
-            return fault
-        except Exception as error:  # raised again by `run`, with its traceback
-            return error
-        return None
+    def _pause(self, away_since: float) -> None:
+        clock.sleep(min(30, 0.5 + (clock.now() - away_since) / 4), self._stopping)
 
     def _settle(self, job: Job, error: Exception | None) -> None:
         if error is None:
-            if self._outage_since is not None:
-                self._progress.note("The server is back.")
-            # A rate limit or a short outage says nothing against a sample, so it gets another turn.
-            was_away = len(self._streak) > 1 or clock.now() - self._last_answer > _SHORT_OUTAGE_SECONDS
-            for failed, fault in self._streak:
-                if was_away or fault.cause is Cause.THROTTLED:
-                    self._try_again(failed, fault, counted=True)
-            self._last_answer = clock.now()
-            self._outage_since, self._streak, self._cancelled = None, [], 0
-            self._answered[job.length] += 1
-            self._on_done(job)
+            self._succeeded(job)
         elif isinstance(error, TooLong):
             self.give_up(job.length, error)
-        elif isinstance(error, Rejected):
+        elif isinstance(error, Rejected | Transient):
             self.failures[job] = str(error)
-            self._rejected[job.length] += 1
-            if not self._answered[job.length] and self._rejected[job.length] >= _REJECTIONS_TO_GIVE_UP:
-                hint = "The prompts may be too long for it, or it may not take one of the settings"
-                self.give_up(job.length, Rejected(f"the server refused every request ({error}). {hint}"))
-        elif isinstance(error, Transient):
-            self._out_of_retries(job, error)
+            if isinstance(error, Ungenerated):
+                self._set_aside(job, error)
+            elif isinstance(error, Rejected):
+                self._rejected(job, error)
+            else:
+                self._out_of_retries(job, error)
         elif not isinstance(error, Stopped):
             raise error
 
+    def _succeeded(self, job: Job) -> None:
+        if self._outage_since is not None:
+            self._progress.note("The server is back.")
+        # A rate limit or a short outage says nothing against a sample, so it gets another turn.
+        was_away = len(self._streak) > 1 or clock.now() - self._last_answer > _SHORT_OUTAGE_SECONDS
+        for failed, fault in self._streak:
+            if was_away or fault.cause is Cause.THROTTLED:
+                self._try_again(failed, fault, counted=True)
+        if self.accepted.pop(job, None) is None and self._empty_turns[job]:
+            self._turns_to_accept = max(_EMPTY_TURNS, self._spec.max_retries + 1)  # here, empty replies come and go
+        self._last_answer, self._is_served = clock.now(), True
+        self._outage_since, self._streak, self._cancelled, self._empty_in_a_row = None, [], 0, 0
+        self._answered[job.length] += 1
+        self.failures.pop(job, None)
+        self._on_done(job)
+
+    def _is_all_refused(self, length: int) -> bool:
+        enough = min(ENOUGH_FAILURES, self._witness.samples_at(length))
+        return len(self._refused[length]) >= enough and not (
+            self.is_given_up(length) or self._witness.answered_at(length)
+        )
+
+    def _fails_again(self, job: Job) -> bool:
+        """After a short prompt got through. The server may only have come back at that moment."""
+        error = self._pool.attempt(job)
+        if not isinstance(error, Rejected | Transient):
+            self._empty.pop(job, None)
+            self._settle(job, error)
+            self.add(sorted(self._refused.pop(job.length, set()).intersection(self.failures).difference(self._empty)))
+        return isinstance(error, Rejected | Transient)
+
+    def _rejected(self, job: Job, fault: Rejected) -> None:
+        self._refused[job.length].add(job)
+        if not self._is_all_refused(job.length):
+            return
+        if isinstance(fault, Refused) and job.length not in self._probed:
+            self._probed.add(job.length)
+            if self._witness.answers_shorter(job):
+                if self._fails_again(job):
+                    said = f"the server refuses every prompt of this length, and takes a short one ({fault})"
+                    self.give_up(job.length, PastWindow(said))
+                return
+        if len(self._refused[job.length]) >= ENOUGH_FAILURES:
+            hint = "It may not take one of the settings"
+            self.give_up(job.length, Rejected(f"the server refused every request ({fault}). {hint}"))
+
+    def _set_aside(self, job: Job, fault: Ungenerated) -> None:
+        if self.is_given_up(job.length):
+            return
+        self._empty[job] = fault
+        self._empty_turns[job] += 1
+        self._empty_in_a_row += 1
+        self._refused[job.length].add(job)
+        if self._witness.accepts(fault.completion):
+            return
+        if self._is_all_refused(job.length):
+            self._wait_until(
+                lambda: self._witness.answers_shorter(job) or self._witness.accepts(fault.completion), fault
+            )
+            if not self._witness.accepts(fault.completion) and self._fails_again(job):
+                said = f"the model writes nothing at this length, and answers a short prompt ({fault})"
+                self.give_up(job.length, PastWindow(said))
+        elif self._empty_in_a_row >= ENOUGH_FAILURES and (answered := self._witness.answered_at(job.length)):
+            self._wait_until(lambda: self._witness.answers_again(answered), fault)
+
+    def _return_to_empty(self) -> None:
+        """A model may really end its reply at once. It then does so again, while it answers other samples."""
+        empty, self._empty = self._empty, {}
+        was_away: dict[int, bool] = {}
+        for job, fault in empty.items():
+            if self._witness.accepts(fault.completion):
+                self.accepted[job] = fault.completion
+            elif not (answered := self._witness.answered_at(job.length)):
+                continue  # it stays a failure
+            elif self._empty_turns[job] >= self._turns_to_accept:
+                if job.length not in was_away:
+                    was_away[job.length] = self._wait_until(partial(self._witness.answers_again, answered), fault)
+                if not was_away[job.length]:
+                    self.accepted[job] = fault.completion
+                elif self._empty_turns[job] >= 2 * self._turns_to_accept:
+                    continue
+            self.add([job])
+
+    def _wait_until(self, answers: Callable[[], bool], fault: Ungenerated) -> bool:
+        """Wait out a server that writes nothing. Returns whether that was needed."""
+        since, self._empty_in_a_row = clock.now(), 0
+        if answers():
+            return False
+        patience = self._spec.patience if self._is_served else min(self._spec.patience, _SHORT_OUTAGE_SECONDS)
+        self._progress.warn(f"The server generates nothing: {fault}. Waiting for up to {patience:g} s.")
+        while clock.now() - since < patience:
+            self._pause(since if self._is_served else clock.now() - 2)
+            if answers():
+                self._progress.note("The server is back.")
+                return True
+        raise RulerError(
+            f"The server has generated nothing for {patience:g} s: {fault}. That is not scored. Check the server."
+        )
+
     def _out_of_retries(self, job: Job, fault: Transient) -> None:
-        served = bool(self._answered)
-        self.failures[job] = str(fault)
         if fault.cause is Cause.CANCELLED:
             self._cancelled += 1
             if self._cancelled > 1 or self._second_chances[job]:
@@ -209,26 +315,38 @@ class Dispatcher:
                 )
             self._try_again(job, fault)
         elif self._outage_since is not None:
-            if clock.now() - self._outage_since >= self._patience:
-                raise RulerError(f"The server has not answered for {self._patience:g} s (--patience). Last: {fault}.")
+            if clock.now() - self._outage_since >= (patience := self._spec.patience):
+                raise RulerError(f"The server has not answered for {patience:g} s (--patience). Last: {fault}.")
             self._try_again(job, fault)
-        else:
+        elif not self._is_served and fault.cause is Cause.UNREACHABLE:
+            raise Unreachable(str(fault))
+        elif not self.is_given_up(job.length):
             self._streak.append((job, fault))
             enough = _OUTAGE_AFTER.get(fault.cause, _USUAL_OUTAGE_AFTER)
-            if not served and fault.cause is Cause.UNREACHABLE:
-                raise Unreachable(str(fault))
-            if not served and len(self._streak) >= max(enough, self.threads):
-                raise RulerError(
-                    f"Every request has failed, also after retries. Last: {fault}. Check the server and --url."
-                )
-            if served and len(self._streak) >= enough:
-                self._outage_since = clock.now()
-                self._progress.warn(
-                    f"The server is away: {fault}. Waiting for up to {self._patience:g} s (--patience)."
-                )
-                for failed, _ in self._streak:
-                    self._try_again(failed, fault, counted=True)
-                self._streak = []
+            if len(self._streak) >= (enough if self._is_served else max(enough, self.threads)):
+                self._after_streak(job, fault)
+
+    def _after_streak(self, job: Job, fault: Transient) -> None:
+        streak, self._streak = self._streak, []
+        answered, may_be_ours = self._witness.answered_at(job.length), fault.cause in (Cause.BROKEN, Cause.AWAY)
+        if may_be_ours and answered and self._witness.answers_again(answered):
+            self._is_served = True
+        elif may_be_ours and not answered and self._witness.answers_shorter(job):
+            streak.pop()
+            if self._fails_again(job):
+                said = f"the server fails on every prompt of this length, and answers a short one ({fault})"
+                self.give_up(job.length, TooLong(said))
+        elif self._is_served:
+            self._outage_since = clock.now()
+            self._progress.warn(
+                f"The server is away: {fault}. Waiting for up to {self._spec.patience:g} s (--patience)."
+            )
+        else:
+            raise RulerError(
+                f"Every request has failed, also after retries. Last: {fault}. Check the server and --url."
+            )
+        for failed, _ in streak:
+            self._try_again(failed, fault, counted=True)
 
     def _try_again(self, job: Job, fault: Transient, counted: bool = False) -> None:
         """Requeue a job. Chances are counted where the prompt itself may be the cause, so that this ends."""

@@ -32,5 +32,9 @@ class FunctionBackend(Backend):
         text = self._function(request)
         if not isinstance(text, str):
             raise UsageError(f"The model function must return the reply as a str, but it returned {text!r:.80}.")
-        completion = text.completion if isinstance(text, DetailedText) else Completion(raw=well_formed(str(text)))
+        completion = (
+            text.completion
+            if isinstance(text, DetailedText)
+            else Completion(well_formed(str(text)), finish_reason="stop")
+        )
         return replace(completion, seconds=round(time.perf_counter() - started, 4))

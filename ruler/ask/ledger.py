@@ -3,6 +3,7 @@
 import math
 import re
 import threading
+from collections.abc import Callable
 
 from ruler.ask.backend import Rejected
 from ruler.core.errors import UsageError
@@ -20,6 +21,7 @@ class Ledger:
     """Counts in tokens, input and output alike, or in money."""
 
     def __init__(self, budget: int | float | str | None, prices: Prices) -> None:
+        self.on_loss: Callable[[list[int]], None] = lambda lost_tokens: None
         self.limit, self._prices = math.inf, None
         self.spent = 0.0
         self.lost_tokens = [0, 0]  # input and output of requests that may have been billed, but gave no reply
@@ -74,3 +76,4 @@ class Ledger:
         with self._lock:
             self.lost_tokens = [self.lost_tokens[0] + input_tokens, self.lost_tokens[1] + output_tokens]
             self.spent += self.most(input_tokens, output_tokens)
+            self.on_loss(self.lost_tokens)

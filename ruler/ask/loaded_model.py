@@ -4,6 +4,8 @@ import copy
 import importlib.util
 from typing import Any
 
+import numpy
+
 from ruler.ask.backend import PastWindow, TooLong
 from ruler.ask.function import DetailedText
 from ruler.core.errors import UsageError
@@ -54,10 +56,20 @@ class LoadedModel:
         except torch.OutOfMemoryError as error:
             raise TooLong("the GPU ran out of memory; try --dtype bfloat16, or a server such as vLLM") from error
         new = getattr(output, "sequences", output)[0, 0 if self._model.config.is_encoder_decoder else count :]
-        reply = DetailedText(inner.decode(new, skip_special_tokens=True))
+        reply = DetailedText(self._decoded(new.tolist()))
         finish = "length" if len(new) >= request.max_tokens else "stop"
         reply.completion = Completion(str(reply), finish_reason=finish, input_tokens=count, output_tokens=len(new))
         return reply
+
+    def _decoded(self, tokens: list[int]) -> str:
+        """Without the tokens that end or pad a reply. Other special tokens stay, as they may mark the reasoning."""
+        inner, config = self.tokenizer.inner, self._model.generation_config
+        ends = {
+            inner.eos_token_id,
+            inner.pad_token_id,
+            *numpy.ravel(self._options.get("eos_token_id", config.eos_token_id)),
+        }
+        return str(inner.decode([token for token in tokens if token not in ends], skip_special_tokens=False))
 
 
 def check_installed() -> None:

@@ -39,13 +39,14 @@ def command_with(flags: Sequence[click.Parameter], **details: Any) -> Callable[[
     return click.command(cls=Command, params=list(flags), **details)
 
 
-def setting_flags(without: Iterable[str] = ()) -> list[click.Parameter]:
+def setting_flags(without: Iterable[str] = (), only: Iterable[str] = DECLARED) -> list[click.Parameter]:
     flags: list[Flag] = []
     for name, declared in DECLARED.items():
         default = DEFAULTS[name]
         stated = f"{default:g}" if type(default) in (int, float) else default if isinstance(default, str) else None
         extra: dict[str, Any] = {"multiple": declared.repeatable, "envvar": declared.variable}
-        if name not in without:
+        extra |= {"nargs": declared.words} if declared.words > 1 else {}
+        if name in only and name not in without:
             flags.append(
                 Flag(flag_name(name, default), declared.metavar, declared.help, declared.heading, stated, **extra)
             )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ruler.cli.flags import Flag
-from ruler.core.errors import GateFailed, GateUndecided
+from ruler.core.errors import GateFailed, GateUndecided, UsageError
 from ruler.core.files import printable, write_output
 
 if TYPE_CHECKING:
@@ -21,11 +21,17 @@ OUTPUT = [
     Flag("plot", "FILE", "Also write the curve, as .png or .svg.", "Output"),
 ]
 _FORMAT_OF_SUFFIX = {".md": "markdown", ".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
+_FORMAT_OF_SUFFIX |= {".markdown": "markdown", **dict.fromkeys(("", ".txt", ".text", ".log", ".out"), "table")}
 
 
 def emit(report: Report, format: str | None, output: str | None, plot: str | None) -> None:
     path = Path(output).expanduser() if output and output != "-" else None
-    chosen = format or _FORMAT_OF_SUFFIX.get(path.suffix.lower() if path else "", "table")
+    suffix = path.suffix.lower() if path and path.suffix[1:2].isalpha() else ""  # not the .1 of llama-3.1
+    if not (chosen := format or _FORMAT_OF_SUFFIX.get(suffix)):
+        raise UsageError(
+            f"There is no format for {suffix}. End --output in .txt, .md, .json, .csv or .html, or give --format "
+            "table, markdown, json, csv or html. For a picture, use --plot."
+        )
     text = report.render(chosen)
     if plot:
         report.plot(Path(plot).expanduser())

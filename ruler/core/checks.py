@@ -49,7 +49,8 @@ def as_record(shape: type[T], content: Any, where: object) -> T:
         record: T = _adapter(kind).validate_python(content)
     except ValidationError as error:
         first = error.errors()[0]
-        raise damaged(where, f"{'.'.join(map(str, first['loc'])) or 'its content'}: {first['msg']}") from None
+        problem = first["msg"].removeprefix("Value error, ").rstrip(".")
+        raise damaged(where, f"{'.'.join(map(str, first['loc'])) or 'its content'}: {problem}") from None
     return record
 
 

@@ -30,6 +30,7 @@ class Declaration:
     expected: str | None = None  # what it takes, for an error, where the type's name would not say
     parse: Callable[[Any], Any] | None = None  # runs before the type is checked
     repeatable: bool = False
+    words: int = 1  # how many follow the flag
     by_content: bool = False  # a file, which a folder knows by its hash, wherever it lies
     per_suite: bool = False  # a suite may have its own default, and its own value in a shared folder
     variable: str | None = None  # an environment variable that the command line reads it from
@@ -49,14 +50,14 @@ def declarations(shape: Any) -> dict[str, Declaration]:
     return {each.name: each.metadata["declaration"] for each in fields(shape) if each.metadata}
 
 
-def checked_setting(shape: Any, name: str, value: Any) -> Any:
+def checked_setting(shape: Any, name: str, value: Any, in_range: bool = True) -> Any:
     declared = declarations(shape)[name]
     value = declared.parse(value) if declared.parse else value
     if value is None and declared.metavar is None:
         return False  # a switch
     kind: Any = Literal[tuple(declared.choices)] if declared.choices else _types(shape)[name]
     value = checked(f"--{name}", value, kind, declared.expected)
-    if declared.between:
+    if declared.between and in_range:
         check_between(f"--{name}", value, *declared.between)
     return value
 

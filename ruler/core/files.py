@@ -15,6 +15,7 @@ from ruler.core.errors import UsageError
 
 MEGABYTE = 1024**2
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_YAML_VALUES = 500_000
 _YAML_LAYOUT = re.compile(r"^[ \xa0]*[\w.-]+:[ \xa0]*", re.MULTILINE)
 # Unicode, and what Windows and older editors save in each region. Rarer encodings would only cause wrong guesses.
 _ENCODINGS = [
@@ -92,6 +93,23 @@ def read_text(path: Path, limit: int = 16 * MEGABYTE) -> str:
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases of aliases let a short file stand for gigabytes, so the values are counted first."""
+        left, waiting = _MOST_YAML_VALUES, [node]
+        while waiting:
+            each = waiting.pop()
+            if isinstance(each, yaml.ScalarNode):
+                left -= len(each.value) // 100
+                continue
+            inner = [part for pair in each.value for part in pair] if isinstance(each, yaml.MappingNode) else each.value
+            left -= len(inner)
+            waiting += inner
+            if left < 0:
+                break
+        if left < 0:
+            raise ValueError(f"with its aliases written out, it has more than {_MOST_YAML_VALUES:,} values. Use fewer")
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:

@@ -10,6 +10,7 @@ from ruler.core.long_text import LongText
 Message = dict[str, str]
 
 _FAR_LOWER = 0.8  # a server's count of a prompt, as a share of ours
+_UNGUESSABLE = 5  # characters
 
 
 class Turn(NamedTuple):
@@ -98,6 +99,15 @@ class Completion:
     output_tokens: int | None = None  # with those of the reasoning
     reasoning_tokens: int | None = None
     seconds: float | None = None
+    served_by: str | None = None  # the model's name, as the server gave it
+
+    @property
+    def is_ungenerated(self) -> bool:
+        """Whether the server's own account says that the model wrote nothing."""
+        if self.filtered:
+            return False
+        blank = not (self.raw.strip() or self.reasoning)
+        return self.output_tokens == 0 or (blank and self.output_tokens is None and self.finish_reason is None)
 
 
 @dataclass(frozen=True)
@@ -129,12 +139,26 @@ class Reply:
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    echoed: int | None = None  # how much of `raw` repeats the prompt or the prefill; None in an older row
+    served_by: str | None = None
+    undercounted: bool = False  # `input_tokens` leaves out a part that the model is shown to have read
+    redone: str | None = None  # "all" or "empty", if --redo asked for it
+
+    @property
+    def text(self) -> str:
+        """All that the model wrote, but for a separate field of reasoning."""
+        return self.answer if self.raw is None else self.raw
 
     @property
     def cut_off(self) -> bool:
         return self.finish_reason == "length"
 
     @property
+    def is_surely_right(self) -> bool:
+        """Right, and not by the luck that finds "no" in any text."""
+        return self.score == 1 and len("".join(self.references)) >= _UNGUESSABLE and bool(self.answer.strip())
+
+    @property
     def looks_truncated(self) -> bool:
         ours, theirs = self.prompt_tokens, self.input_tokens
-        return self.truncated or bool(ours and theirs and theirs < _FAR_LOWER * ours)
+        return self.truncated or bool(ours and theirs and theirs < _FAR_LOWER * ours and not self.undercounted)

@@ -10,11 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
+
 from ruler.core.declaration import Effect, checked_setting, declarations, setting
 from ruler.core.errors import UsageError
 from ruler.core.lengths import MAX_LENGTH, Lengths, parse_lengths
 
 MAX_SAMPLES = 100_000
+MOST_FAILURES = 50  # percent
 
 PathLike = str | os.PathLike[str]
 
@@ -33,11 +36,23 @@ def _null_as_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.strip().lower() in ("null", "none", "") else value
 
 
+def _without_percent_sign(value: Any) -> Any:
+    return value.rstrip("% ") if isinstance(value, str) else value
+
+
 def _from_json(value: Any) -> Any:
     try:
-        return json.loads(value) if isinstance(value, str) else value
-    except ValueError:
+        parsed = json.loads(value) if isinstance(value, str) else value
+        orjson.dumps(parsed, default=dict)  # what cannot be sent must show now
+    except (ValueError, TypeError, RecursionError):
         return None
+    return parsed
+
+
+def _as_markers(value: Any) -> Any:
+    pair = _as_sequence(value or ())
+    is_pair = isinstance(pair, Sequence) and len(pair) == 2 and all(str(text).strip() for text in pair)
+    return tuple(pair) if not isinstance(pair, str) and (is_pair or not pair) else None
 
 
 # fmt: off
@@ -79,7 +94,7 @@ class ModelSpec:
     api_key_env: str | None = setting(None, "Access", "NAME",
         "The environment variable that holds the key, in place of API_KEY.", changes=PROCESS, nemo=False)
     header: Sequence[str] = setting((), "Access", "'NAME: VALUE'", "A header to add; repeat the flag for more.",
-        secret=True, repeatable=True, parse=_one_or_more, expected="texts of the form 'Name: value'")
+        changes=PROCESS, secret=True, repeatable=True, parse=_one_or_more, expected="texts of the form 'Name: value'")
     provider: str | None = setting(None, "Access", "NAME",
         "The kind of server, where the URL and /v1/models do not give it away.", changes=PROCESS)
 
@@ -90,19 +105,22 @@ class ModelSpec:
     max_retries: int = setting(8, "Requests", "N",
         "How often to retry a request after a temporary fault.", changes=PROCESS, between=(0, 1000), nemo="max_retries")
     patience: float = setting(900.0, "Requests", "SECONDS",
-        "How long to wait for a server that goes away in mid-run.", between=(0, 10**7))
-    rpm: float | None = setting(None, "Requests", "N", "The most requests per minute.", between=(0.001, 10**12))
-    tpm: float | None = setting(None, "Requests", "N", "The most tokens per minute.", between=(1, 10**15))
+        "How long to wait for a server that goes away in mid-run.", changes=PROCESS, between=(0, 10**7))
+    rpm: float | None = setting(None, "Requests", "N", "The most requests per minute.",
+        changes=PROCESS, between=(0.001, 10**12))
+    tpm: float | None = setting(None, "Requests", "N", "The most tokens per minute.",
+        changes=PROCESS, between=(1, 10**15))
     stream: bool = setting(False, "Requests", None,
         "Stream the replies, which keeps gateways from cutting long requests.", changes=PROCESS)
     status_url: str | None = setting(None, "Requests", "URL",
-        "Where to poll NVCF jobs, if not on the endpoint's host.", secret=True)
-    price: str | float | None = setting(None, "Requests", "IN[,OUT]", "The price of a million input and output tokens.")
+        "Where to poll NVCF jobs, if not on the endpoint's host.", changes=PROCESS, secret=True)
+    price: str | float | None = setting(None, "Requests", "IN[,OUT]", "The price of a million input and output tokens.",
+        changes=PROCESS)
 
     backend: str = setting("http", "In-process model", "http|hf",
         "hf runs --model in this process, with no server.", changes=REPLIES, choices=("http", "hf"), nemo=False)
     device_map: Any = setting("auto", "In-process model", "MAP",
-        "Where to put the model: auto, cpu, cuda:0 and so on.", nemo=False)
+        "Where to put the model: auto, cpu, cuda:0 and so on.", changes=PROCESS, nemo=False)
     dtype: str = setting("auto", "In-process model", "TYPE", "auto, float32, float16 or bfloat16.",
         changes=REPLIES, choices=("auto", "float32", "float16", "bfloat16"), nemo=False)
 
@@ -134,7 +152,8 @@ class Settings(ModelSpec):
         parse=_as_sequence, expected="lengths such as 4000, 32k or 1m")
     num_samples: int = setting(500, "Tasks", "N",
         "Samples per task.", changes=PROCESS, between=(1, MAX_SAMPLES), per_suite=True, nemo="limit_samples")
-    random_seed: int | None = setting(42, "Tasks", "N", "The seed of the samples.", changes=PROMPTS)
+    random_seed: int | None = setting(42, "Tasks", "N", "The seed of the samples.",
+        changes=PROMPTS, between=(-2**63, 2**64 - 1))
     answer_prefix: str = setting("user", "Tasks", "user|assistant|none",
         "Where the answer prefix goes: at the end of the user's message, at the start of the reply, or nowhere.",
         changes=PROMPTS, choices=("user", "assistant", "none"), per_suite=True)
@@ -157,12 +176,23 @@ class Settings(ModelSpec):
     run_name: str | None = setting(None, "Results", "NAME",
         "The name of the model's folder, in place of --model.", changes=PROCESS)
     same_endpoint: bool = setting(False, "Results", None,
-        "Go on with a folder's results although the host in --url has changed.")
+        "Go on with a folder's results although the host in --url, or the model that the server names, has changed.")
+    any_host: bool = setting(False, "Results", None,
+        "Go on although the host has changed, as long as the server names the same model.")
     save_prompts: bool = setting(True, "Results", None, "Store only each prompt's hash.", changes=PROCESS)
     anchor_gate: bool = setting(True, "Results", None,
-        "Go on to longer lengths even if the shortest shows a broken set-up.")
+        "Go on to longer lengths even if the shortest shows a broken set-up.", changes=PROCESS)
     allow_truncation: bool = setting(False, "Results", None,
-        "Go on, and score the replies, when the server truncates prompts.")
+        "Go on, and score the replies, when the server truncates prompts.", changes=PROCESS)
+    allow_failures: float = setting(0.0, "Results", "PERCENT",
+        "Score a task on its answered samples if at most this share of its samples keeps failing.",
+        changes=PROCESS, between=(0, MOST_FAILURES), parse=_without_percent_sign)
+    redo: str | Sequence[str] | None = setting(None, "Results", "TASKS|empty",
+        "Ask again for all samples of these tasks; or, with empty, only for those where nothing was generated.",
+        parse=_as_sequence)
+    reasoning_markers: Sequence[str] = setting((), "Results", "OPEN CLOSE",
+        "The texts that open and close the model's reasoning, if its format is not built in.",
+        words=2, parse=_as_markers, expected="two texts, such as '<plan>' '</plan>'")
     shard: str | None = setting(None, "Results", "I/N",
         "Do share I of N, into a folder of its own. `ruler merge` joins the shards.", nemo=False)
     # fmt: on
@@ -218,3 +248,14 @@ DEFAULTS: dict[str, Any] = {name: getattr(Settings, name, {}) for name in DECLAR
 
 def settings_that_change(*effects: Effect) -> list[str]:
     return [name for name, declared in DECLARED.items() if declared.changes in effects]
+
+
+def check_recorded(values: Mapping[str, Any]) -> None:
+    """Raises a ValueError if settings that a result folder recorded have the wrong types."""
+    for name, value in values.items():
+        if name in DECLARED and value is not None and name != "backend":
+            if DECLARED[name].by_content:
+                if not (isinstance(value, dict) and all(isinstance(value.get(key), str) for key in ("path", "sha256"))):
+                    raise ValueError(f"{name} must have a path and a sha256")
+            elif checked_setting(Settings, name, value, in_range=False) != value and not isinstance(value, list):
+                raise ValueError(f"{name} cannot be {value!r:.60}")

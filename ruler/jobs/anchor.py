@@ -13,11 +13,16 @@ LONGEST_ANCHOR = 4096
 _LOWEST_SCORE = 75
 _MOST_NULLS = 0.1
 _EXAMPLES = 3
-_CAUSES = """Likely causes:
-  - a reasoning model that runs out of tokens: raise --tokens_to_generate, and use --answer_prefix none
-  - a base model in chat mode, or a chat model with no template: check --mode and --chat_template
-  - a server with a wrong template, a small context size, or another model than --model names
---no_anchor_gate goes on anyway, and reuses these replies."""
+_OUT_OF_TOKENS = (
+    "a reasoning model that runs out of tokens: raise --tokens_to_generate, and use --answer_prefix none, "
+    "under a new --run_name"
+)
+_CAUSES = [
+    "a base model in chat mode, or a chat model with no template: check --mode and --chat_template, "
+    "under a new --run_name",
+    "a server with a wrong template, a small context size, or another model than --model names: mend it, "
+    "and add --redo all",
+]
 
 
 def anchor_task(plan: Plan) -> str | None:
@@ -46,4 +51,6 @@ def check_anchor(folder: ModelFolder, length: int, replies: Sequence[Reply]) -> 
             f"  expected   : {', '.join(reply.references)}",
             f"  reply      : {(reply.raw or reply.answer)[:200]!r}{cut}",
         ]
-    raise GateFailed("\n".join([*lines, "", _CAUSES]))
+    causes = [_OUT_OF_TOKENS] * any(reply.cut_off for reply in (*examples, *nulls)) + _CAUSES
+    lines += ["", "Likely causes:", *(f"  - {cause}" for cause in causes)]
+    raise GateFailed("\n".join([*lines, "--no_anchor_gate goes on anyway, and reuses these replies."]))

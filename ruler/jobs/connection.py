@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import math
+import shlex
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
+from pathlib import Path
 
-from ruler.ask.backend import Backend, PastWindow
-from ruler.ask.dispatch import Dispatcher, Job
+from ruler.ask.backend import Backend, PastWindow, Ungenerated
+from ruler.ask.dispatch import Dispatcher
 from ruler.ask.function import FunctionBackend, ModelFunction
 from ruler.ask.http.client import HttpBackend
 from ruler.ask.loaded_model import LoadedModel, load_model
+from ruler.ask.pool import Job
 from ruler.core.errors import UsageError
 from ruler.core.records import Reply, Sample
+from ruler.core.settings import MOST_FAILURES
+from ruler.jobs.witness import FolderWitness
 from ruler.plan.cost import Usage
 from ruler.plan.plan import Plan
+from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.recorder import Recorder
 
@@ -38,9 +46,11 @@ class Connection:
         for_search: bool,
     ) -> None:
         self._folder, self._plan, self.backend = folder, folder.plan, backend
-        self._recorder = Recorder(self._plan, for_search)
-        patience = self._plan.settings.patience
-        self.dispatcher = Dispatcher(partial(work, self), on_done, backend, patience, self._plan.progress)
+        self._recorder = Recorder(folder, for_search)
+        self.witness = FolderWitness(folder, backend, self._recorder, self._count)
+        self.dispatcher = Dispatcher(
+            partial(work, self), on_done, backend, self.witness, self._plan.settings, self._plan.progress
+        )
         self.usage = Usage()
         self._counting = threading.Lock()
 
@@ -48,27 +58,57 @@ class Connection:
         self, job: Job, pay_again: Callable[[], None] | None = None, on_reply: Callable[[Reply], None] | None = None
     ) -> Sample:
         """Build the sample, ask the model, score the reply, and append it to the log."""
+        folder, accepted = self._folder.lengths[job.length], self.dispatcher.accepted.get(job)
         built = self._folder.source(job.task, job.length).build(job.sample)
-        completion = self.backend.complete(self._plan.request(job.task, built.sample), pay_again)
-        reply = self._recorder.reply(job.task, built, completion)
-        with self._counting:
-            self.usage.add(reply)
+        completion = accepted or self.backend.complete(self._plan.request(job.task, built.sample), pay_again)
+        reply = self._recorder.reply(folder, job.task, built, completion)
+        is_generated = self._recorder.generation.is_generated(completion, reply)
+        if not accepted and (is_generated or completion.input_tokens):
+            self._count(reply)
+        if not (accepted or is_generated):
+            raise Ungenerated(completion)
         if on_reply:
             on_reply(reply)
-        self._recorder.append(self._folder.lengths[job.length], built.sample, reply)
+        self._recorder.append(folder, built.sample, reply)
         return built.sample
 
-    def prepare(self, length: int) -> None:
-        """Give a length up if it cannot fit, and put all that its prompts depend on on disk before any is sent."""
-        folder, window, needed = self._folder.lengths[length], self.backend.window, self._plan.window_needed(length)
-        folder.manifest.provider, folder.manifest.given_up = self.backend.provider, None
-        if needed > (self._plan.settings.tpm or needed):
-            raise UsageError(f"One request at length {length} is more than --tpm allows. Raise --tpm.")
-        fits = needed <= (window or needed)
-        if not fits:
-            self.dispatcher.give_up(length, PastWindow(f"the server's context window is {window} tokens", window))
-        self._folder.fix_prompts(length, self.backend.count_tokens if fits else None)
-        folder.save()
+    def _count(self, reply: Reply) -> None:
+        with self._counting:
+            self.usage.add(reply)
+
+    def prepare(self, lengths: Sequence[int]) -> None:
+        """Give up the lengths that cannot fit, and put all that the prompts depend on on disk before any is sent."""
+        window, folders = self.backend.window, [self._folder.lengths[length] for length in lengths]
+        for length, folder in zip(lengths, folders, strict=True):
+            folder.manifest.provider, folder.manifest.given_up = self.backend.provider, None
+            add_once(folder.manifest.listed_models, list(filter(None, [self.backend.listed_model])))
+            needed = self._plan.window_needed(length)
+            if needed > (self._plan.settings.tpm or needed):
+                raise UsageError(f"One request at length {length} is more than --tpm allows. Raise --tpm.")
+            fits = needed <= (window or needed)
+            if not fits:
+                self.dispatcher.give_up(length, PastWindow(f"the server's context window is {window} tokens", window))
+            self._folder.fix_prompts(length, self.backend.count_tokens if fits else None)
+            self._recorder.open(folder)
+            folder.save()
+        self._folder.check_other_jobs()
+
+    def excuse(self, length: int, task: str, failed: Sequence[int]) -> bool:
+        """Let samples that keep failing pass, if with those already let pass they are few enough."""
+        folder = self._folder.lengths[length]
+        with folder.guard:
+            entry = folder.manifest.tasks[task]
+            earlier = set(entry.excused).intersection(folder.missing(task, max(entry.excused, default=-1) + 1))
+            counted = {index for index in earlier.union(failed) if index < self._plan.samples[task]}
+            is_allowed = len(counted) <= self._plan.allowed_failures(task)
+            entry.excused = sorted(earlier.union(failed) if is_allowed else earlier.difference(failed))
+        return is_allowed
+
+    def failure_advice(self, task: str, failed: int) -> str:
+        share = math.ceil(100 * failed / self._plan.samples[task])
+        if share > MOST_FAILURES:
+            return ""
+        return f" If that lasts, --allow_failures {share} scores the task on the samples that were answered."
 
     def why_given_up(self, length: int) -> str | None:
         fault = self.dispatcher.reason_for(length)
@@ -84,9 +124,16 @@ class Connection:
         if longest < fault.window:
             return f"{fault}. Only --tokens_to_generate is in the way: with it, --max_seq_length {longest} would fit."
         folder = self._folder.lengths[length]
-        move = (
-            f" That changes the prompts: move {folder.paths.root} away first." if any(folder.replies.values()) else ""
+        margin = min(50, max(5, 2 * folder.manifest.margin))
+        advice = (
+            f"{fault}. By our count the prompts fit, so check --tokenizer_path, or keep more room: --margin {margin:g}."
         )
-        return (
-            f"{fault}. By our count the prompts fit, so check --tokenizer_path, or keep some room with --margin.{move}"
-        )
+        if folder.paths.has_content:
+            root = folder.paths.root
+            advice += f" That changes this length's prompts, so first put its folder away: {moving_away(root)}"
+        return advice
+
+
+def moving_away(folder: Path) -> str:
+    names = (folder.with_name(f"{folder.name}.old{number or ''}") for number in count())
+    return shlex.join(["mv", str(folder), str(next(name for name in names if not name.exists()))])

@@ -9,7 +9,8 @@ from ruler.core.progress import Progress
 from ruler.core.records import Reply, Sample
 from ruler.core.settings import DECLARED, PROMPTS, Settings, settings_that_change
 from ruler.plan.prompts import Prompts
-from ruler.record.layout import find_models
+from ruler.plan.source import Scale
+from ruler.record.finding import find_models
 from ruler.record.manifest import Manifest
 from ruler.record.nvidia.reading import DataFile
 from ruler.record.reading import read_length
@@ -67,4 +68,5 @@ def _rebuild(manifest: Manifest, name: str, index: int, moved: dict[str, Any], p
     task = Task(
         name, entry.family or "", family, entry.args, entry.category, scorer_of(family), entry.answer_tokens or 0, ""
     )
-    return Prompts(settings, progress).source(task, manifest.length, entry.calibration).build(index).sample
+    scale = Scale.of(entry.calibration, manifest.margin)
+    return Prompts(settings, progress).source(task, manifest.length, scale).build(index).sample

@@ -5,8 +5,9 @@ from itertools import count, islice
 
 from ruler.analyse.search_plan import JUST_UNDER
 from ruler.ask.backend import PastWindow, Transient
-from ruler.ask.dispatch import Dispatcher, Job
+from ruler.ask.dispatch import ENOUGH_FAILURES, Dispatcher
 from ruler.ask.ledger import Ledger, OverBudget
+from ruler.ask.pool import Job
 from ruler.core.errors import KEPT, RulerError
 from ruler.core.records import Reply
 from ruler.jobs.connection import Connection
@@ -31,19 +32,44 @@ class Rounds:
         self._asked: set[Job] = set()  # queued or in flight
         self._over_budget = False
 
-    def replies(self, length: int, wanted: Mapping[str, range], look_ahead: bool = True) -> dict[str, list[Reply]]:
-        """Exactly these samples, whichever replies come first. Raises LengthRefused, OverBudget or RulerError."""
-        folder = self._folder.lengths[length]
+    def replies(
+        self, length: int, wanted: Mapping[str, range], look_ahead: bool = True
+    ) -> dict[str, list[Reply | None]]:
+        """Exactly these samples, whichever replies come first. None stands for one that --allow_failures lets pass.
+
+        Raises LengthRefused, OverBudget or RulerError.
+        """
         jobs = [Job(length, task, index) for task, indexes in wanted.items() for index in indexes]
-        if missing := [job for job in jobs if not self._is_answered(job)]:
+        if missing := [job for job in jobs if not self._is_settled(job)]:
             connection = self._connected(length)
-            dispatcher = connection.dispatcher
-            self._send(dispatcher, missing)
-            if look_ahead:
-                self._send_ahead(dispatcher, length, wanted)
-            dispatcher.run(until=lambda: self._asked.isdisjoint(missing) or dispatcher.is_given_up(length))
-            self._check(connection, [job for job in missing if not self._is_answered(job)])
-        return {task: [folder.replies[task][index] for index in indexes] for task, indexes in wanted.items()}
+            self._fetch(connection.dispatcher, missing, wanted if look_ahead else None)
+            if self._unsettled(missing) and not connection.witness.answered_at(length):
+                self._try_further(connection, missing, wanted)
+            self._check(connection, self._unsettled(missing))
+        saved = self._folder.lengths[length].replies
+        return {
+            task: [saved[task][index] if self._is_answered(Job(length, task, index)) else None for index in indexes]
+            for task, indexes in wanted.items()
+        }
+
+    def _fetch(self, dispatcher: Dispatcher, jobs: list[Job], ahead_of: Mapping[str, range] | None = None) -> None:
+        length = jobs[0].length
+        self._asked.difference_update(dispatcher.failures)
+        self._send(dispatcher, jobs)
+        if ahead_of:
+            self._send_ahead(dispatcher, length, ahead_of)
+        dispatcher.finish(until=lambda: self._asked.isdisjoint(jobs) or dispatcher.is_given_up(length))
+
+    def _try_further(self, connection: Connection, missing: list[Job], wanted: Mapping[str, range]) -> None:
+        """A round can be too small to show whether it is the length that the server refuses."""
+        length, samples = missing[0].length, self._plan.samples
+        later = (Job(length, task, wanted[task].stop + turn) for turn in range(ENOUGH_FAILURES) for task in wanted)
+        tried = [job for job in connection.dispatcher.failures if job.length == length]
+        untried = [job for job in later if job.sample < samples[job.task] and job not in tried]
+        if further := self._unsettled(untried)[: max(0, ENOUGH_FAILURES - len(tried))]:
+            self._fetch(connection.dispatcher, further)
+            if connection.witness.answered_at(length) and (again := self._unsettled(missing)):
+                self._fetch(connection.dispatcher, again)
 
     def drop_unsent(self) -> None:
         for job in self._session.connection.dispatcher.drop_waiting() if self._session.connection else ():
@@ -54,11 +80,21 @@ class Rounds:
         folder = self._folder.lengths[job.length]
         return is_answer(folder.replies[job.task].get(job.sample), folder.manifest.tasks[job.task])
 
+    def _is_settled(self, job: Job) -> bool:
+        if self._is_answered(job):
+            return True
+        excused = self._folder.lengths[job.length].manifest.tasks[job.task].excused
+        return job.sample in excused and len(excused) <= self._plan.allowed_failures(job.task)
+
+    def _unsettled(self, jobs: Sequence[Job]) -> list[Job]:
+        return [job for job in jobs if not self._is_settled(job)]
+
     def _connected(self, length: int) -> Connection:
         connection = self._session.connection or self._session.connect(length, self._ask, self._done, for_search=True)
         if length not in self._prepared:
             self._prepared.add(length)
-            connection.prepare(length)
+            connection.witness.before_probe = self._pay_for_probe
+            connection.prepare([length])
         return connection
 
     def _send(self, dispatcher: Dispatcher, missing: list[Job]) -> None:
@@ -82,7 +118,7 @@ class Rounds:
             for index in indexes
         )
         ahead = islice((job for job in later if job.sample < self._plan.samples[job.task]), size)
-        jobs = [job for job in ahead if job not in self._asked and not self._is_answered(job)]
+        jobs = [job for job in ahead if job not in self._asked and not self._is_settled(job)]
         if self._affords([*self._asked, *jobs, *jobs]):  # never with the last of the budget
             self._queue(dispatcher, jobs)
 
@@ -94,6 +130,11 @@ class Rounds:
 
     def _affords(self, jobs: Sequence[Job]) -> bool:
         return self._ledger.affords(sum(self._ledger.most(*self._plan.size(job.task, job.length)) for job in jobs))
+
+    def _pay_for_probe(self, input_tokens: int, output_tokens: int) -> None:
+        if not self._ledger.affords(self._ledger.most(input_tokens, output_tokens)):
+            raise OverBudget("the budget is spent")
+        self._ledger.charge_lost(input_tokens, output_tokens)
 
     def _ask(self, connection: Connection, job: Job) -> None:
         ledger, size = self._ledger, self._plan.size(job.task, job.length)
@@ -135,8 +176,12 @@ class Rounds:
             # Neither a miscount nor a large --tokens_to_generate may be held against the model.
             if not fault.window or job.length > fault.window or JUST_UNDER * job.length < (fitting or 0) < job.length:
                 raise LengthRefused(job.length, fitting and min(fitting, fault.window or 0))
-        reason = (
-            connection.why_given_up(job.length)
-            or f"{job.task} {job.sample} failed: {connection.dispatcher.failures.get(job)}."
-        )
-        raise RulerError(f"The search stopped at length {job.length}: {reason}\n{KEPT}")
+        if reason := connection.why_given_up(job.length):
+            raise RulerError(f"The search stopped at length {job.length}: {reason}\n{KEPT}")
+        for job in unanswered:
+            if not connection.excuse(job.length, job.task, [job.sample]):
+                failed = len(self._folder.lengths[job.length].manifest.tasks[job.task].excused) + 1
+                raise RulerError(
+                    f"The search stopped at length {job.length}: {job.task} {job.sample} failed: "
+                    f"{connection.dispatcher.failures.get(job)}.{connection.failure_advice(job.task, failed)}\n{KEPT}"
+                )

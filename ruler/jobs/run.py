@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import takewhile
 
-from ruler.ask.dispatch import Dispatcher, Job
+from ruler.ask.dispatch import Dispatcher
 from ruler.ask.function import ModelFunction
+from ruler.ask.pool import Job
 from ruler.core.errors import KEPT, RulerError
 from ruler.core.records import Reply
 from ruler.jobs.anchor import LONGEST_ANCHOR, check_anchor
@@ -21,6 +22,7 @@ from ruler.record.length_folder import LengthFolder
 from ruler.record.manifest import Manifest
 from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import read_length, unanswered
+from ruler.record.redo import withdrawals
 
 _LARGE_POOL = 32
 Missing = dict[str, list[int]]
@@ -29,9 +31,15 @@ Missing = dict[str, list[int]]
 def dry_run(folder: ModelFolder) -> list[str]:
     """What a run would send, from the folder alone: no request, no tokenizer, and nothing written."""
     plan, estimates = folder.plan, {}
-    for length in plan.settings.lengths:
-        result = read_length(LengthPaths.of(folder.path, length))
+    results = {length: read_length(LengthPaths.of(folder.path, length)) for length in plan.settings.lengths}
+    for result in results.values():
         folder.enter_job(result.paths, result.manifest)
+    for length, rows in withdrawals(
+        plan, {length: (each.manifest, each.log) for length, each in results.items()}
+    ).items():
+        result = results[length]
+        for row in rows:
+            result.log.take(row)
         folder.request_all(result.manifest)
         estimates[length] = _estimate(plan, result.manifest, _missing_in(plan, result.manifest, result.replies))
     lines = [estimate.line(f"{length:>8}", plan.settings.prices) for length, estimate in estimates.items()]
@@ -62,6 +70,7 @@ class _Run:
         self._settings = self._plan.settings
         self._ended = threading.Event()
         self._folders = {length: session.folder.open(length) for length in self._settings.lengths}
+        session.folder.redo()
         for folder in self._folders.values():
             session.folder.request_all(folder.manifest)
         self._missing = {length: self._missing_in(folder) for length, folder in self._folders.items()}
@@ -110,11 +119,15 @@ class _Run:
         ]
         if unfinished:
             connection = session.connect(unfinished[0], self._ask, self._done)
-            for length in unfinished:
-                connection.prepare(length)
+            connection.prepare(unfinished)
         elif unwritten and self._settings.save_prompts:
             self._model_folder.load_tokenizer()
         for folder, name in unwritten:
+            if folder.manifest.tasks[name].exported and not folder.paths.predictions(name).exists():
+                self._plan.say_once(
+                    f"pred/{name}.jsonl is missing, and is written again from the saved replies. "
+                    f"To ask the model again, add --redo {name}."
+                )
             session.files.write(folder, name)
         if not unfinished:
             return
@@ -129,6 +142,16 @@ class _Run:
                 self._send_all(connection.dispatcher, planner, shortest if gated else None)
             finally:
                 self._ended.set()
+        for length in unfinished:
+            self._wind_up(connection, length)
+
+    def _wind_up(self, connection: Connection, length: int) -> None:
+        """Score the tasks that some failure kept from ending in the usual way, where that can be done."""
+        folder = self._folders[length]
+        for name, failed in self._missing_in(folder).items():
+            is_given_up = connection.dispatcher.is_given_up(length)
+            if self._due[length, name] and not (failed and is_given_up) and connection.excuse(length, name, failed):
+                self._session.files.write(folder, name)
 
     def _send_all(self, dispatcher: Dispatcher, planner: ThreadPoolExecutor, anchor: int | None) -> None:
         """The next task is set up on the planner's thread, while this one keeps the pool full."""
@@ -142,10 +165,10 @@ class _Run:
                     if dispatcher.threads >= _LARGE_POOL:  # an error here comes again when the sample is sent
                         planner.submit(self._count_ahead, jobs.result())
             if length == anchor:
-                dispatcher.run()
+                dispatcher.finish()
                 if not dispatcher.is_given_up(length):
                     self._gate(self._folders[length])
-        dispatcher.run()
+        dispatcher.finish()
 
     def _count_ahead(self, jobs: list[Job]) -> None:
         """Some samples take long to count, and the slots of a large pool would stand empty meanwhile."""
@@ -172,18 +195,21 @@ class _Run:
             self._session.files.write(self._folders[job.length], job.task)
 
     def _incomplete(self) -> RulerError | None:
-        lines = []
+        lines, connection = [], self._session.connection
         for length, folder in self._folders.items():
-            missing = {name: indexes for name, indexes in self._missing_in(folder).items() if indexes}
+            missing = {
+                name: indexes
+                for name, indexes in self._missing_in(folder).items()
+                if not folder.is_settled(name, folder.manifest.tasks[name].requested)
+            }
             if missing and folder.manifest.given_up:
                 lines.append(f"Length {length} was given up: {folder.manifest.given_up}")
-            elif missing:
-                failures = self._session.connection.dispatcher.failures if self._session.connection else {}
+            elif connection:
                 for name, indexes in missing.items():
-                    reason = failures.get(Job(length, name, indexes[0]), "not sent")
+                    reason = connection.dispatcher.failures.get(Job(length, name, indexes[0]), "not sent")
                     lines.append(
                         f"{name} at {length} is incomplete: {len(indexes)} failed, such as sample {indexes[0]}: "
-                        f"{reason}."
+                        f"{reason}.{connection.failure_advice(name, len(indexes))}"
                     )
         return RulerError("\n".join(["The run is incomplete.", *lines, KEPT])) if lines else None
 
@@ -197,4 +223,5 @@ class _Run:
         ends = [min(times), max(times)] if times else []
         dates = dict.fromkeys(datetime.fromtimestamp(end).astimezone().strftime("%Y-%m-%d %H:%M %Z") for end in ends)
         when = f"replies of {' to '.join(dates)}" if dates else "another harness's summary"
-        return f"Nothing was sent: the scores are reused, from {when}. To measure again, add --run_name NAME."
+        again = "add --run_name NAME, or --redo TASKS to replace these replies"
+        return f"Nothing was sent: the scores are reused, from {when}. To measure again, {again}."

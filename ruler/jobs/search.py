@@ -1,7 +1,8 @@
 """Finds the effective length with as few tokens as it can, using a full run's own samples and folder."""
 
-from statistics import fmean
+from collections import defaultdict
 
+from ruler.analyse.standing import average_of
 from ruler.ask.function import ModelFunction
 from ruler.ask.ledger import Ledger, OverBudget
 from ruler.core.errors import RulerError, UsageError
@@ -17,7 +18,7 @@ from ruler.record.log import read_log
 from ruler.record.manifest import load_manifest
 from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import score_tasks
-from ruler.record.search_file import SearchedLength, SearchRecord, load_search
+from ruler.record.search_file import LostTokens, SearchedLength, SearchRecord, load_lost_tokens
 
 _ANCHOR_SAMPLES = 20
 _QUICK_SAMPLES = 130  # about what a length far from the bar takes
@@ -54,11 +55,13 @@ class _Search:
         self._anchor: dict[int, dict[str, int]] = {}
         self._stop: str | None = None
         self._earlier_tokens = 0
+        self._scores: dict[int, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))  # as taken
 
     def outcome(self) -> Outcome:
         session = self._session
         for length in self._settings.lengths:
             self._open(length)
+        self._folder.redo()
         self._charge_earlier_spending()
         for line in dry_run(self._plan, self._goal):
             self._plan.progress.note(line)
@@ -107,13 +110,17 @@ class _Search:
         suite = self._goal.suite.name
         limit = self._plan.suite_settings[suite].tokens_to_generate
         for paths in lengths_in(self._folder.path):
-            manifest, replies = load_manifest(paths.manifest), read_log(paths.log).replies
+            manifest, replies = load_manifest(paths), read_log(paths.log).paid_for
             names = [name for name, entry in manifest.tasks.items() if entry.suite == suite] if manifest else []
-            for reply in (reply for name in names for reply in replies[name].values() if reply.for_search):
+            for reply in (reply for reply in replies if reply.task in names and reply.for_search):
                 self._ledger.charge(reply, limit or (reply.length or 0) - (reply.prompt_tokens or 0))
                 self._earlier_tokens += reply.input_tokens or reply.prompt_tokens or 0
-        if earlier := load_search(self._folder.path, suite):
-            self._ledger.charge_lost(*earlier.lost_tokens)
+        self._ledger.charge_lost(*load_lost_tokens(self._folder.path, suite))
+        self._ledger.on_loss = self._save_loss
+
+    def _save_loss(self, lost_tokens: list[int]) -> None:
+        with writing_to(self._folder.path):
+            LostTokens(lost_tokens).save(self._folder.path, self._goal.suite.name)
 
     def _climb(self) -> None:
         try:
@@ -133,7 +140,9 @@ class _Search:
         try:
             for each in steps.lengths_for(length):
                 replies = self._rounds.replies(each, wanted)
-                scores[each] = {task: [reply.score for reply in taken] for task, taken in replies.items()}
+                scores[each] = {
+                    task: [reply.score if reply else None for reply in taken] for task, taken in replies.items()
+                }
         except LengthRefused as refusal:
             if refusal.length == steps.baseline:
                 fitting = f", such as {refusal.longest_fitting // 4}" if refusal.longest_fitting else ""
@@ -144,19 +153,20 @@ class _Search:
             steps.refuse(length, refusal.longest_fitting)
             return
         steps.record(length, scores)
+        for each, by_task in scores.items():
+            for task, values in by_task.items():
+                taken = zip(wanted[task], values, strict=True)
+                self._scores[each][task] |= {index: score for index, score in taken if score is not None}
         if test.verdict:
             self._rounds.drop_unsent()
             verdict = "is the baseline" if length == steps.baseline else _VERDICTS[test.verdict]
             self._plan.progress.note(
-                f"{length} {verdict}: avg {self._average(length):.1f} after {test.samples} samples"
+                f"{length} {verdict}: avg {self._average(length) or 0:.1f} after {test.samples} samples"
             )
 
     def _average(self, length: int) -> float | None:
         """Over the samples that the rounds have taken there."""
-        counts, replies = self._steps.taken().get(length), self._folder.lengths[length].replies
-        if not counts:
-            return None
-        return 100 * fmean(fmean(replies[task][i].score for i in range(count)) for task, count in counts.items())
+        return average_of(self._steps.taken().get(length, {}), self._scores[length])
 
     def _check_anchor(self) -> None:
         task = anchor_task(self._plan)
@@ -171,7 +181,7 @@ class _Search:
             except LengthRefused:
                 return  # the first candidate is then refused too, with the reason
             self._anchor = {length: {task: count}}
-            check_anchor(self._folder, length, replies)
+            check_anchor(self._folder, length, list(filter(None, replies)))
 
     def _taken(self) -> dict[int, dict[str, int]]:
         return self._anchor | self._steps.taken()
@@ -206,7 +216,7 @@ class _Search:
                 verdict="refused" if length in steps.refused else (test and test.verdict) or "open",
                 estimate=self._average(length),
                 taken=taken.get(length, {}),
-                scored={task.name: task.samples for task in tasks if task.entry.suite == goal.suite.name},
+                scored={task.name: task.asked or None for task in tasks if task.entry.suite == goal.suite.name},
             )
         notes = [f"{length} does not pass, as the server refuses it as too long." for length in sorted(steps.refused)]
         notes += [

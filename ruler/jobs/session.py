@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ruler.ask.dispatch import Job, Unreachable
+from ruler.ask.dispatch import Unreachable
 from ruler.ask.function import ModelFunction
+from ruler.ask.http import discovery
 from ruler.ask.http.endpoint import Endpoint
+from ruler.ask.http.transport import Transport
 from ruler.ask.loaded_model import LoadedModel, check_installed
+from ruler.ask.pool import Job
 from ruler.core import container
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.jobs.connection import Connection, open_backend
+from ruler.jobs.rescore import rescore
 from ruler.plan.plan import Plan
 from ruler.record.identity import Origin
+from ruler.record.layout import lengths_in
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.task_files import TaskFiles
@@ -38,8 +44,11 @@ class Outcome:
 def folder_for(
     settings: Settings, tasks: Sequence[Task], progress: Progress, function: ModelFunction | None = None
 ) -> ModelFolder:
-    if function is None:
-        origin = Origin(settings.backend, Endpoint(settings).shown if settings.backend == "http" else None)
+    if function is None and settings.backend == "http":
+        endpoint = Endpoint(settings)
+        origin = Origin(settings.backend, endpoint.shown, endpoint.recorded)
+    elif function is None:
+        origin = Origin(settings.backend)
     elif callable(function) and not hasattr(function, "generation_config"):
         origin = Origin("python")
     else:
@@ -58,6 +67,12 @@ class Session:
         self.folder, self._function = folder, function
         self.files = TaskFiles(folder)
         self.connection: Connection | None = None  # a job that finds every reply in the folder never connects
+        if folder.has_moved and folder.listed_names.known:  # even then, the scores must be those of this server's model
+            with contextlib.closing(Transport(1)) as transport:
+                spec = folder.plan.settings
+                folder.listed_names.check(discovery.identify(Endpoint(spec), spec, transport).listed_model)
+        if folder.has_other_markers:
+            rescore(lengths_in(folder.path), folder.plan.settings.reasoning_markers, folder.plan.progress)
 
     def connect(
         self,
@@ -75,7 +90,9 @@ class Session:
             backend = open_backend(plan, self._function)
             folder.fix_prompts(first_length, backend.count_tokens)
         folder.check_fit(first_length)
-        self.connection = Connection(folder, backend or open_backend(plan, self._function), work, on_done, for_search)
+        backend = backend or open_backend(plan, self._function)
+        folder.listed_names.check(backend.listed_model)
+        self.connection = Connection(folder, backend, work, on_done, for_search)
         return self.connection
 
     def __enter__(self) -> Session:

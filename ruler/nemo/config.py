@@ -58,7 +58,11 @@ class RunConfig:
         """The flags, with the config's own values in place of `defaults`."""
         words = [f"--model={self.endpoint['model_id']}", f"--mode={self.mode}", f"--result_dir={self.output_dir}"]
         # A job that the launcher resumes may find its server on another node.
-        defaults = {"same_endpoint": True, "stream": self.endpoint.get("stream"), **defaults}
+        defaults = {
+            "any_host": self.extra.get("same_endpoint") is not False,
+            "stream": self.endpoint.get("stream"),
+            **defaults,
+        }
         given = {**self._params, **{f"extra.{key}": value for key, value in self.extra.items()}}
         given["limit_samples"] = _sample_count(given.get("limit_samples"), self.extra.get("suite"))
         for key, flag in self._flags.items():
@@ -112,4 +116,8 @@ def _as_words(key: str, flag: click.Option, value: Any) -> list[str]:
         is_header = flag.name == "header"
         value = [f"{name}: {text}" for name, text in value.items()] if is_header else json.dumps(value, default=str)
     texts = [str(item) for item in (value if isinstance(value, list) else [value])]
+    if flag.nargs > 1:
+        if len(texts) != flag.nargs:
+            raise UsageError(f"{key} takes a list of {flag.nargs} texts.")
+        return [f"--{flag.name}", *texts]
     return [f"--{flag.name}={text}" for text in (texts if flag.multiple else [",".join(texts)])]

@@ -55,7 +55,7 @@ def _scores(settings: Settings, names: list[str]) -> tuple[dict[str, Entry], dic
 
 def _finished(result: LengthResult, name: str) -> TaskResult:
     task = result.scored.get(name)
-    if task is None or (task.samples or task.entry.requested) < task.entry.requested:
+    if task is None or (task.asked or task.entry.requested) < task.entry.requested:
         raise RulerError(f"{name} at {result.length} is incomplete. Run the evaluation again: it goes on from here.")
     return task
 
@@ -73,7 +73,7 @@ def _accuracy(tasks: Sequence[TaskResult]) -> Entry:
 
 def _verdict(model: ModelResult, suite: Suite) -> Entry:
     search = model.searches.get(suite.name)
-    card = search and scorecard(model, suite, None, search.bar)
+    card = search and scorecard(model.without_others(suite, search.tasks), suite, None, search.bar)
     if not (search and card) or card.effective_length is None:
         raise RulerError(f"The search in {model.folder} has no verdict. Run the evaluation again, or raise its budget.")
     figures: Mapping[str, float | None] = {

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
+from ruler.core.errors import UsageError
 from ruler.core.files import as_path
 from ruler.core.progress import Progress
 from ruler.core.records import Request, Sample
@@ -49,6 +50,20 @@ class Plan:
             self.samples[name] = count = task.samples_for(own.num_samples)
             if count < own.num_samples:
                 progress.note(f"{name} has {count} questions, so it gets {count} samples.")
+        self.redoes_empty = settings.redo in ("empty", ["empty"], ("empty",))
+        self.redone = [] if settings.redo is None else list(self.tasks) if self.redoes_empty else self._named_in_redo()
+
+    def _named_in_redo(self) -> list[str]:
+        wanted = self.settings.redo or ""
+        if wanted in ("all", ["all"], ("all",)):
+            return list(self.tasks)
+        names = [task.name for task in select(built_in_tasks() | self.tasks, wanted, flag="--redo")]
+        if absent := [name for name in names if name not in self.tasks]:
+            raise UsageError(f"--redo names {absent[0]}, which is not among the tasks to run. Add it to --tasks.")
+        return names
+
+    def allowed_failures(self, name: str) -> int:
+        return int(self.settings.allow_failures * self.samples[name] / 100 + 1e-9)
 
     @property
     def prefills(self) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import statistics
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import cached_property
 
@@ -22,10 +22,9 @@ from ruler.text.framing import Framing
 from ruler.text.own_material import read_corpus
 from ruler.text.tokenizers import RoughTokenizer, Tokenizer, load_tokenizer, tiktoken_knows
 
-Calibration = Mapping[str, float] | None
-
 _CALIBRATED = ("server", "gemini")
 _CALIBRATION_SAMPLES, _SHORTEST_CALIBRATION = 5, 4000
+_SHORT_LENGTH = 128
 _SURELY_FITS = 16  # times the length that usually does, even with a tokenizer that is far off
 
 
@@ -106,10 +105,10 @@ class Prompts:
         )
 
     def framing(self, task: Task) -> Framing:
-        return self._framings[suite_of(task.category).name]
+        return self.framings[suite_of(task.category).name]
 
     @cached_property
-    def _framings(self) -> dict[str, Framing]:
+    def framings(self) -> dict[str, Framing]:
         return {
             name: replace(self._framing, answer_prefix=suite.settings_for(self._settings).answer_prefix)
             for name, suite in SUITES.items()
@@ -124,18 +123,17 @@ class Prompts:
         wording = {name: text for suite in SUITES.values() for name, text in suite.texts(own).items()}
         return Materials(counter, wording, self._settings.random_seed, own_text, self._progress)
 
-    @property
-    def approximate(self) -> str | None:
+    def approximate(self, margin: float) -> str | None:
         """Why the lengths are not exact, if they are not."""
-        settings, reasons = self._settings, []
+        reasons = []
         if self.is_calibrated:
             reasons.append("a local count is calibrated against the server's, with a margin for its spread")
         if self._framing.reserved_tokens:
             reasons.append(
                 f"the tokenizer has no chat template, so {self._framing.reserved_tokens} tokens are kept free for it"
             )
-        if settings.margin:
-            reasons.append(f"a margin of {settings.margin:g}% is kept free")
+        if margin:
+            reasons.append(f"a margin of {margin:g}% is kept free")
         return "; ".join(reasons) or None
 
     @cached_property
@@ -143,15 +141,21 @@ class Prompts:
         words = hashlib.sha256(" ".join(corpora.listed_words()).encode()).hexdigest()
         return {**datafiles.SHA256, "wonderwords": words}
 
-    def source(self, task: Task, length: int, calibration: Calibration) -> SampleSource:
+    def source(self, task: Task, length: int, scale: Scale) -> SampleSource:
         key = task.name, length
         with self._locks.setdefault(key, threading.Lock()):
             source = self._sources.get(key)
             if source is None:
-                scale = Scale(**calibration or {})
-                scale = replace(scale, most=scale.most / (1 - self._settings.margin / 100))
                 source = self._sources[key] = SampleSource(task, length, self.materials, self.framing(task), scale)
             return source
+
+    def short_source(self, task: Task) -> SampleSource:
+        """The task at about its shortest, to see whether a server refuses its prompts or only their length."""
+        length = _SHORT_LENGTH + task.answer_tokens
+        for _ in range(2):
+            source = SampleSource(task, length, self.materials, self.framing(task), Scale())
+            length = source.length_that_works([0])
+        return source
 
     def release(self, name: str, length: int) -> None:
         """Free a finished task's filler, which can take several times the memory of a prompt."""
@@ -166,16 +170,16 @@ class Prompts:
         mean, spread = statistics.fmean(ratios), statistics.stdev(ratios) if len(ratios) > 1 else 0
         return asdict(Scale(round(mean, 5), round(1.01 * (mean + 5 * spread), 5)))
 
-    def check_fit(self, length: int, tasks: list[tuple[Task, int, Calibration]]) -> None:
+    def check_fit(self, length: int, tasks: list[tuple[Task, int, Scale]]) -> None:
         """Refuse, before any request, damaged data, and a length that some of each task's samples do not fit in."""
         too_small, skipped = {}, False
-        for task, samples, calibration in tasks:
+        for task, samples, scale in tasks:
             usual = None if self.own_wording else suite_of(task.category).fits_from
             if usual and length >= _SURELY_FITS * usual and not self._corpus:
                 skipped = True  # so that the task's large pool of filler is not made before its turn
                 continue
             indexes = range(1 if usual and length >= usual else samples)
-            if (needed := self.source(task, length, calibration).length_that_works(indexes)) > length:
+            if (needed := self.source(task, length, scale).length_that_works(indexes)) > length:
                 too_small[task.name] = needed
         if skipped:
             datafiles.verify(self._progress)

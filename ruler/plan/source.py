@@ -5,7 +5,7 @@ import math
 import random
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -24,6 +24,7 @@ T = TypeVar("T")
 # Filler changes the words next to a needle, which can cost a token; so can a template's real date.
 _SLACK = 3
 _FIT_ATTEMPTS = 12
+_LEAST_FILL, _LARGEST_PIECE = 0.9, 200
 _CHECKED_TOKENS = 16_384
 _LONGEST_OUTLINE = 1000  # characters. Text without spaces cannot be shortened to an outline, and is not cached
 
@@ -34,6 +35,16 @@ class Scale:
 
     expected: float = 1.0
     most: float = 1.0
+
+    @classmethod
+    def of(cls, calibration: Mapping[str, float] | None, margin: float) -> "Scale":
+        scale = cls(**calibration or {})
+        return cls(scale.expected, scale.most / (1 - margin / 100))
+
+
+def falls_short(tokens: int, length: int, margin: float) -> bool:
+    """Whether a sample leaves more of its length empty than whole documents or a calibration account for."""
+    return tokens < _LEAST_FILL * length * (1 - margin / 100) - _LARGEST_PIECE
 
 
 class Built(NamedTuple):

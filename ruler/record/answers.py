@@ -1,32 +1,86 @@
 """Finds the answer in a reply: what is left without an echo of the prompt and without the reasoning."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from dataclasses import replace
 
-from ruler.core.records import Completion, Prompt
+from ruler.core.records import Prompt, Reply
+from ruler.record.manifest import Manifest
+from ruler.text.reasoning import reasoning_format
 
-_OPENING = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]")
-_CLOSING = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]")
+VERSION = 1  # raise it when the same reply gets another answer
 _EDGE = 60  # characters that identify each end of the prompt
 _TEMPLATE_ROOM = 500  # characters that a chat template may put before an echoed prompt
+_ENOUGH_EVIDENCE = 100  # finished replies
 
 
-def extract_answer(completion: Completion, prompt: Prompt, stop: Sequence[str], starts_thinking: bool) -> str:
-    """`starts_thinking` says that the chat template opens the reasoning, so the reply has no opening tag."""
-    if completion.filtered:
-        return ""
-    text = _without_echo(completion.raw, prompt)
-    *reasoning, text = _CLOSING.split(text)
-    if starts_thinking and not reasoning and not completion.reasoning and completion.finish_reason == "length":
-        return ""
-    text = _OPENING.split(text, maxsplit=1)[0]
-    if prompt.prefill:
-        text = _after(text, prompt.prefill)
-    if reasoning:
-        text = text.lstrip()
-    for marker in filter(None, stop):  # in case the server refused or ignored them
-        text = text.partition(marker)[0]
-    return text
+class AnswerFinder:
+    """For one length's folder. But for the size of an echo, it needs only the manifest and the reply's log row."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        markers = [*manifest.declared_markers, *filter(None, [manifest.reasoning_markers])]
+        self._format = reasoning_format(*((opening, closing) for opening, closing in markers))
+        opened = [name for name, entry in manifest.tasks.items() if entry.opens_reasoning]
+        self.rules = f"{VERSION} {markers} {bool(opened)}"
+        self._started_inside: Counter[tuple[str, bool]] = Counter()  # finished replies, by suite
+
+    def echo_in(self, raw: str, prompt: Prompt) -> int:
+        """How many characters at the start only repeat the prompt, or the start that we gave the reply."""
+        own = _without_echo(raw, prompt)
+        answer = self._format.split(own).answer
+        if (rest := _after(answer, prompt.prefill)) != answer:
+            own = own[own.rfind(answer) + len(answer) - len(rest) :]
+        return len(raw) - len(own)
+
+    def observe(self, reply: Reply) -> bool:
+        """Learn from a finished reply whether replies start inside reasoning. Returns whether that changed our mind."""
+        suite, seen = self._manifest.tasks[reply.task].suite, self._started_inside
+        if seen[suite, True] + seen[suite, False] >= _ENOUGH_EVIDENCE or reply.finish_reason != "stop":
+            return False
+        before, split = self._evidence(suite), self._format.split(reply.text)
+        if reply.text.strip() and not (split.opened or reply.reasoning):
+            seen[suite, split.closed] += 1
+        return before != self._evidence(suite)
+
+    def with_answer(self, reply: Reply) -> Reply:
+        """The reply with its answer found anew. The score is not touched."""
+        text, echoed = reply.text, reply.echoed
+        settings = self._manifest.settings_of(self._manifest.tasks[reply.task].suite)
+        if echoed is None:  # an older row does not say, but what it left out before its answer was rightly left out
+            if settings.get("answer_prefix") == "assistant" and is_misfiled(text, reply.reasoning, reply.finish_reason):
+                text, echoed = reply.reasoning, 0
+            else:
+                echoed = max(0, text.rfind(reply.answer))
+        answer = "" if reply.refused or self._never_left_reasoning(reply) else self._format.split(text[echoed:]).answer
+        for marker in filter(None, settings.get("stop") or ()):  # in case the server refused or ignored them
+            answer = answer.partition(marker)[0]
+        if answer == reply.answer and reply.echoed is None:
+            return reply
+        return replace(reply, answer=answer, raw=None if text == answer else text, echoed=echoed)
+
+    def _evidence(self, suite: str) -> bool | None:
+        lead = self._started_inside[suite, True] - self._started_inside[suite, False]
+        return lead > 0 if lead else None
+
+    def _never_left_reasoning(self, reply: Reply) -> bool:
+        """When the template opens the reasoning, a reply that is cut off inside it has neither marker."""
+        if not reply.cut_off or reply.reasoning or self._format.split(reply.text).closed:
+            return False
+        entry = self._manifest.tasks[reply.task]
+        if entry.opens_reasoning and self._manifest.settings.get("chat_template"):
+            return True  # we rendered it ourselves
+        # A server may render another template than ours, or ours with thinking off.
+        if (evidence := self._evidence(entry.suite)) is not None:
+            return evidence
+        extra = entry.thinking_off_tokens
+        thinking_off = abs(extra) > 1 and reply.input_tokens == (reply.prompt_tokens or 0) + extra
+        return entry.opens_reasoning and not thinking_off
+
+
+def is_misfiled(raw: str, reasoning: str, finish_reason: str | None) -> bool:
+    """For a prefilled reply. A server's parser waits for the end of reasoning that the template has already closed."""
+    return not raw.strip() and bool(reasoning.strip()) and finish_reason == "stop"
 
 
 def _without_echo(text: str, prompt: Prompt) -> str:

@@ -4,8 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ruler.core.settings import DEFAULTS, PROMPTS, REPLIES, settings_that_change
-from ruler.record.manifest import TaskEntry
+from ruler.core.secrets import without_secrets
+from ruler.core.settings import DECLARED, DEFAULTS, PROMPTS, REPLIES, settings_that_change
+from ruler.record.manifest import Manifest, TaskEntry
+from ruler.suites.catalog import SUITES
 
 # Two names may stand for one tokenizer, so it is compared by its hash.
 TOKENIZER_SETTINGS = ("tokenizer_type", "tokenizer_path")
@@ -20,6 +22,8 @@ def shown(value: Any) -> str:
 def _with_defaults(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """A folder that is older than a setting was made with that setting's default."""
     filled = dict(recorded)
+    if "extra_body" in filled:  # an earlier release may have recorded what is now taken for a secret
+        filled["extra_body"] = without_secrets(filled["extra_body"])
     for names in (settings_that_change(PROMPTS), settings_that_change(REPLIES)):
         if not recorded.keys().isdisjoint(names):  # else they are unknown, as after `ruler generate`
             filled = {name: as_recorded(DEFAULTS[name]) for name in names} | filled
@@ -54,3 +58,31 @@ def task_change(saved: TaskEntry, wanted: TaskEntry) -> tuple[str, str] | None:
     if not keys:
         return f"version {saved.version}", f"version {wanted.version} (its questions or its generator changed)"
     return ", ".join(f"{key}={before.get(key)}" for key in keys), ", ".join(f"{key}={now.get(key)}" for key in keys)
+
+
+def manifest_differences(one: Manifest, other: Manifest) -> dict[str, tuple[str, str]]:
+    """What keeps two folders' replies from belonging to one run. They may be of different lengths."""
+    shared = {entry.suite for entry in one.tasks.values()} & {entry.suite for entry in other.tasks.values()}
+    changed = {
+        f"--{name}": values
+        for suite in SUITES
+        for name, values in differences(one.settings_of(suite), other.settings_of(suite)).items()
+        if suite in shared or not DECLARED[name].per_suite
+    }
+    if one.tokenizer_sha256 and other.tokenizer_sha256 and one.tokenizer_sha256 != other.tokenizer_sha256:
+        before, now = (
+            f"{each.settings.get('tokenizer_path')} (sha256 {each.tokenizer_sha256:.10})" for each in (one, other)
+        )
+        changed["--tokenizer_path"] = before, now
+    for name in one.generated_here.keys() & other.generated_here.keys():
+        mine, theirs = one.tasks[name], other.tasks[name]
+        if change := task_change(mine, theirs):
+            changed[f"task {name}"] = change
+        elif {mine.continues_turn, theirs.continues_turn} == {True, None}:
+            before, now = (
+                "in a turn" if entry.continues_turn else "after a turn's opening" for entry in (mine, theirs)
+            )
+            changed["the answer prefix's place"] = before, now
+    if one.length != other.length:
+        changed.pop("--margin", None)  # a margin is often needed only at the length that fills the window
+    return changed

@@ -1,34 +1,71 @@
 """Compares the server's count of each prompt with ours, to catch truncation and wrong tokenizers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ruler.core.records import Reply
 
 _TOLERANCE_TOKENS = 48  # a chat template that we could not see
 _TOLERANCE = 0.02
 _CLEARLY_CUT = 0.6  # no real tokenizer is that much better than another on these prompts
+_EDGE = 0.03  # of the prompt: a needle's depth is its place in the context, which is not quite the whole prompt
+TRUNCATION_FIX = "Raise the server's context size (for Ollama, OLLAMA_CONTEXT_LENGTH)"
 _FLAT_REPLIES = 8
 _FLAT_SPREAD = 16  # prompts closer in size than this may get one count by chance, so it takes more of them
 
 
 @dataclass
 class CountCheck:
-    """For one length."""
+    """For one length. A low count means truncation, or a server that leaves out what it has cached."""
 
     length: int
     approximate: bool
+    undercounts: bool = False
     _warned: set[str] = field(default_factory=set)
     _alike: list[Reply] | None = field(default_factory=list)  # so far, while the server's count has not varied
     _stuck_at: int | None = None
+    _low: list[Reply] = field(default_factory=list)
+    _takes_it_whole: bool = False
+    _cuts: set[str] = field(default_factory=lambda: {"start", "middle", "end"})  # what the server may be dropping
 
-    def truncated(self, reply: Reply) -> list[Reply]:
-        """The replies, this one or earlier ones too, that this one shows to be clearly truncated."""
+    def judged(self, reply: Reply) -> list[Reply]:
+        """This reply, last, with its flags set; and before it the earlier ones whose flags it changes."""
         ours, theirs = reply.prompt_tokens, reply.input_tokens
         if not ours or not theirs:
-            return []
-        if theirs < _CLEARLY_CUT * ours - _TOLERANCE_TOKENS or theirs == self._stuck_at:
             return [reply]
-        # A server that keeps a full window of each prompt gives one count, however ours varies.
+        is_low = theirs < (1 - _TOLERANCE) * ours - _TOLERANCE_TOKENS
+        if self.undercounts:
+            return [replace(reply, undercounted=is_low)]
+        self._takes_it_whole |= not is_low
+        self._low += [reply] if is_low else []
+        self._rule_out_cuts(reply, theirs / ours)
+        if not self._cuts:
+            self.undercounts = True
+            earlier = [replace(row, truncated=False, undercounted=True) for row in self._low if row is not reply]
+            return [*earlier, replace(reply, undercounted=is_low)]
+        if theirs == self._stuck_at:
+            return [replace(reply, truncated=True)]
+        if alike := self._stays_flat(reply, ours, theirs):
+            return [replace(row, truncated=True) for row in alike]
+        if _is_clearly_cut(reply) and reply.score < 1:
+            # The right answers to such prompts were only luck, then. They must not stay as the length's only ones.
+            cut = [row for row in self._low if _is_clearly_cut(row) and (row.score == 1 or row is reply)]
+            return [replace(row, truncated=True) for row in cut]
+        return [reply]
+
+    def _rule_out_cuts(self, reply: Reply, kept: float) -> None:
+        """A right answer shows that the model read its needle, and a window gives every long prompt the same count."""
+        for depth in reply.depths if reply.is_surely_right else ():
+            if len(reply.depths) == 1 or len(reply.depths) == len(reply.references):
+                lost = {"start": depth < 1 - kept - _EDGE, "end": depth > kept + _EDGE}
+                lost["middle"] = kept / 2 + _EDGE < depth < 1 - kept / 2 - _EDGE
+                self._cuts -= {cut for cut, would_lose_it in lost.items() if would_lose_it}
+        if self._takes_it_whole and self._low and _is_clearly_cut(reply):
+            first = self._low[0].input_tokens or 0
+            if abs((reply.input_tokens or 0) - first) > 5 * _TOLERANCE * (reply.prompt_tokens or 0):
+                self._cuts.clear()
+
+    def _stays_flat(self, reply: Reply, ours: int, theirs: int) -> list[Reply]:
+        """A server that keeps a full window of each prompt gives one count, however ours varies."""
         varies = bool(self._alike and self._alike[0].input_tokens != theirs)
         if self._alike is None or varies or theirs > ours - _TOLERANCE_TOKENS:
             self._alike = None
@@ -51,16 +88,20 @@ class CountCheck:
             or (abs(theirs - ours) <= max(_TOLERANCE_TOKENS, tolerance * ours) and not reply.truncated)
         ):
             return None
-        if reply.looks_truncated:
+        if reply.undercounted:
             meaning = (
-                "the prompt was truncated"
-                if reply.truncated
-                else "the prompt was truncated, or the tokenizer is far off"
+                "the replies show that it reads more, so its count leaves out a cached part or the tokenizer is off"
             )
-            meaning += ". Raise the server's context size (for Ollama, OLLAMA_CONTEXT_LENGTH)"
+        elif reply.looks_truncated:
+            others = "" if reply.truncated else ", or the count leaves out a cached part, or the tokenizer is far off"
+            meaning = f"the prompt was truncated{others}. {TRUNCATION_FIX}"
         else:
             meaning = "the tokenizer is probably wrong for this model, so lengths are off. Check --tokenizer_path"
         if meaning in self._warned:
             return None
         self._warned.add(meaning)
         return f"At {self.length} the server counted {theirs} prompt tokens where we count {ours}: {meaning}."
+
+
+def _is_clearly_cut(reply: Reply) -> bool:
+    return (reply.input_tokens or 0) < _CLEARLY_CUT * (reply.prompt_tokens or 0) - _TOLERANCE_TOKENS

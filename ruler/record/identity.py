@@ -1,14 +1,14 @@
 """A job's settings as a folder records them, and the check that keeps unlike replies out of one folder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ruler.ask.http.endpoint import without_secrets
 from ruler.core.container import LOOPBACK_HOSTS
 from ruler.core.errors import UsageError
+from ruler.core.secrets import without_secrets
 from ruler.core.settings import DECLARED, PROMPTS, REPLIES, Settings, settings_that_change
 from ruler.plan.plan import Plan
 from ruler.record.compatibility import TOKENIZER_SETTINGS, as_recorded, differences, task_change
@@ -23,6 +23,7 @@ class Origin:
 
     backend: str  # http, hf, or python for a function
     url: str | None = None  # without its secrets
+    options: Mapping[str, Any] = field(default_factory=dict)  # other settings without theirs
 
 
 class Identity:
@@ -35,6 +36,7 @@ class Identity:
         self.by_suite = {suite: self._recorded(settings) for suite, settings in plan.suite_settings.items()}
         self._any_suite = next(iter(self.by_suite.values()))
         self._with_tokenizers: dict[Path, Manifest] = {}  # the folders whose tokenizer ours must equal
+        self.has_moved = False  # whether the folder's replies came from another URL
 
     def _recorded(self, settings: Settings) -> dict[str, Any]:
         names = settings_that_change(PROMPTS, REPLIES) if self.origin else settings_that_change(PROMPTS)
@@ -52,14 +54,17 @@ class Identity:
                 values[name] = {"path": values[name], "sha256": self._plan.prompts.file_hashes[name]}
         return dict(as_recorded(values))
 
-    def check(self, paths: LengthPaths, manifest: Manifest | None) -> None:
-        """Raises if the length's folder was made with other settings. A first try that left nothing binds nobody."""
-        if manifest is None or not (paths.has_replies or any(paths.root.glob("data/*/validation.jsonl"))):
+    def check(self, paths: LengthPaths, manifest: Manifest | None, at_work: bool = False) -> None:
+        """Raises if the length's folder was made with other settings. A first try that left nothing binds nobody.
+
+        `at_work` says that another job has the folder open, so that its replies are yet to come.
+        """
+        if manifest is None or not (at_work or paths.has_content):
             return
         changed = {}
         for suite, wanted in self.by_suite.items():
             for name, values in differences(manifest.settings_of(suite), wanted).items():
-                if self._binds(name, suite, paths, manifest):
+                if name != "margin" and (at_work or self._binds(name, suite, paths, manifest)):
                     alone = DECLARED[name].per_suite and len(self.by_suite) > 1
                     changed[f"--{name}" + (f" of the suite {suite} (it can be run alone)" if alone else "")] = values
         for name in self._plan.tasks.keys() & manifest.tasks.keys():
@@ -67,12 +72,22 @@ class Identity:
                 changed[f"task {name}"] = change
         if changed:
             raise _refusal(paths.root, changed)
-        if self.origin and self.origin.url and paths.has_replies:
+        if self.origin and self.origin.url and (at_work or paths.has_replies):
             self._check_url(self.origin.url, manifest.endpoints, paths.root)
         if manifest.tokenizer_sha256:
             self._with_tokenizers[paths.root] = manifest
             if any(manifest.settings.get(name) != self._any_suite[name] for name in TOKENIZER_SETTINGS):
                 self.check_tokenizer()
+
+    def check_margin(self, margins: Mapping[Path, float]) -> None:
+        """A length keeps the margin that it was begun with, so another one must be meant for some other length."""
+        given = self._plan.settings.margin
+        if len(margins) == len(self._plan.settings.lengths) and given not in margins.values():
+            folder, margin = next(iter(margins.items()))
+            raise _refusal(folder, {"--margin": (str(margin), str(given))})
+        for folder, margin in margins.items():
+            if margin != given:
+                self._plan.say_once(f"Length {folder.name} keeps the margin of {margin:g}% that it was begun with.")
 
     def check_tokenizer(self) -> None:
         """Load the tokenizer, and compare it with those of the folders checked so far."""
@@ -85,11 +100,19 @@ class Identity:
                     for each, digest in ((manifest.settings, manifest.tokenizer_sha256), (self._any_suite, ours))
                 )
                 raise _refusal(root, {"--tokenizer_path": (before, now)})
+            if any(self._misplaced_prefix(entry) for entry in manifest.generated_here.values()):
+                raise UsageError(
+                    f"{root} was made by an earlier ruler, which put the answer prefix where this chat template opens "
+                    "the reasoning or expects a header. Its scores are not the model's, and today's prompts differ. "
+                    "Start afresh with --run_name NAME."
+                )
+
+    def _misplaced_prefix(self, entry: TaskEntry) -> bool:
+        planned = entry.suite in self.by_suite and entry.continues_turn is None and entry.requested
+        return bool(planned) and self._plan.prompts.framings[entry.suite].continues_turn
 
     def _binds(self, name: str, suite: str, paths: LengthPaths, manifest: Manifest) -> bool:
         """Whether something in the folder was made with its recorded value of this setting."""
-        if name == "margin" and paths.length not in self._plan.settings.lengths:
-            return False  # a margin is often needed only at the length that fills the window
         shapes_prompts = DECLARED[name].changes is PROMPTS
         if not DECLARED[name].per_suite:
             return shapes_prompts or paths.has_replies
@@ -100,13 +123,17 @@ class Identity:
     def _check_url(self, url: str, earlier: list[str], folder: Path) -> None:
         if not earlier or url in earlier:
             return
-        if _host(url) not in map(_host, earlier) and not self._plan.settings.same_endpoint:
+        settings, self.has_moved = self._plan.settings, True
+        if not (share_a_host([url], earlier) or settings.same_endpoint or settings.any_host):
             raise UsageError(
                 f"{folder} holds replies from {earlier[-1]}, but --url is {url}. Another host may be another vendor. "
                 "Add --run_name NAME to keep the two apart, or --same_endpoint if the same deployment has moved."
             )
-        remark = f"Earlier replies came from {earlier[-1]}; {url} (another host, port or path) is taken to be the same."
-        self._plan.say_once(remark)
+        self._plan.say_once(f"Earlier replies came from {earlier[-1]}, and --url is now {url}.")
+
+
+def share_a_host(urls: Iterable[str], others: Iterable[str]) -> bool:
+    return not set(map(_host, urls)).isdisjoint(map(_host, others))
 
 
 def _host(url: str) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +17,15 @@ NO_MODEL = "--model is missing. Give the name that the endpoint knows the model 
 _UNSAFE = re.compile(r'[<>:"\\|?*\x00-\x1f\x7f]|^[. ]|[. ]$')
 _RESERVED = re.compile(rf"(con|prn|aux|nul|com\d|lpt\d)(\.|$)|({BENCHMARK}|{SHARDS})$", re.IGNORECASE)
 _LONGEST_NAME = 100
-_DEEPEST_SEARCH = 10
+DEEPEST_SEARCH = 10
 
 
 @dataclass(frozen=True)
 class LengthPaths:
     root: Path
+    # In a layout that is not ours, the folder's name need not be the length, and the summary may lie anywhere.
+    named_length: int | None = None
+    named_summary: Path | None = None
 
     @classmethod
     def of(cls, model_folder: Path, length: int) -> LengthPaths:
@@ -31,7 +33,7 @@ class LengthPaths:
 
     @property
     def length(self) -> int:
-        return int(self.root.name)
+        return self.named_length or int(self.root.name)
 
     @property
     def manifest(self) -> Path:
@@ -39,7 +41,7 @@ class LengthPaths:
 
     @property
     def pred(self) -> Path:
-        return self.root / "pred"
+        return self.named_summary.parent if self.named_summary else self.root / "pred"
 
     @property
     def log(self) -> Path:
@@ -48,6 +50,12 @@ class LengthPaths:
     @property
     def summary(self) -> Path:
         return self.pred / "summary.csv"
+
+    @property
+    def summaries(self) -> list[Path]:
+        """Ours, and those that other harnesses write for single tasks."""
+        named = [self.named_summary] if self.named_summary and self.named_summary.is_file() else []
+        return list(dict.fromkeys([*named, *sorted(self.pred.glob("summary*.csv"), reverse=True)]))
 
     @property
     def per_sample_scores(self) -> Path:
@@ -60,6 +68,10 @@ class LengthPaths:
     @property
     def has_replies(self) -> bool:
         return self.log.exists() and self.log.stat().st_size > 0
+
+    @property
+    def has_content(self) -> bool:
+        return self.has_replies or any(self.root.glob("data/*/validation.jsonl"))
 
     def data(self, task: str) -> Path:
         return self.root / "data" / task / "validation.jsonl"
@@ -82,7 +94,7 @@ def folder_of(settings: Settings) -> Path:
 def model_folder(result_dir: Path, name: str) -> Path:
     """The name as typed, made safe everywhere. A folder in NVIDIA's spelling is used if only that one exists."""
     parts = [_safe(part) for part in well_formed(name).split("/") if part]
-    if not parts or len(parts) > _DEEPEST_SEARCH - 2:
+    if not parts or len(parts) > DEEPEST_SEARCH - 2:
         raise UsageError(f"{name!r} cannot name a folder. Give --run_name a plain name.")
     ours = result_dir.joinpath(*parts)
     theirs = result_dir / re.sub(r"[^A-Za-z0-9_-]", "_", name)[:200]
@@ -112,27 +124,3 @@ def lengths_in(folder: Path) -> list[LengthPaths]:
         paths for paths in found if paths.manifest.exists() or paths.pred.is_dir() or (paths.root / "data").is_dir()
     ]
     return sorted(filled, key=lambda paths: paths.length)
-
-
-def find_models(start: Path, shards: bool = False) -> dict[Path, list[LengthPaths]]:
-    """The model folders at or under `start`, with their lengths. `start` may also lie inside one."""
-    if not start.exists():
-        raise UsageError(f"There is no folder {start}. Give a result folder or a model's folder.")
-    inside = [start, *start.parents] if BENCHMARK in start.parts else [start.resolve(), *start.resolve().parents]
-    for depth, folder in enumerate(inside[:4]):
-        if folder.name == BENCHMARK and (lengths := lengths_in(folder.parent)):
-            chosen = [paths for paths in lengths if depth == 0 or paths.root == inside[depth - 1]]
-            if chosen:
-                return {folder.parent: chosen}
-    found = {}
-    for parent, children, _ in os.walk(start):
-        folder = Path(parent)
-        if BENCHMARK in children and (lengths := lengths_in(folder)):
-            found[folder] = lengths
-        skipped = {BENCHMARK, "node_modules", "site-packages", *([] if shards else [SHARDS])}
-        deep = len(folder.relative_to(start).parts) >= _DEEPEST_SEARCH
-        children[:] = [] if deep else sorted(name for name in children if name not in skipped and name[0] != ".")
-    if not found:
-        fix = "It holds shards: join them with `ruler merge`." if not shards and any(start.rglob("*-of-*")) else ""
-        raise UsageError(f"There are no results under {start}: no <model>/{BENCHMARK}/<length>/pred. {fix}".strip())
-    return found

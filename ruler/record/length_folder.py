@@ -3,8 +3,7 @@
 import contextlib
 import errno
 import threading
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,12 +13,22 @@ from ruler.core.errors import RulerError
 from ruler.core.progress import Progress
 from ruler.core.records import Reply
 from ruler.record.layout import LengthPaths
-from ruler.record.log import LogWriter, read_log
+from ruler.record.log import LogWriter, Withdrawal, read_log
 from ruler.record.manifest import Manifest, load_manifest
 from ruler.record.nvidia import writing
 from ruler.record.nvidia.reading import DataFile, read_foreign
-from ruler.record.reading import score_of, score_tasks, unanswered
-from ruler.suites.family import Task
+from ruler.record.reading import TaskResult, score_tasks, unanswered
+
+_LOCK_SECONDS = 0.2  # another job may hold a lock for a moment, to see whether it is free
+
+
+def is_locked(paths: LengthPaths) -> bool:
+    """Whether a job is at work in this folder."""
+    try:
+        with FileLock(paths.root / ".lock", timeout=0):
+            return False
+    except OSError as error:  # a folder that we may not write to is nobody's work in progress that we could see
+        return isinstance(error, Timeout)
 
 
 @contextlib.contextmanager
@@ -38,7 +47,8 @@ def writing_to(folder: Path) -> Iterator[None]:
 class LengthFolder:
     """Changes nothing on disk, but for its lock, until `save` or `append`. Safe to share between threads."""
 
-    def __init__(self, paths: LengthPaths, progress: Progress) -> None:
+    def __init__(self, paths: LengthPaths, progress: Progress, adopt: bool = True) -> None:
+        """With `adopt`, what another program left here becomes part of our log."""
         self.paths = paths
         self.guard = threading.RLock()  # held while the manifest changes
         self._made = [folder for folder in (paths.root, *paths.root.parents) if not folder.exists()]
@@ -50,37 +60,39 @@ class LengthFolder:
         with writing_to(paths.root):
             paths.root.mkdir(parents=True, exist_ok=True)
             try:
-                self._lock.acquire(timeout=0)
+                self._lock.acquire(timeout=_LOCK_SECONDS)
             except Timeout:
                 raise RulerError(
                     f"Another run is using {paths.root}. Wait for it, or give this one a --run_name."
                 ) from None
         try:
-            self._load(progress)
+            self._load(progress, adopt)
         except BaseException:
             self.close()
             raise
 
-    def _load(self, progress: Progress) -> None:
+    def _load(self, progress: Progress, adopt: bool) -> None:
         paths = self.paths
-        saved, log = load_manifest(paths.manifest), read_log(paths.log)
+        saved, log = load_manifest(paths), read_log(paths.log)
         if saved is None and log.replies:
             raise RulerError(
                 f"{paths.manifest} is missing, so the replies' settings are unknown. Restore it, or use --run_name."
             )
         self.manifest = saved or Manifest(paths.length)
-        self.replies, self._torn_bytes = log.replies, log.torn_bytes
+        self.log, self.replies = log, log.replies
+        if self.manifest.score_files is None:  # an earlier release noted no hashes, and wrote all three beside its log
+            self.manifest.score_files = writing.score_file_hashes(paths) if paths.has_replies else {}
         if log.torn_bytes:
             progress.note(f"The last line of {paths.log} is unfinished, so that sample is asked for again.")
         if log.damaged_lines:
             progress.warn(
                 f"{paths.log} is damaged at line {log.damaged_lines[0]}; samples that it lost are asked for again."
             )
-        self._adopted: list[Reply] = []
-        for name, task in read_foreign(paths, self.manifest.tasks, summaries=saved is None).items():
+        self._unwritten: list[Reply | Withdrawal] = []
+        for name, task in read_foreign(paths, saved, log).tasks.items() if adopt else ():
             if task.entry.summary_only is None or task.entry.summary_only["score"] is not None:
                 self.manifest.tasks[name], self.replies[name] = task.entry, task.replies
-                self._adopted += task.replies.values()
+                self._unwritten += task.replies.values()
 
     @property
     def is_in_use(self) -> bool:
@@ -96,40 +108,46 @@ class LengthFolder:
                 self._data_files[task] = DataFile(self.paths.data(task), chat)
             return self._data_files[task]
 
-    def use_scorer(self, task: Task) -> None:
-        """If another version of the task's scorer gave the log's scores, score those replies again."""
-        entry = self.manifest.tasks[task.name]
-        if entry.scorer not in (None, task.scorer.label):
-            for reply in list(self.replies[task.name].values()):
-                self.append(replace(reply, score=score_of(reply, task.scorer)))
-        entry.scorer = task.scorer.label
+    def is_settled(self, task: str, count: int) -> bool:
+        """Whether each of the first `count` samples is answered or excused."""
+        return set(self.missing(task, count)) <= set(self.manifest.tasks[task].excused)
+
+    def withdraw(self, withdrawal: Withdrawal) -> None:
+        """Take replies out of the scores. On disk that happens with the next `save` or `append`."""
+        entry = self.manifest.tasks[withdrawal.task]
+        entry.exported = 0
+        if withdrawal.reason != "empty":
+            entry.finished, entry.stopped_early, entry.excused = 0, False, []
+        self.log.take(withdrawal)
+        self._unwritten.append(withdrawal)
 
     def append(self, reply: Reply) -> None:
+        if self._unwritten:
+            self.save()
         with writing_to(self.paths.pred):
             self._log().append(reply)
         with self.guard:
-            self.replies[reply.task][reply.index] = reply
+            self.log.take(reply)
 
     def save(self) -> None:
         with self.guard, writing_to(self.paths.root):
-            replies = [reply for task in self.replies.values() for reply in task.values()]
+            replies = self.log.paid_for
             self.manifest.usage = {
                 "replies": len(replies),
                 "input_tokens": sum(reply.input_tokens or reply.prompt_tokens or 0 for reply in replies),
                 "output_tokens": sum(reply.output_tokens or 0 for reply in replies),
             }
-            if not self.paths.manifest.exists():
-                writing.keep_their_summary(self.paths)
-            if self._adopted:
-                # Rows before the entries that vouch for them, but never a log with no manifest at all.
-                if not self.paths.manifest.exists():
-                    Manifest(self.manifest.length).save(self.paths.manifest)
-                for reply in self._adopted:
-                    self._log().append(reply)
-                self._adopted = []
+            # Rows before the entries that vouch for them, but never a log with no manifest at all.
+            if self._unwritten and not self.paths.manifest.exists():
+                Manifest(self.manifest.length, score_files={}).save(self.paths.manifest)
+            for row in self._unwritten:
+                if isinstance(row, Withdrawal):
+                    writing.remove_predictions(self.paths, row.task)
+                self._log().append(row)
+            self._unwritten = []
             self.manifest.save(self.paths.manifest)
 
-    def write_scores(self, afresh: bool = False) -> None:
+    def write_scores(self) -> None:
         """Bring the manifest and the score files up to date with the log."""
         with self.guard, writing_to(self.paths.pred):
             tasks = score_tasks(self.manifest, self.replies)
@@ -138,15 +156,20 @@ class LengthFolder:
                 if task.score is None:
                     entry.exported = 0  # replies found to be truncated, or lost, are no longer in its files
                 elif task.replies:
-                    if not self.missing(task.name, entry.requested):
+                    if self.is_settled(task.name, entry.requested):
                         entry.finished = max(entry.finished, entry.requested)
                     if lengths := [reply.length for reply in task.replies if reply.length]:
                         mean = round(sum(lengths) / len(lengths), 1)
                         entry.achieved_length = {"min": min(lengths), "mean": mean, "max": max(lengths)}
             self.save()
-            # A shard's share of the samples is no score.
-            if not self.manifest.shard and (afresh or not writing.scores_are_current(self.paths, tasks)):
-                writing.write_scores(self.paths, tasks)
+            if not writing.scores_are_current(self.paths, tasks):
+                self.write_score_files(tasks)
+
+    def write_score_files(self, tasks: Mapping[str, TaskResult]) -> None:
+        if not self.manifest.shard:  # a shard's share of the samples is no score
+            with self.guard, writing_to(self.paths.pred):
+                self.manifest.score_files = writing.write_scores(self.paths, tasks, self.manifest.score_files or {})
+                self.manifest.save(self.paths.manifest)
 
     def remove_partial_files(self) -> None:
         """A killed run may leave hundreds of megabytes of a file that it had not finished."""
@@ -170,5 +193,5 @@ class LengthFolder:
         with self.guard:
             if self._closed:
                 raise RulerError(f"A reply came after {self.paths.root} was closed.")
-            self._writer = self._writer or LogWriter(self.paths.log, self._torn_bytes)
+            self._writer = self._writer or LogWriter(self.paths.log, self.log.torn_bytes)
             return self._writer

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import orjson
 
@@ -18,26 +19,55 @@ from ruler.record.manifest import FORMAT
 _SYNC_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class Withdrawal:
+    """A row that takes the replies above it out of the scores, so that those samples are asked for again."""
+
+    task: str
+    withdrawn: list[int]
+    reason: Literal["all", "empty", "merge"]  # as --redo names it, or a merge that replaces them
+    begun: float  # Unix time. The rows of one redo share it
+
+
 @dataclass
 class LogContent:
     replies: defaultdict[str, dict[int, Reply]] = field(default_factory=lambda: defaultdict(dict))
+    withdrawals: defaultdict[str, dict[int, Withdrawal]] = field(default_factory=lambda: defaultdict(dict))
+    former: list[Reply] = field(default_factory=list)  # paid for, and then withdrawn or asked for again
     damaged_lines: list[int] = field(default_factory=list)
     torn_bytes: int = 0  # of a last line that a killed run did not finish
 
+    def take(self, row: Reply | Withdrawal) -> None:
+        """A later row for the same sample takes the place of an earlier one."""
+        replies = self.replies[row.task]
+        if isinstance(row, Withdrawal):
+            self.withdrawals[row.task].update(dict.fromkeys(row.withdrawn, row))
+            self.former += [replies.pop(index) for index in row.withdrawn if index in replies]
+            return
+        if (earlier := replies.get(row.index)) and earlier.received != row.received:
+            self.former.append(earlier)
+        replies[row.index] = row
+
+    @property
+    def in_force(self) -> list[Reply]:
+        return [reply for task in self.replies.values() for reply in task.values()]
+
+    @property
+    def paid_for(self) -> list[Reply]:
+        return self.former + self.in_force
+
 
 def read_log(path: Path) -> LogContent:
-    """A later row for the same sample takes the place of an earlier one."""
     content = LogContent()
     if not path.exists():
         return content
     with path.open("rb") as file:
         for number, line in enumerate(file, start=1):
             try:
-                row = orjson.loads(line)
+                row, where = orjson.loads(line), f"{path}, line {number},"
                 if row["format"] > FORMAT:
                     raise RulerError(f"{path} has rows from a newer ruler. Upgrade ruler.")
-                reply = as_record(Reply, row, f"{path}, line {number},")
-                content.replies[reply.task][reply.index] = reply
+                content.take(as_record(Withdrawal, row, where) if "withdrawn" in row else as_record(Reply, row, where))
             except (ValueError, TypeError, KeyError):
                 if not line.endswith(b"\n"):
                     content.torn_bytes = len(line)
@@ -60,9 +90,9 @@ class LogWriter:
         if self._file.read(1) not in (b"", b"\n"):
             self._write(b"\n")
 
-    def append(self, reply: Reply) -> None:
+    def append(self, row: Reply | Withdrawal) -> None:
         # ASCII only, so that no reply can break a line or reach a terminal through `cat`.
-        line = json.dumps({"format": FORMAT, **vars(reply)}, separators=(",", ":")).encode() + b"\n"
+        line = json.dumps({"format": FORMAT, **vars(row)}, separators=(",", ":")).encode() + b"\n"
         with self._lock:
             self._write(line)
             if time.monotonic() - self._synced > _SYNC_SECONDS:

@@ -8,24 +8,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import StrictInt
+from pydantic import Field, StrictInt
+from typing_extensions import TypedDict
 
 from ruler.core.checks import as_record, damaged
 from ruler.core.errors import RulerError
 from ruler.core.files import write_whole
-from ruler.core.settings import DECLARED
+from ruler.core.settings import DECLARED, MAX_SAMPLES, check_recorded
+from ruler.record.layout import LengthPaths
 from ruler.suites.catalog import SUITES, built_in_scorers, suite_of
 from ruler.suites.family import Task
 from ruler.version import __version__
 
 FORMAT = 1
 T = TypeVar("T")
+Pair = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=2, max_length=2)]
+_MOST_SAMPLES = 10 * MAX_SAMPLES  # another harness may have run more than we do
 
 
 def timestamp() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+class SummaryOnly(TypedDict):
+    score: float | None
+    nulls: int | None
+    scores: list[float] | None
 
 
 @dataclass
@@ -45,11 +55,25 @@ class TaskEntry:
     allow_truncation: bool = False
     stopped_early: bool = False  # by a search
     made_elsewhere: bool = False
-    summary_only: dict[str, Any] | None = None  # score and nulls, where another harness left no replies
+    summary_only: SummaryOnly | None = None  # where another harness left no replies
     calibration: dict[str, float] | None = None
     achieved_length: dict[str, int | float] | None = None
     scorer: str | None = None  # the name and version of the scorer that gave the log's scores
     chance: float = 0.0
+    excused: list[StrictInt] = field(default_factory=list)  # samples that keep failing, which --allow_failures let pass
+    opens_reasoning: bool = False  # whether the chat template starts the reply inside the reasoning
+    thinking_off_tokens: int = 0  # how many more prompt tokens that template gives with thinking off
+    # Whether the answer prefix is rendered as part of a turn. None in older folders, where it never was.
+    continues_turn: bool | None = None
+
+    def __post_init__(self) -> None:
+        counts = self.requested, self.finished, self.exported, self.generated
+        if not all(0 <= count <= _MOST_SAMPLES for count in counts):
+            raise ValueError("a count of samples is out of range")
+        if not all(
+            name in ("expected", "most") and 0 < ratio < 1000 for name, ratio in (self.calibration or {}).items()
+        ):
+            raise ValueError("calibration must hold the ratios expected and most")
 
     @classmethod
     def of(cls, task: Task) -> TaskEntry:
@@ -83,6 +107,17 @@ class Manifest:
     adaptations: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    listed_models: list[str] = field(default_factory=list)  # what the server's list of models said it had loaded
+    reasoning_markers: Pair | None = None  # the user's
+    declared_markers: list[Pair] = field(default_factory=list)  # the tokenizer's, or its template's
+    answer_rules: str | None = None  # those by which the log's answers were found
+    score_files: dict[str, str] | None = None  # the hashes of those that we wrote; None in older folders
+
+    def __post_init__(self) -> None:
+        if self.shard is not None and not (len(self.shard) == 2 and 0 <= self.shard[0] < self.shard[1]):
+            raise ValueError("shard must be [I, N], with I under N")
+        for values in (self.settings, self.options, *self.suites.values()):
+            check_recorded(values)
 
     def save(self, path: Path) -> None:
         self.updated, self.ruler_version = timestamp(), __version__
@@ -103,6 +138,10 @@ class Manifest:
         }
         self.settings.update(next(iter(self.suites.values()), {}))
 
+    @property
+    def margin(self) -> float:
+        return float(self.settings.get("margin") or 0)
+
     def request(self, name: str, count: int, stopped_early: bool = False) -> None:
         """Ask for a task's first `count` samples. If it has finished more, its score stays the one that it has."""
         entry = self.tasks[name]
@@ -118,8 +157,14 @@ class Manifest:
         return {name: entry for name, entry in self.tasks.items() if not entry.made_elsewhere}
 
 
-def load_manifest(path: Path) -> Manifest | None:
-    return read_versioned(Manifest, path)
+def load_manifest(paths: LengthPaths) -> Manifest | None:
+    manifest = read_versioned(Manifest, paths.manifest)
+    if manifest and manifest.length != paths.length:
+        raise RulerError(
+            f"{paths.manifest} has length {manifest.length}, but its folder is named {paths.root.name}. "
+            f"Name the folder {manifest.length} again, or move it out of {paths.root.parent}."
+        )
+    return manifest
 
 
 def read_versioned(shape: type[T], path: Path) -> T | None:
@@ -129,8 +174,8 @@ def read_versioned(shape: type[T], path: Path) -> T | None:
         newer = content["format"] > FORMAT
     except FileNotFoundError:
         return None
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged(path, repr(error)) from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise damaged(path, f"format, or the JSON itself: {error!r:.100}") from error
     if newer:
         raise RulerError(
             f"{path} has format {content['format']}, from a newer ruler than {__version__}. Upgrade ruler."

@@ -7,18 +7,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ruler.core.errors import RulerError, UsageError
-from ruler.core.files import replacing
 from ruler.core.progress import Progress
-from ruler.core.settings import DECLARED
-from ruler.record import compatibility
-from ruler.record.layout import SHARDS, LengthPaths, find_models
+from ruler.record.finding import find_models
+from ruler.record.layout import SHARDS, LengthPaths
 from ruler.record.length_folder import LengthFolder, writing_to
-from ruler.record.manifest import Manifest, add_once
+from ruler.record.manifest import add_once
+from ruler.record.merge_checks import check_alike, check_one_run, settle_conflicts, stamp
+from ruler.record.nvidia.writing import replacing_rows
 from ruler.record.reading import LengthResult, read_length
-from ruler.suites.catalog import SUITES
+from ruler.record.revision import bring_up_to_date
 
 
-def merge(starts: Sequence[Path], output: Path | None, progress: Progress) -> list[Path]:
+def merge(
+    starts: Sequence[Path], output: Path | None, replaces: bool, same_endpoint: bool, progress: Progress
+) -> list[Path]:
     """Returns the model folders that it wrote. A length is joined only if every shard of it is there and complete."""
     groups: defaultdict[Path, defaultdict[int, list[LengthResult]]] = defaultdict(lambda: defaultdict(list))
     homes: dict[object, Path] = {}
@@ -40,11 +42,19 @@ def merge(starts: Sequence[Path], output: Path | None, progress: Progress) -> li
         )
     each = [(target, shards) for target, by_length in groups.items() for _, shards in sorted(by_length.items())]
     lacking = [_what_is_lacking(target, shards) for target, shards in each]
-    for (target, shards), problems in zip(each, lacking, strict=True):
-        if not problems:
-            with contextlib.closing(LengthFolder(LengthPaths.of(target, shards[0].length), progress)) as joined:
-                _join(sorted(shards, key=lambda shard: shard.manifest.shard or []), joined)
-                progress.note(f"Joined {len(shards)} shards into {joined.paths.root}")
+    ready = [pair for pair, problems in zip(each, lacking, strict=True) if not problems]
+    with contextlib.ExitStack() as locks:
+        joins = []
+        for target, shards in ready:
+            whole = LengthFolder(LengthPaths.of(target, shards[0].length), progress)
+            locks.callback(whole.close)
+            joins.append((target, sorted(shards, key=lambda shard: shard.manifest.shard or []), whole))
+            settle_conflicts(shards, whole, replaces, same_endpoint)
+        for target in groups:
+            check_one_run(target, [(shards, whole) for home, shards, whole in joins if home == target], same_endpoint)
+        for _, shards, whole in joins:
+            _join(shards, whole, progress)
+            progress.note(f"Joined {len(shards)} shards into {whole.paths.root}")
     if any(lacking):
         lines = [problem for problems in lacking for problem in problems]
         raise RulerError(
@@ -64,67 +74,53 @@ def _what_is_lacking(target: Path, shards: list[LengthResult]) -> list[str]:
     problems = [f"{at}: shard {number}/{totals[0]} is missing" for number in range(totals[0]) if number not in numbers]
     names = dict.fromkeys(name for shard in shards for name in shard.tasks)
     for shard in shards:
-        _check_alike(first.manifest, shard.manifest, f"{first.paths.root} and {shard.paths.root}")
+        check_alike(first.manifest, shard.manifest, f"{first.paths.root} and {shard.paths.root}")
         for name in names:
             wanted = max(other.manifest.tasks[name].requested for other in shards if name in other.tasks)
             task, due = shard.tasks.get(name), len(shard.manifest.indexes(wanted))
-            if task is None or (task.samples or 0) < due:
+            if task is None or task.asked < due:
                 problems.append(f"{shard.paths.root} has {task.answered if task else 0} of its {due} samples of {name}")
+    for name in names if not problems else ():
+        failed, asked = (
+            sum(len(each.tasks[name].failed) for each in shards),
+            sum(each.tasks[name].asked for each in shards),
+        )
+        if 100 * failed > asked * max(shard.manifest.options.get("allow_failures") or 0 for shard in shards):
+            problems.append(
+                f"{at}: {failed} of the {asked} samples of {name} failed, more than --allow_failures allows"
+            )
     given_up = [f"{at} was given up: {shard.manifest.given_up}" for shard in shards if shard.manifest.given_up]
     return given_up[:1] if problems and given_up else problems
 
 
-def _check_alike(one: Manifest, other: Manifest, where: str) -> None:
-    shared = {entry.suite for entry in one.tasks.values()} & {entry.suite for entry in other.tasks.values()}
-    changed = {
-        f"--{name}": values
-        for suite in SUITES
-        for name, values in compatibility.differences(one.settings_of(suite), other.settings_of(suite)).items()
-        if suite in shared or not DECLARED[name].per_suite
-    }
-    if one.tokenizer_sha256 and one.tokenizer_sha256 != other.tokenizer_sha256:
-        changed["--tokenizer_path"] = str(one.settings["tokenizer_path"]), str(other.settings["tokenizer_path"])
-    for name in one.tasks.keys() & other.tasks.keys():
-        mine, theirs = one.tasks[name], other.tasks[name]
-        if mine.made_elsewhere:
-            changed[f"task {name}"] = "made elsewhere", "made here"
-        elif change := compatibility.task_change(mine, theirs):
-            changed[f"task {name}"] = change
-        elif mine.scorer and theirs.scorer and mine.scorer != theirs.scorer:
-            changed[f"scorer of {name}"] = mine.scorer, theirs.scorer
-        elif mine.calibration != theirs.calibration:
-            changed[f"calibration of {name}"] = str(mine.calibration), str(theirs.calibration)
-    if changed:
-        lines = [f"  {name}: {before} and {now}" for name, (before, now) in changed.items()]
-        raise UsageError(
-            "\n".join([f"{where} were made with different settings:", *lines, "Run them with the same settings."])
-        )
-
-
-def _join(shards: list[LengthResult], folder: LengthFolder) -> None:
+def _join(shards: list[LengthResult], folder: LengthFolder, progress: Progress) -> None:
     manifest, first = folder.manifest, shards[0].manifest
-    _check_alike(manifest, first, f"{folder.paths.root} and its shards")
     manifest.bind({entry.suite: first.settings_of(entry.suite) for entry in first.tasks.values()})
-    for name in ("options", "provider", "tokenizer_sha256", "approximate", "data_sha256"):
+    for name in ("options", "provider", "tokenizer_sha256", "approximate", "data_sha256", "declared_markers"):
         setattr(manifest, name, copy.deepcopy(getattr(first, name)))
+    given = (each.reasoning_markers for each in (manifest, *(shard.manifest for shard in shards)))
+    manifest.reasoning_markers = next(filter(None, given), None)
     manifest.created = min(manifest.created, *(shard.manifest.created for shard in shards))
     for shard in shards:
-        for name in ("endpoints", "adaptations", "warnings", "remarks"):
+        for name in ("endpoints", "adaptations", "warnings", "remarks", "listed_models"):
             add_once(getattr(manifest, name), getattr(shard.manifest, name))
     for name, entry in first.tasks.items():
         joined = manifest.tasks.setdefault(name, copy.deepcopy(entry))
-        joined.requested = max(shard.manifest.tasks[name].requested for shard in shards)
+        manifest.request(name, max(shard.manifest.tasks[name].requested for shard in shards))
+        joined.excused = sorted({*joined.excused, *(index for shard in shards for index in shard.tasks[name].failed)})
         if not folder.replies[name]:
             joined.finished = joined.exported = 0
     folder.save()
+    former = {stamp(reply) for reply in folder.log.former}
     for name in first.tasks:
         missing = set(folder.missing(name, manifest.tasks[name].requested))
         for reply in sorted(
             (reply for shard in shards for reply in shard.tasks[name].replies), key=lambda reply: reply.index
         ):
-            if reply.index in missing:
+            if reply.index in missing and stamp(reply) not in former:  # a redo here has withdrawn those
                 folder.append(reply)
         _join_files(shards, folder, name)
+    bring_up_to_date(folder, progress, thoroughly=True)
     folder.write_scores()
 
 
@@ -135,7 +131,9 @@ def _join_files(shards: list[LengthResult], folder: LengthFolder, name: str) -> 
         folder.replies[name].get(reply.index) == reply for shard in shards for reply in shard.tasks[name].replies
     )
     written = all(
-        shard.manifest.tasks[name].exported == entry.requested and shard.paths.predictions(name).exists()
+        shard.manifest.tasks[name].exported == entry.requested
+        and shard.paths.predictions(name).exists()
+        and not shard.tasks[name].failed
         for shard in shards
     )
     if entry.exported >= entry.requested or not (same_replies and written):
@@ -144,7 +142,7 @@ def _join_files(shards: list[LengthResult], folder: LengthFolder, name: str) -> 
     for path_of in (LengthPaths.predictions, LengthPaths.data)[: 1 + with_prompts]:
         with writing_to(folder.paths.root), contextlib.ExitStack() as files:
             parts = [files.enter_context(path_of(shard.paths, name).open("rb")) for shard in shards]
-            whole = files.enter_context(replacing(path_of(folder.paths, name)))
+            whole = files.enter_context(replacing_rows(path_of(folder.paths, name)))
             for index in range(entry.requested):
                 whole.write(parts[index % len(parts)].readline())
     entry.exported, entry.prompts_saved = entry.requested, with_prompts

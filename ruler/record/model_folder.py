@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from ruler.core import container
-from ruler.core.errors import RulerError
+from ruler.core.errors import RulerError, UsageError
+from ruler.core.records import Reply
 from ruler.core.settings import PROCESS, settings_that_change
 from ruler.plan.plan import Plan
-from ruler.plan.source import Source
+from ruler.plan.source import Scale, Source
 from ruler.record.compatibility import as_recorded
 from ruler.record.identity import Identity, Origin
 from ruler.record.layout import LengthPaths, folder_of, lengths_in
-from ruler.record.length_folder import LengthFolder
+from ruler.record.length_folder import LengthFolder, is_locked
+from ruler.record.log import read_log
 from ruler.record.manifest import Manifest, TaskEntry, add_once, load_manifest
+from ruler.record.redo import withdrawals
+from ruler.record.revision import bring_up_to_date
+from ruler.record.search_file import load_search
+from ruler.record.served import ServedNames
+from ruler.suites.catalog import SUITES
 
 _BYTES_PER_PROMPT_TOKEN = 4.0
 _BYTES_PER_REPLY = 2000
@@ -28,8 +37,42 @@ class ModelFolder:
         self._identity = Identity(plan, origin)
         self.path = folder_of(plan.settings)
         self.lengths: dict[int, LengthFolder] = {}
-        for paths in lengths_in(self.path):
-            self._identity.check(paths, load_manifest(paths.manifest))
+        self._manifests = {paths: load_manifest(paths) for paths in lengths_in(self.path)}
+        for paths, manifest in self._manifests.items():
+            self._identity.check(paths, manifest)
+        begun = {paths: manifest for paths, manifest in self._manifests.items() if manifest and paths.has_content}
+        self._identity.check_margin(
+            {
+                paths.root: each.margin
+                for paths, each in begun.items()
+                if each.settings and paths.length in plan.settings.lengths
+            }
+        )
+        for suite in SUITES:
+            load_search(self.path, suite)  # a damaged file must show before anything is paid for
+        self._markers = next(filter(None, (each.reasoning_markers for each in begun.values())), None)
+        listed = (name for paths, each in begun.items() if paths.has_replies for name in each.listed_models)
+        self.listed_names = ServedNames(self.path, listed, plan.settings.same_endpoint, plan.progress)
+        if plan.settings.share:
+            self._warn_of_unlike_lengths(self.path.parent.parent)
+
+    def _warn_of_unlike_lengths(self, joined: Path) -> None:
+        try:
+            identity = Identity(self.plan, self._origin and replace(self._origin, url=None))
+            for paths in lengths_in(joined):
+                identity.check(paths, load_manifest(paths))
+        except UsageError as refusal:
+            self.plan.progress.warn(f"`ruler merge` will need --output for this shard, as {refusal}")
+
+    @property
+    def has_moved(self) -> bool:
+        return self._identity.has_moved
+
+    @property
+    def has_other_markers(self) -> bool:
+        """Whether the job gives --reasoning_markers that some of the folder's answers were not found with."""
+        given = list(self.plan.settings.reasoning_markers)
+        return bool(given) and any(each and each.reasoning_markers != given for each in self._manifests.values())
 
     def __enter__(self) -> ModelFolder:
         return self
@@ -44,22 +87,28 @@ class ModelFolder:
             folder = self.lengths[length] = LengthFolder(LengthPaths.of(self.path, length), self.plan.progress)
             self._identity.check(folder.paths, folder.manifest)  # again, now that nobody else can change it
             folder.remove_partial_files()
+            bring_up_to_date(folder, self.plan.progress)
             self.enter_job(folder.paths, folder.manifest)
-            for name in self.generated_tasks(length):
-                folder.use_scorer(self.plan.tasks[name])
         return self.lengths[length]
 
     def enter_job(self, paths: LengthPaths, manifest: Manifest) -> None:
         settings = self.plan.settings
         if not paths.has_replies:  # a first try that got nothing binds nobody
-            manifest.endpoints, manifest.warnings, manifest.adaptations = [], [], []
+            manifest.endpoints, manifest.warnings, manifest.adaptations, manifest.listed_models = [], [], [], []
             for name in manifest.generated_here:
                 if not paths.data(name).exists():
                     del manifest.tasks[name]
+        margin = manifest.margin if manifest.settings and paths.has_content else settings.margin
         manifest.bind(self._identity.by_suite)
+        manifest.settings["margin"] = margin
+        manifest.reasoning_markers = list(settings.reasoning_markers) or manifest.reasoning_markers or self._markers
         manifest.shard = list(settings.share) if settings.share else None
         if self._origin:
-            manifest.options = as_recorded({name: getattr(settings, name) for name in settings_that_change(PROCESS)})
+            options = {name: getattr(settings, name) for name in settings_that_change(PROCESS)}
+            without_secrets = {
+                name: self._origin.options.get(name) for name in options if name in ("header", "status_url")
+            }
+            manifest.options = as_recorded(options | without_secrets)
             add_once(manifest.endpoints, [self._origin.url] if self._origin.url else [])
         for name, task in self.plan.tasks.items():
             entry = manifest.tasks.setdefault(name, TaskEntry.of(task))
@@ -68,12 +117,32 @@ class ModelFolder:
             if name in manifest.generated_here:  # its question file may have moved, or its scorer changed
                 entry.args, entry.metric = dict(task.args), TaskEntry.of(task).metric
 
+    def check_other_jobs(self) -> None:
+        """Call it with our manifests saved. Of two unlike jobs that start together, one then sees the other."""
+        for paths in lengths_in(self.path):
+            if paths.length not in self.lengths:
+                self._identity.check(paths, load_manifest(paths), at_work=is_locked(paths))
+
+    def replies(self) -> Iterator[Reply]:
+        """Those of every length, open or not."""
+        for paths in lengths_in(self.path):
+            yield from (
+                self.lengths[paths.length].log if paths.length in self.lengths else read_log(paths.log)
+            ).in_force
+
+    def redo(self) -> None:
+        """Withdraw the replies that --redo names, at the lengths that are open."""
+        folders = {length: (folder.manifest, folder.log) for length, folder in self.lengths.items()}
+        for length, rows in withdrawals(self.plan, folders).items():
+            for row in rows:
+                self.lengths[length].withdraw(row)
+
     def request_all(self, manifest: Manifest) -> None:
         """Ask for all the planned samples of each task."""
         for name, count in self.plan.samples.items():
             entry = manifest.tasks[name]
             if name in manifest.generated_here:
-                manifest.request(name, count)
+                manifest.request(name, max(count, entry.finished) if self.plan.redoes_empty else count)
                 if entry.finished > count:
                     self.plan.say_once(
                         f"Tasks that already have more than {count} samples are scored on all that they have."
@@ -94,26 +163,34 @@ class ModelFolder:
         entry = folder.manifest.tasks[name]
         if entry.made_elsewhere:
             return folder.data_file(name, chat=self.plan.settings.mode == "chat")
-        return self.plan.prompts.source(self.plan.tasks[name], length, entry.calibration)
+        return self.plan.prompts.source(self.plan.tasks[name], length, self._scale(name, length))
+
+    def _scale(self, name: str, length: int) -> Scale:
+        manifest = self.lengths[length].manifest
+        return Scale.of(manifest.tasks[name].calibration, manifest.margin)
 
     def load_tokenizer(self) -> None:
         self._identity.check_tokenizer()
-        if approximate := self.plan.prompts.approximate:
+        if approximate := self.plan.prompts.approximate(self.plan.settings.margin):
             self.plan.say_once(f"Lengths are approximate: {approximate}.")
 
     def fix_prompts(self, length: int, count_at_server: Callable[[str], int] | None) -> None:
         """Enter all that a length's prompts depend on in its manifest, so that later jobs build the same ones."""
         prompts, manifest = self.plan.prompts, self.lengths[length].manifest
-        manifest.tokenizer_sha256, manifest.approximate = prompts.tokenizer_sha256, prompts.approximate
+        manifest.tokenizer_sha256, manifest.approximate = prompts.tokenizer_sha256, prompts.approximate(manifest.margin)
         manifest.data_sha256 = prompts.data_sha256
+        for name in self.generated_tasks(length):
+            entry, framing = manifest.tasks[name], prompts.framing(self.plan.tasks[name])
+            entry.continues_turn, entry.opens_reasoning = framing.continues_turn, framing.opens_reasoning()
+            entry.thinking_off_tokens = framing.thinking_off_tokens()
+            manifest.declared_markers = list(map(list, framing.declared_markers))
         for name in self.generated_tasks(length) if prompts.is_calibrated else ():
             if count_at_server and manifest.tasks[name].calibration is None:
                 manifest.tasks[name].calibration = prompts.calibration(self.plan.tasks[name], length, count_at_server)
 
     def check_fit(self, length: int) -> None:
-        plan, entries = self.plan, self.lengths[length].manifest.tasks
-        names = self.generated_tasks(length)
-        plan.prompts.check_fit(length, [(plan.tasks[n], plan.samples[n], entries[n].calibration) for n in names])
+        plan, names = self.plan, self.generated_tasks(length)
+        plan.prompts.check_fit(length, [(plan.tasks[n], plan.samples[n], self._scale(n, length)) for n in names])
 
     def check_storage(self, prompt_tokens: int, replies: int) -> None:
         """`prompt_tokens` are those that will be written, every copy counted."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ruler.core.errors import RulerError
 from ruler.core.records import Reply
-from ruler.record.layout import LengthPaths, find_models, lengths_in
-from ruler.record.log import read_log
+from ruler.record.finding import find_models
+from ruler.record.layout import BENCHMARK, LengthPaths, lengths_in
+from ruler.record.log import LogContent, read_log
 from ruler.record.manifest import Manifest, TaskEntry, load_manifest
 from ruler.record.nvidia.reading import read_foreign
 from ruler.record.search_file import SearchRecord, load_search
@@ -28,6 +29,22 @@ class TaskResult:
     scores: Sequence[float]  # 0 to 1, for each sample; empty when only a summary is left
     replies: Sequence[Reply]  # the scored ones, in index order
     answered: int
+    failed: Sequence[int] = ()  # the samples that the score leaves out, as they kept failing
+
+    @property
+    def asked(self) -> int:
+        return (self.samples or 0) + len(self.failed)
+
+    @property
+    def scores_by_index(self) -> dict[int, float]:
+        return dict(zip([*(reply.index for reply in self.replies), *self.failed], self.scores, strict=False))
+
+    def assuming(self, score: float) -> TaskResult:
+        """As if each failed sample had got this score."""
+        if not self.failed:
+            return self
+        scores = [*self.scores, *[score] * len(self.failed)]
+        return replace(self, score=task_score(scores), samples=len(scores), scores=scores)
 
 
 @dataclass(frozen=True)
@@ -35,16 +52,24 @@ class LengthResult:
     paths: LengthPaths
     manifest: Manifest  # empty in a folder made elsewhere
     tasks: Mapping[str, TaskResult]
-    replies: Mapping[str, Mapping[int, Reply]]  # scored or not
-    damaged_lines: Sequence[int] = ()
+    log: LogContent  # with the replies that another program left
+    ignored_files: Sequence[str] = ()
 
     @property
     def length(self) -> int:
         return self.manifest.length
 
     @property
+    def replies(self) -> Mapping[str, Mapping[int, Reply]]:
+        """Scored or not."""
+        return self.log.replies
+
+    @property
     def scored(self) -> dict[str, TaskResult]:
         return {name: task for name, task in self.tasks.items() if task.score is not None}
+
+    def assuming(self, score: float) -> LengthResult:
+        return replace(self, tasks={name: task.assuming(score) for name, task in self.tasks.items()})
 
 
 @dataclass(frozen=True)
@@ -56,11 +81,21 @@ class ModelResult:
 
     def only(self, suite: Suite) -> ModelResult:
         """Without the tasks of other suites, and without the lengths that then have none."""
+        return self._with_tasks(lambda task: task.entry.suite == suite.name)
+
+    def without_others(self, suite: Suite, names: Collection[str]) -> ModelResult:
+        """Without the suite's tasks that have other names."""
+        return self._with_tasks(lambda task: task.entry.suite != suite.name or task.name in names or not names)
+
+    def _with_tasks(self, is_kept: Callable[[TaskResult], bool]) -> ModelResult:
         lengths = [
-            replace(result, tasks={name: task for name, task in result.tasks.items() if task.entry.suite == suite.name})
+            replace(result, tasks={name: task for name, task in result.tasks.items() if is_kept(task)})
             for result in self.lengths
         ]
         return replace(self, lengths=[result for result in lengths if result.tasks])
+
+    def assuming(self, score: float) -> ModelResult:
+        return replace(self, lengths=[result.assuming(score) for result in self.lengths])
 
 
 def read_models(start: Path) -> list[ModelResult]:
@@ -72,17 +107,20 @@ def read_model(folder: Path, only: Sequence[LengthPaths] | None = None, start: P
     lengths = [read_length(paths) for paths in only or everything]
     names = (result.manifest.options.get("run_name") or result.manifest.settings.get("model") for result in lengths)
     below = start is not None and start in folder.parents
-    name = next(filter(None, names), folder.relative_to(start).as_posix() if start and below else folder.resolve().name)
+    parts = folder.relative_to(start).parts if start and below else [folder.resolve().name]
+    name = next(filter(None, names), "/".join(part for part in parts if part != BENCHMARK))
     searches = {suite: load_search(folder, suite) for suite in SUITES} if len(lengths) == len(everything) else {}
     return ModelResult(name, folder, lengths, {suite: search for suite, search in searches.items() if search})
 
 
 def read_length(paths: LengthPaths) -> LengthResult:
-    saved = load_manifest(paths.manifest)
+    saved = load_manifest(paths)
     manifest, log = saved or Manifest(paths.length), read_log(paths.log)
-    for name, task in read_foreign(paths, manifest.tasks, summaries=saved is None).items():
+    foreign = read_foreign(paths, saved, log)
+    for name, task in foreign.tasks.items():
         manifest.tasks[name], log.replies[name] = task.entry, task.replies
-    return LengthResult(paths, manifest, score_tasks(manifest, log.replies), log.replies, log.damaged_lines)
+    tasks = score_tasks(manifest, log.replies)
+    return LengthResult(paths, manifest, tasks, log, foreign.ignored)
 
 
 def is_answer(reply: Reply | None, entry: TaskEntry) -> bool:
@@ -120,10 +158,11 @@ def _score_task(name: str, manifest: Manifest, replies: Mapping[int, Reply]) -> 
     answered = sum(is_answer(replies.get(index), entry) for index in manifest.indexes(entry.requested))
     for count in (max(entry.requested, entry.finished), entry.finished, entry.requested):
         indexes = manifest.indexes(count)
-        if indexes and all(is_answer(replies.get(index), entry) for index in indexes):
-            scored = [replies[index] for index in indexes]
+        failed = unanswered(manifest, name, replies, count)
+        if len(failed) < len(indexes) and set(failed) <= set(entry.excused):
+            scored = [replies[index] for index in indexes if is_answer(replies.get(index), entry)]
             scorer = built_in_scorers().get(entry.metric)  # another package's may not be installed here
             scores = [score_of(reply, scorer) if scorer else reply.score for reply in scored]
             nulls = sum(is_null(reply.answer, score) for reply, score in zip(scored, scores, strict=True))
-            return TaskResult(name, entry, task_score(scores), len(scores), nulls, scores, scored, answered)
+            return TaskResult(name, entry, task_score(scores), len(scores), nulls, scores, scored, answered, failed)
     return TaskResult(name, entry, None, 0, None, (), (), answered)

@@ -3,42 +3,61 @@
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 from ruler.ask.backend import Rejected, TooLong
 from ruler.ask.http.parameters import NO_PREFILL_FIX
 from ruler.core.errors import RulerError
 from ruler.core.records import Completion, Reply, Sample
-from ruler.plan.plan import Plan
-from ruler.plan.source import Built
-from ruler.record.answers import extract_answer
-from ruler.record.count_check import CountCheck
+from ruler.plan.source import Built, falls_short
+from ruler.record.answers import AnswerFinder, is_misfiled
+from ruler.record.count_check import TRUNCATION_FIX, CountCheck
+from ruler.record.generation_check import GenerationCheck
 from ruler.record.length_folder import LengthFolder
 from ruler.record.manifest import add_once
+from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import score_of
+from ruler.record.revision import answer_finder, bring_up_to_date, revise, revised
+from ruler.record.served import ServedNames
 from ruler.suites.scoring import cleaned
+from ruler.text.reasoning import marker_like
 
 _TRUNCATIONS_TO_GIVE_UP = 3
 
 
 class Recorder:
-    def __init__(self, plan: Plan, for_search: bool) -> None:
-        self._plan, self._settings, self._for_search = plan, plan.settings, for_search
-        framings = {name: plan.prompts.framing(task) for name, task in plan.tasks.items()}
-        self._starts_thinking = {name: framing.starts_thinking() for name, framing in framings.items()}
-        self._closed_turn_tokens = next(iter(framings.values())).closed_turn_tokens() if plan.prefills else None
+    def __init__(self, model_folder: ModelFolder, for_search: bool) -> None:
+        self._plan = plan = model_folder.plan
+        self._settings, self._for_search = plan.settings, for_search
+        framing = plan.prompts.framing(next(iter(plan.tasks.values())))
+        self._closed_turn_tokens = framing.closed_turn_tokens() if plan.prefills else None
+        self.generation, names = GenerationCheck(), []
+        for reply in model_folder.replies():
+            self.generation.observe(reply)
+            names.append(reply.served_by)
+        self._served = ServedNames(model_folder.path, names, plan.settings.same_endpoint, plan.progress)
+        self._finders: dict[int, AnswerFinder] = {}
         self._checks: dict[int, CountCheck] = {}
         self._truncations: Counter[int] = Counter()
+        self._warned_of_markers, self._warn_once = False, cache(plan.progress.warn)
 
-    def reply(self, task: str, built: Built, completion: Completion) -> Reply:
-        sample = built.sample
-        # Another count than ours may mean that the server renders its template with thinking off.
-        as_rendered_here = self._settings.renders_template or completion.input_tokens in (None, sample.prompt_tokens)
-        starts_thinking = self._starts_thinking[task] and as_rendered_here
-        answer = extract_answer(completion, sample.prompt, self._settings.stop, starts_thinking)
-        unscored = Reply(
+    def open(self, folder: LengthFolder) -> None:
+        """Call it before a length's first reply, once its manifest says how the template marks reasoning."""
+        length = folder.manifest.length
+        bring_up_to_date(folder, self._plan.progress)
+        self._finders[length] = answer_finder(folder)
+        undercounts = any(reply.undercounted for reply in folder.log.in_force)
+        self._checks[length] = CountCheck(length, bool(folder.manifest.approximate), undercounts)
+
+    def reply(self, folder: LengthFolder, task: str, built: Built, completion: Completion) -> Reply:
+        sample, finder, raw = built.sample, self._finders[folder.manifest.length], completion.raw
+        if sample.prompt.prefill and is_misfiled(raw, completion.reasoning, completion.finish_reason):
+            raw = completion.reasoning
+        withdrawal = folder.log.withdrawals[task].get(sample.index)
+        unread = Reply(
             task=task,
             index=sample.index,
-            answer=answer,
+            answer=raw,
             references=list(sample.references),
             score=0.0,
             prompt_sha256=sample.prompt.sha256,
@@ -46,8 +65,6 @@ class Recorder:
             prompt_tokens=sample.prompt_tokens,
             query=sample.query,
             depths=list(sample.depths),
-            distractors=built.distractors_in(cleaned(answer)),
-            raw=None if completion.raw == answer else completion.raw,
             reasoning=completion.reasoning,
             finish_reason=completion.finish_reason,
             refused=completion.filtered,
@@ -60,22 +77,26 @@ class Recorder:
             cached_tokens=completion.cached_tokens,
             cache_write_tokens=completion.cache_write_tokens,
             reasoning_tokens=completion.reasoning_tokens,
+            echoed=finder.echo_in(raw, sample.prompt),
+            served_by=completion.served_by,
+            redone=withdrawal.reason if withdrawal else None,
         )
-        return replace(unscored, score=score_of(unscored, self._plan.tasks[task].scorer))
+        reply = finder.with_answer(unread)
+        reply = replace(reply, distractors=built.distractors_in(cleaned(reply.answer)))
+        return replace(reply, score=score_of(reply, self._plan.tasks[task].scorer))
 
     def append(self, folder: LengthFolder, sample: Sample, reply: Reply) -> None:
         """Raises a Fault if the server's token count shows that it truncated the prompt."""
         self._check_continued(sample, reply)
+        self._served.check(reply.served_by, RulerError)
         length = folder.manifest.length
         with folder.guard:
-            check = self._checks.setdefault(length, CountCheck(length, bool(folder.manifest.approximate)))
-            rows = [replace(row, truncated=True) for row in check.truncated(reply)] or [reply]
-            for row in rows:
-                folder.append(row)
-            if warning := check.warning(rows[-1]):
-                self._plan.progress.warn(warning)
-                add_once(folder.manifest.warnings, [warning])
-                folder.save()
+            reply = self._with_reasoning_settled(folder, reply)
+            rows = self._checks[length].judged(reply)
+            for row in rows:  # an earlier reply's answer may have been revised since
+                current = reply if row is rows[-1] else folder.replies[row.task].get(row.index, row)
+                folder.append(replace(current, truncated=row.truncated, undercounted=row.undercounted))
+            self._warn(folder, rows[-1])
             if rows[-1].truncated and not self._settings.allow_truncation:
                 self._truncations[length] += len(rows)
                 reason = (
@@ -83,6 +104,34 @@ class Recorder:
                     "Raise its context size or check --tokenizer_path; --allow_truncation scores them anyway"
                 )
                 raise TooLong(reason) if self._truncations[length] >= _TRUNCATIONS_TO_GIVE_UP else Rejected(reason)
+
+    def _with_reasoning_settled(self, folder: LengthFolder, reply: Reply) -> Reply:
+        """Whether a cut-off reply was still reasoning is known from the finished ones, which may come later."""
+        finder = self._finders[folder.manifest.length]
+        if finder.observe(reply):
+            for name in self._plan.tasks.keys() & folder.manifest.generated_here:
+                cut_off = [row for row in folder.replies[name].values() if row.cut_off]
+                revise(folder, finder, self._plan.tasks[name].scorer, cut_off)
+        return revised(reply, finder, self._plan.tasks[reply.task].scorer) if reply.cut_off else reply
+
+    def _warn(self, folder: LengthFolder, reply: Reply) -> None:
+        if warning := self._checks[folder.manifest.length].warning(reply):
+            self._plan.progress.warn(warning)
+            warnings = folder.manifest.warnings
+            warnings[:] = [each for each in warnings if not (reply.undercounted and TRUNCATION_FIX in each)]
+            add_once(warnings, [warning])
+            folder.save()
+        length = folder.manifest.length
+        if reply.length and falls_short(reply.length, length, folder.manifest.margin):
+            self._warn_once(
+                f"At {length}, prompts of {reply.task} fall short of the length. The report says by how much."
+            )
+        if not self._warned_of_markers and (marker := marker_like(reply.answer)):
+            self._warned_of_markers = True
+            self._plan.progress.warn(
+                f"A reply holds {marker}, which may mark reasoning, so reasoning may have been scored. If so, add "
+                "--reasoning_markers OPEN CLOSE. That also corrects the saved replies, so none is wasted."
+            )
 
     def _check_continued(self, sample: Sample, reply: Reply) -> None:
         """A server that ignores the request to continue gives itself away by counting a closed turn."""

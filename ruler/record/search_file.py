@@ -3,12 +3,16 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from ruler.core.files import write_whole
 from ruler.record.manifest import FORMAT, read_versioned
-from ruler.suites.catalog import DEFAULT_SUITE
+from ruler.suites.catalog import DEFAULT_SUITE, SUITES
 from ruler.suites.suite import Bar
+
+_TokenPair = Annotated[list[int], Field(min_length=2, max_length=2)]  # of input and of output
 
 
 @dataclass(frozen=True)
@@ -32,21 +36,50 @@ class SearchRecord:
     finished: bool
     lengths: dict[str, SearchedLength]
     input_tokens: int
-    lost_tokens: list[int]
+    lost_tokens: _TokenPair
     full_tokens: int
     notes: list[str]
+
+    def __post_init__(self) -> None:
+        if self.bar == Bar() or not all(length.isdecimal() for length in self.lengths):
+            raise ValueError("it needs a threshold or a keep, and numbers as the keys of lengths")
+
+    @property
+    def tasks(self) -> set[str]:
+        return {name for length in self.lengths.values() for name in length.taken}
 
     @property
     def bar(self) -> Bar:
         return Bar(self.threshold, self.keep, self.baseline)
 
+    def has_usual_bar(self, suite: str) -> bool:
+        usual = SUITES[suite]
+        is_short = (self.baseline or 0) <= usual.baseline_length
+        return (self.threshold, self.keep) == (usual.bar.threshold, usual.bar.keep) and is_short
+
     def save(self, model_folder: Path, suite: str) -> None:
-        write_whole(_path(model_folder, suite), json.dumps(asdict(self), indent=2) + "\n")
+        write_whole(_path(model_folder, "search", suite), json.dumps(asdict(self), indent=2) + "\n")
 
 
 def load_search(model_folder: Path, suite: str) -> SearchRecord | None:
-    return read_versioned(SearchRecord, _path(model_folder, suite))
+    return read_versioned(SearchRecord, _path(model_folder, "search", suite))
 
 
-def _path(model_folder: Path, suite: str) -> Path:
-    return model_folder / ("search.json" if suite == DEFAULT_SUITE.name else f"search-{suite}.json")
+@dataclass(frozen=True)
+class LostTokens:
+    """What a suite's searches may have been billed for without a reply. It is saved at each loss, to outlast a kill."""
+
+    lost_tokens: _TokenPair
+    format: int = FORMAT
+
+    def save(self, model_folder: Path, suite: str) -> None:
+        write_whole(_path(model_folder, "lost", suite), json.dumps(asdict(self)) + "\n")
+
+
+def load_lost_tokens(model_folder: Path, suite: str) -> list[int]:
+    saved = read_versioned(LostTokens, _path(model_folder, "lost", suite)) or load_search(model_folder, suite)
+    return saved.lost_tokens if saved else [0, 0]
+
+
+def _path(model_folder: Path, name: str, suite: str) -> Path:
+    return model_folder / (f"{name}.json" if suite == DEFAULT_SUITE.name else f"{name}-{suite}.json")

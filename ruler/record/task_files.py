@@ -74,7 +74,7 @@ class TaskFiles:
         if self._stopped.is_set():
             return
         folder.write_scores()
-        if not folder.missing(name, folder.manifest.tasks[name].finished):
+        if folder.is_settled(name, folder.manifest.tasks[name].finished):
             self._export(folder, name)
         self._model_folder.plan.prompts.release(name, folder.manifest.length)
         with self._spools_lock:
@@ -97,7 +97,11 @@ class TaskFiles:
             return built
 
         with writing_to(paths.root):
-            rows = ((replies[index], sample(index) if with_prompts else None) for index in manifest.indexes(count))
+            failed = set(folder.missing(name, count))
+            rows = (
+                (None if index in failed else replies[index], sample(index) if with_prompts else None)
+                for index in manifest.indexes(count)
+            )
             with_data = with_prompts and not entry.made_elsewhere and entry.generated <= count
             writing.write_predictions(paths, name, rows, with_data)
             if with_prompts and entry.generated > count:  # `ruler generate` wrote more samples, and they stay

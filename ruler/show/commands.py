@@ -1,5 +1,7 @@
 """The command that continues a folder's run, built from its recorded settings."""
 
+import contextlib
+import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,9 +9,30 @@ from typing import Any
 
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.declaration import flag_words
+from ruler.core.errors import UsageError
+from ruler.core.secrets import HIDDEN
 from ruler.core.settings import DECLARED, DEFAULTS
+from ruler.record.layout import model_folder
 from ruler.suites.catalog import DEFAULT_SUITE
 from ruler.suites.suite import Bar, Suite
+
+COMPLETING = ("To complete it", "That command")  # how the notes on it start
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
+
+def completing_notes(card: Scorecard) -> list[str]:
+    command = run_command(card, [length.length for length in card.lengths])
+    tokens = 0
+    for result in (length.result for length in card.lengths):
+        due = len(result.manifest.indexes(card.suite.full_samples))
+        for name in card.suite.tasks or card.task_set:
+            task, own = result.tasks.get(name), card.suite.tasks.get(name)
+            wanted = task.entry.requested if task and task.entry.made_elsewhere else due
+            done = task.samples if task and task.entry.summary_only else len(result.replies.get(name, ()))
+            answer_tokens = (task and task.entry.answer_tokens) or (own.answer_tokens if own else 0)
+            tokens += max(0, wanted - (done or 0)) * (result.length - answer_tokens)
+    secrets = f" Put your secrets in place of {HIDDEN}." if HIDDEN in command else ""
+    return [f"To complete it: {command}", f"That command sends up to {tokens:,} input tokens.{secrets}"]
 
 
 def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = (), samples: int | None = None) -> str:
@@ -17,7 +40,9 @@ def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = 
     made_here = [length.result.manifest for length in card.lengths if length.result.manifest.settings]
     values: dict[str, Any] = {"url": "URL", "model": card.model.name, "tokenizer_path": "TOKENIZER"}
     if made_here:
-        latest = max(made_here, key=lambda manifest: manifest.updated)
+        # A length that got no reply may have been tried with other settings.
+        answered = [length.result.manifest for length in card.lengths if length.result.scored]
+        latest = max(made_here, key=lambda manifest: (manifest in answered, manifest.updated))
         values = {
             "url": next(reversed(latest.endpoints), None),
             **latest.settings_of(card.suite.name),
@@ -25,7 +50,7 @@ def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = 
         }
         values["task_file"] = values.get("task_file") or (None if card.suite.tasks else "TASK_FILE")
     shard = made_here[0].shard if made_here else None
-    values["result_dir"] = _result_dir(card, card.model.folder.parent.parent if shard else card.model.folder)
+    values |= _place(card.model.folder.parent.parent if shard else card.model.folder, values)
     values["shard"] = "{}/{}".format(*shard) if shard else None
     scope = {
         "max_seq_length": ",".join(map(str, lengths)),
@@ -42,9 +67,15 @@ def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = 
     for name, value in values.items():
         if name in DECLARED and name not in scope:
             words += flag_words(name, value["path"] if value and DECLARED[name].by_content else value, defaults[name])
-    return shlex.join(
-        [*words, *(word for name, value in {**scope, **bar}.items() for word in (f"--{name}", str(value)))]
-    )
+    words += [word for name, value in {**scope, **bar}.items() for word in (f"--{name}", str(value))]
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    if not _CONTROL.search(word):
+        return shlex.quote(word)
+    escaped = word.replace("\\", "\\\\").replace("'", "\\'")
+    return "$'" + _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", escaped) + "'"
 
 
 def bar_flags(bar: Bar, suite: Suite) -> dict[str, str]:
@@ -57,12 +88,11 @@ def bar_flags(bar: Bar, suite: Suite) -> dict[str, str]:
     return {name: f"{value:.10g}" for name, (value, usual) in values.items() if value not in (None, usual)}
 
 
-def _result_dir(card: Scorecard, folder: Path) -> Path:
-    depth = len([part for part in card.model.name.split("/") if part])
-    if len(folder.parts) < depth:
-        return folder.joinpath(*[".."] * depth).resolve()
-    # NVIDIA's package spells a name with slashes as one folder.
-    ours = all(
-        len(length.result.manifest.generated_here) == len(length.result.manifest.tasks) for length in card.lengths
-    )
-    return folder.parents[depth - 1 if ours or folder.name == card.model.name.rpartition("/")[2] else 0]
+def _place(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
+    """The flags that lead to this folder, whatever it has been renamed to."""
+    name, whole = str(values.get("run_name") or values.get("model")), folder.resolve()
+    for result_dir in (*folder.parents, *whole.parents):
+        with contextlib.suppress(UsageError):  # a name that cannot be a folder's leads nowhere
+            if model_folder(result_dir, name).resolve() == whole:
+                return {"result_dir": result_dir}
+    return {"result_dir": folder.parent if folder.name == whole.name else whole.parent, "run_name": whole.name}

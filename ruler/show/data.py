@@ -10,7 +10,7 @@ from ruler.analyse.gates import OUTCOMES
 from ruler.analyse.intervals import Interval, interval
 from ruler.analyse.ranking import Comparison, Pair
 from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard, length_card
-from ruler.show.findings import notes
+from ruler.show.notes import notes
 from ruler.show.versus import caveats
 from ruler.version import __version__
 
@@ -104,6 +104,7 @@ def _verdict(card: Scorecard) -> dict[str, Any]:
         "effective_length": card.effective_length,
         "lower_bound": card.is_lower_bound,
         "cliff": card.cliff and card.cliff.length,
+        "mixed": list(card.mixed),
         "screening": card.is_screening,
         "comparable": card.is_comparable,
         "task_set": list(card.task_set),
@@ -140,6 +141,8 @@ def _task(card: TaskCard) -> dict[str, Any]:
         "interval": _bounds(card.interval),
         "samples": result.samples,
         "nulls": result.nulls,
+        "failed": len(result.failed),
+        "redone": sum(reply.redone in ("all", "empty") for reply in result.replies),
         "stopped_early": entry.stopped_early,
         "made_elsewhere": entry.made_elsewhere,
         "breakdown": card.breakdown and asdict(card.breakdown),

@@ -1,13 +1,13 @@
-"""A scorecard in words: the verdict's lines, and the notes that qualify it."""
+"""A scorecard in words: the verdict's lines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from statistics import fmean
 
 from ruler.analyse.assessment import Assessment
-from ruler.analyse.bar import CLEARLY_ABOVE
 from ruler.analyse.gates import Gate, settle_advice
 from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.record.reading import is_answer
 from ruler.show.blocks import score_text
-from ruler.show.commands import bar_flags, run_command
 from ruler.suites.catalog import DEFAULT_SUITE
 from ruler.suites.suite import Suite
 
@@ -69,8 +69,26 @@ def _effective(card: Scorecard) -> str:
             if card.baseline and card.counted[-1].length == card.baseline.length
             else why
         )
-        text += f", a lower bound: {why}"
-    return text + (" [screening read]" if card.is_screening else "")
+        text += f", a lower bound: {(not card.search and _left_open(card)) or why}"
+    return text + (" [screening read]" if card.is_screening else "") + (" [mixed settings]" if card.mixed else "")
+
+
+def _left_open(card: Scorecard) -> str | None:
+    """The next length that was begun and has no verdict, and how it looks so far."""
+    for length in (each for each in card.lengths if each.length > (card.effective_length or 0)):
+        result = length.result
+        answers = [
+            [reply.score for reply in result.replies.get(name, {}).values() if is_answer(reply, task.entry)]
+            or task.scores
+            for name, task in result.tasks.items()
+        ]
+        means = [100 * fmean(scores) for scores in answers if scores]
+        so_far = f" (avg {fmean(means):.1f} so far, on {len(means)} of {len(card.task_set)} tasks)" if means else ""
+        if result.manifest.given_up:
+            return f"{length.length} was refused or given up{so_far}"
+        if means:
+            return f"{length.length} is unfinished{so_far}"
+    return None
 
 
 def bar_text(card: Scorecard) -> str:
@@ -82,10 +100,14 @@ def bar_text(card: Scorecard) -> str:
 
 def why_no_verdict(card: Scorecard) -> str:
     baseline = card.baseline
+    if card.hangs_on_failures:
+        worst, best = (each.effective_length for each in card.extremes)
+        low, high = ("none" if length is None else length for length in (worst, best))
+        return f"the samples that kept failing decide it: {low} at worst, and {high} at best"
     if card.search and (card.level or not card.search.finished):
         return "the search has no verdict yet"
     if not card.task_set:
-        return f"no {_task_word(card)} has a score"
+        return f"no {task_word(card)} has a score"
     if baseline is None:
         shorter = "" if card.bar.baseline else " or a shorter length"
         return f"there is no baseline: no score at {card.bar.baseline or card.suite.baseline_length}{shorter}"
@@ -99,7 +121,7 @@ def gate_lines(gate: Gate, suite: Suite) -> list[str]:
     return [f"gate: {_GATE_WORDS[gate.outcome]} ({claim}, at 95% confidence)", *(f"  {each}" for each in gate.reasons)]
 
 
-def _task_word(card: Scorecard) -> str:
+def task_word(card: Scorecard) -> str:
     return "official task" if card.suite is DEFAULT_SUITE else "task"
 
 
@@ -117,120 +139,12 @@ def _search_lines(card: Scorecard) -> Iterator[str]:
         return
     # A later run may have overturned either end.
     effective, suite = card.effective_length or 0, tag(card.suite)
-    bounds = [f"at least {search.passes}"] if 0 < search.passes <= effective else []
-    bounds += [f"below {search.fails}"] if (search.fails or 0) > effective else []
+    failing = [length.length for length in card.lengths if not length.passes]
+    unsettled = [length.length for length in card.lengths if length.passes is None and not length.searched]
+    bounds = [f"at least {search.passes}"] if 0 < search.passes <= effective and search.passes not in failing else []
+    bounds += [f"below {search.fails}"] if (search.fails or 0) > effective and search.fails not in unsettled else []
     bracket = " and ".join(bounds) or "nothing is certain yet"
     yield f"{'search bracket' + suite:<16}: {bracket} ({100 * search.confidence:g}% confidence)"
     saving = f" ({search.full_tokens / search.input_tokens:.1f}x fewer)" if search.input_tokens and card.level else ""
     spent = f"{search.input_tokens:,} input tokens, against {search.full_tokens:,} for the full matrix{saving}"
     yield f"{'search spent' + suite:<16}: {spent}"
-
-
-def notes(card: Scorecard) -> list[str]:
-    found = [*_baseline_notes(card), *_scope_notes(card)]
-    if card.search and card.level:
-        found.append("The search assumes that scores fall with length: it never looks beyond the first that fails.")
-    found += card.search.notes if card.search else _unused_search(card)
-    grouped: dict[str, list[int]] = {}
-    for length in card.lengths:
-        for note in _length_notes(card, length):
-            grouped.setdefault(note, []).append(length.length)
-        found += length.result.manifest.warnings + length.result.manifest.adaptations
-    found += [f"At {', '.join(map(str, lengths))}: {note}" for note, lengths in grouped.items()]
-    return list(dict.fromkeys(found))
-
-
-def _unused_search(card: Scorecard) -> list[str]:
-    search = card.model.searches.get(card.suite.name)
-    if not (search and any(length.stopped_early for length in card.lengths)):
-        return []
-    flags = " ".join(f"--{name} {value}" for name, value in bar_flags(search.bar, card.suite).items())
-    fix = f" It had {flags}." if flags else ""
-    return [f"The verdict of this folder's search is not used, as it had another bar, or other tasks or samples.{fix}"]
-
-
-def _baseline_notes(card: Scorecard) -> Iterator[str]:
-    """What to do when a relative bar has nothing to stand on, or stands on a length that is already too long."""
-    baseline = card.baseline
-    if card.bar.keep is None or not card.task_set or (card.search and not card.search.finished):
-        return
-    if baseline and baseline.counted:
-        high = baseline.interval.high if baseline.interval else 100
-        shorter = [each for each in card.counted if each.length < baseline.length and each.interval]
-        if better := [each for each in shorter if each.interval and each.interval.low > high]:
-            yield (
-                f"The model has already lost ground at the baseline: it scores {better[0].average:.1f} at "
-                f"{better[0].length}. To measure from there, add --baseline_length {better[0].length}."
-            )
-        elif not card.level:
-            more = "" if baseline.searched else "run more samples, "
-            yield (
-                f"The baseline must be shown to beat chance by {CLEARLY_ABOVE} points. Read a reply with `ruler show`; "
-                f"then {more}measure a shorter --baseline_length, or give a fixed bar with --threshold."
-            )
-        return
-    length = baseline.length if baseline else card.bar.baseline or card.suite.baseline_length
-    tasks = () if card.suite.tasks and card.has_all_tasks else card.task_set
-    yield f"To measure the baseline: {run_command(card, [length], tasks, card.fewest_samples)}"
-    yield "Or name a length that has scores with --baseline_length, or give a fixed bar with --threshold."
-
-
-def _scope_notes(card: Scorecard) -> Iterator[str]:
-    suite, total = card.suite, len(card.suite.tasks)
-    if card.is_screening:
-        has = f"all {total} tasks" if card.has_all_tasks else f"{len(card.task_set)} of the {total} tasks"
-        has += f", with {card.fewest_samples} samples per task" if card.fewest_samples else ""
-        defined = f"The {suite.bar.threshold} bar" if suite.bar.threshold else "The suite"
-        yield f"A screening read: {has}. {defined} is defined on all {total} with {suite.full_samples} samples each."
-    if card.is_screening or any(length.average is not None and not length.counted for length in card.lengths):
-        yield f"To complete it: {run_command(card, [length.length for length in card.lengths])}"
-    if card.own_material and suite.leaderboard_source:
-        yield f"Not comparable with published scores: made with {' and '.join(card.own_material)}."
-
-
-def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
-    result, manifest = length.result, length.result.manifest
-    if manifest.shard:
-        yield f"only shard {manifest.shard[0]} of {manifest.shard[1]}. Join the shards with `ruler merge`."
-    unfinished = [task for task in result.tasks.values() if task.answered < len(manifest.indexes(task.entry.requested))]
-    if manifest.given_up and (unfinished or len(result.scored) < len(result.tasks)):
-        yield f"given up: {manifest.given_up}"
-    elif unfinished:
-        counts = ", ".join(f"{task.name} ({task.answered} of {task.entry.requested})" for task in unfinished)
-        earlier = any(task.score is not None for task in unfinished)
-        yield f"unfinished: {counts}." + (" A score shown for one of these is from an earlier, smaller run." * earlier)
-    if length.average is not None and not length.counted:
-        yield (
-            f"{len(length.averaged_tasks)} {_task_word(card)}s have a score, "
-            f"not the same {len(card.task_set)} as elsewhere, so the verdict leaves it out."
-        )
-    if length.stopped_early:
-        yield "stopped early by a search, so the scores are rough and their intervals only a guide."
-    if foreign := [name for name in result.tasks if name not in manifest.generated_here]:
-        yield (
-            "made elsewhere, with settings unknown: "
-            f"{'every task' if len(foreign) == len(result.tasks) else ', '.join(foreign)}."
-        )
-    if any(not task.scores for task in result.scored.values()):
-        yield "only a summary is left, so intervals assume the widest spread, and wrong answers cannot be sorted."
-    if manifest.approximate and result.scored:
-        yield f"lengths are approximate: {manifest.approximate}."
-    if result.damaged_lines:
-        yield f"the reply log has {len(result.damaged_lines)} damaged lines, which are passed over."
-    yield from manifest.remarks
-    yield from card.suite.remarks({name: task.score or 0 for name, task in result.scored.items()}, length.categories)
-
-
-def token_limit_advice(cards: Sequence[Scorecard]) -> str | None:
-    """For the end of a run, when replies were empty or cut off."""
-    tasks = [task for card in cards for length in card.lengths for task in length.tasks.values() if task.breakdown]
-    refused = sum(task.breakdown.refused for task in tasks if task.breakdown)
-    empty = sum(task.result.nulls or 0 for task in tasks) - refused
-    cut = sum(task.breakdown.wrong["cut_off"] for task in tasks if task.breakdown)
-    advice = f"A content filter refused {refused} prompts, which are scored as nulls. " if refused else ""
-    if empty or cut:
-        advice += (
-            f"Empty replies: {empty}. Wrong answers that were cut off: {cut}. If the model reasons or is wordy, "
-            "raise --tokens_to_generate, under a new --run_name."
-        )
-    return advice.strip() or None

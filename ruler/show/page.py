@@ -14,6 +14,7 @@ from ruler.core.files import printable
 from ruler.record.compatibility import shown
 from ruler.show import findings, tables, versus
 from ruler.show.chart import draw_curves, inline_svg, short_length
+from ruler.show.notes import notes
 from ruler.suites.catalog import DEFAULT_SUITE
 from ruler.suites.suite import Suite
 from ruler.version import __version__
@@ -94,7 +95,7 @@ def _section(model: Assessment, card: Scorecard, with_chart: bool) -> dict[str, 
         "doubt": _doubt(card),
         "rule": _rule(card),
         "verdict": findings.verdict_lines(model, card),
-        "notes": findings.notes(card),
+        "notes": notes(card),
         "chart": inline_svg(draw_curves([([card], [])], "svg")) if with_chart and card.counted else None,
         "scores": tables.score_tables(card),
         "why": tables.depth_tables(card, DEPTH_BINS) + tables.wrong_answer_tables(card),

@@ -17,6 +17,7 @@ from ruler.core.settings import PathLike
 from ruler.show import data, findings, rows, tables, versus
 from ruler.show.blocks import Block, Lines, as_markdown, as_text
 from ruler.show.chart import Panel, draw_curves
+from ruler.show.notes import notes as notes_on
 
 if TYPE_CHECKING:
     import pandas
@@ -134,7 +135,7 @@ def _model_blocks(model: Assessment) -> list[Block]:
     blocks: list[Block] = [model.model.name]
     said: set[str] = set()  # a note on a whole length, or on the server, stands under the first suite only
     for card in model.cards:
-        scores, notes = tables.score_tables(card), [note for note in findings.notes(card) if note not in said]
+        scores, notes = tables.score_tables(card), [note for note in notes_on(card) if note not in said]
         said.update(notes)
         blocks += [*scores, Lines([tables.legend([card])] if scores else [])]
         blocks.append(Lines(findings.verdict_lines(model, card), verbatim=True))

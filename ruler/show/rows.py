@@ -8,6 +8,7 @@ from ruler.analyse.assessment import Assessment
 from ruler.analyse.intervals import Interval
 from ruler.analyse.ranking import Comparison
 from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard
+from ruler.core.files import printable
 from ruler.core.records import Reply
 from ruler.record.nvidia.writing import as_csv
 from ruler.show.findings import tag
@@ -17,7 +18,7 @@ Row = dict[str, Any]
 
 _FIGURES = ["score", "low", "high", "strict", "samples", "nulls", "cut_off", "truncated", "effective_length"]
 SCORE_COLUMNS = ["model", "suite", "length", "task", *_FIGURES]
-_REPLY_FIELDS = [field.name for field in fields(Reply) if field.name not in ("length", "for_search")]
+_REPLY_FIELDS = [field.name for field in fields(Reply) if field.name not in ("length", "for_search", "echoed")]
 SAMPLE_COLUMNS = ["model", "suite", "length", *_REPLY_FIELDS, "counted"]
 
 
@@ -48,7 +49,11 @@ def scores_csv(models: Sequence[Assessment], comparisons: Sequence[Comparison]) 
         published = {"model": f"{each.name} [{each.source}]", "task": "average", "effective_length": each.effective}
         rows += [{**published, "length": length, "score": score} for length, score in each.averages.items()]
     header = [name for name in SCORE_COLUMNS if name != "suite"]
-    return as_csv([list(map(row.get, header)) for row in rows], header)
+    return as_csv([[_shown(row.get(name)) for name in header] for row in rows], header)
+
+
+def _shown(cell: Any) -> Any:
+    return printable(cell) if isinstance(cell, str) else cell
 
 
 def _lengths(models: Sequence[Assessment]) -> list[tuple[Scorecard, LengthCard]]:

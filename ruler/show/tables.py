@@ -19,6 +19,7 @@ _FLAG_NAMES = {
     "r": "of those, refused by a content filter",
     "c": "replies cut off",
     "t": "prompts truncated",
+    "f": "samples that kept failing, and are in no score",
 }
 
 
@@ -29,6 +30,7 @@ def taints(tasks: list[TaskCard]) -> dict[str, int]:
         "r": sum(breakdown.refused for breakdown in breakdowns),
         "c": sum(breakdown.cut_off for breakdown in breakdowns),
         "t": sum(breakdown.truncated for breakdown in breakdowns),
+        "f": sum(len(task.result.failed) for task in tasks),
     }
     return {flag: count for flag, count in counts.items() if count}
 

@@ -7,7 +7,9 @@ from ruler.analyse.intervals import Stratum, interval
 from ruler.analyse.ranking import Comparison, Pair, Standing
 from ruler.core.lengths import nominal
 from ruler.show.blocks import MISSING, Cell, Row, Table
-from ruler.show.findings import notes, tag
+from ruler.show.commands import COMPLETING
+from ruler.show.findings import tag
+from ruler.show.notes import notes
 from ruler.show.tables import average_cell
 
 _MARKS = {"measured": "", "published": " [published]", "maker": " [maker's own]"}
@@ -95,6 +97,7 @@ def _effective_cell(standing: Standing) -> Cell:
     doubts = (
         [
             "screening" if card.is_screening else "",
+            "mixed" if card.mixed else "",
             "too close" if any(length.too_close for length in card.counted) else "",
         ]
         if card
@@ -169,5 +172,5 @@ def model_notes(comparison: Comparison) -> list[str]:
     return [
         note if len(names) == everyone else f"{', '.join(names)}: {note}"
         for note, names in grouped.items()
-        if not note.startswith("To complete it")
+        if not note.startswith(COMPLETING)
     ]

@@ -1,5 +1,6 @@
 """Which suites and tasks exist: the built-in ones, a user's task file, and families from other packages."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import entry_points
@@ -43,6 +44,14 @@ def built_in_scorers() -> dict[str, Scorer]:
     return SUBSTRING_SCORERS | {scorer.name: scorer for scorer in scorers}
 
 
+def installed_scorer(metric: str, family: str | None) -> Scorer | None:
+    """The scorer of a task in a result folder. None if it is a plugin's, and the plugin is not installed."""
+    with contextlib.suppress(ValueError):
+        if family:
+            return scorer_of(family_named(family))
+    return built_in_scorers().get(metric)
+
+
 def family_named(name: str) -> type[Family]:
     families = {known: family for suite in SUITES.values() for known, family in suite.families.items()}
     if name in families:
@@ -77,7 +86,9 @@ def load_catalog(task_file: Path | None = None) -> dict[str, Task]:
     return tasks
 
 
-def select(catalog: Mapping[str, Task], wanted: str | Sequence[str], suite_name: str | None = None) -> list[Task]:
+def select(
+    catalog: Mapping[str, Task], wanted: str | Sequence[str], suite_name: str | None = None, flag: str = "--tasks"
+) -> list[Task]:
     """The tasks that --tasks and --suite name, in the catalog's order. `all` is all of the suite's."""
     suite = suite_named(suite_name) if suite_name else DEFAULT_SUITE
     groups: dict[str, Sequence[str]] = {"all": list(suite.categories)}
@@ -85,13 +96,13 @@ def select(catalog: Mapping[str, Task], wanted: str | Sequence[str], suite_name:
         groups |= {known.name: list(known.categories), **{name: [name] for name in known.categories}, **known.groups}
     words = re.findall(r"[^,\s]+", wanted if isinstance(wanted, str) else ",".join(wanted))
     if not words:
-        raise UsageError("--tasks is empty. Give task names, a category, or all; `ruler tasks` lists them.")
+        raise UsageError(f"{flag} is empty. Give task names, a category, or all; `ruler tasks` lists them.")
     chosen: set[str] = set()
     for word in words:
         plain = word.lower().replace("-", "_")
         members = [word] if word in catalog else [plain] if plain in catalog else groups.get(plain)
         if members is None:
-            raise UsageError(f"--tasks: there is no task {word!r}. {suggestion(word, [*catalog, *groups])}")
+            raise UsageError(f"{flag}: there is no task {word!r}. {suggestion(word, [*catalog, *groups])}")
         names = [task.name for task in catalog.values() if task.name in members or task.category in members]
         if not names:
             raise UsageError(f"The suite {CUSTOM.name} has no tasks. Give --task_file a file with tasks of your own.")

@@ -25,6 +25,8 @@ class Scorer:
     name: str
     score: Callable[[str, AnswerKey], float]
     version: int = 1  # raise it when the same answer gets another score
+    # Which of a sample's distractors a text names. It is used when a saved reply's answer is found anew.
+    named: Callable[[str, Iterable[str]], list[str]] = field(default=lambda answer, texts: named_in(answer, texts))
 
     @property
     def label(self) -> str:

@@ -1,12 +1,14 @@
 """Puts a question into the form that is sent, and counts it as the server will."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from ruler.core.errors import UsageError
 from ruler.core.long_text import LongText
-from ruler.core.records import Prompt, Turn
+from ruler.core.records import Message, Prompt, Turn
+from ruler.text.reasoning import Markers, ReasoningFormat, declared_markers, reasoning_format
 from ruler.text.tokenizers import Tokenizer
 
 # Kept free in chat mode when the template is unknown. Llama 3.2's takes 35 tokens, and SmolLM2's 30.
@@ -60,6 +62,10 @@ class Framing:
         if self.chat:
             prefill = [_assistant(prefix)] if self.answer_prefix == "assistant" and prefix else []
             return Prompt(plain, prefix, turns + prefill, bool(history))
+        if prefix and self.continues_turn:
+            rendered = self.tokenizer.without_start_token(self._render([*turns, _assistant(prefix)]))
+            kept = next((form for form in (prefix, prefix.strip()) if rendered.endswith(form)), "")
+            return Prompt(LongText(rendered.removesuffix(kept)), kept)
         if self.render_template:
             rendered = self.tokenizer.without_start_token(self._render(turns))
             return Prompt(LongText(rendered), prefix if self.answer_prefix == "assistant" else "")
@@ -70,12 +76,42 @@ class Framing:
             return count_text(str(prompt.text)) + self.tokenizer.start_tokens
         return count_text(self._render(prompt.turns) if self.tokenizer.has_template else str(prompt.text))
 
-    def starts_thinking(self) -> bool:
-        """Whether the template opens a reasoning block, which the reply then continues."""
-        templated = self.render_template or (self.chat and self.tokenizer.has_template)
-        if not templated or self.answer_prefix == "assistant":
+    @cached_property
+    def declared_markers(self) -> list[Markers]:
+        def render(messages: list[Message]) -> str | None:
+            try:
+                return self.tokenizer.render(messages, self.template, close=True, **self.template_options)
+            except UsageError:
+                return None  # a template need not take a turn that has reasoning
+
+        return declared_markers(self.tokenizer.response_template, render if self._is_templated else lambda _: None)
+
+    @cached_property
+    def continues_turn(self) -> bool:
+        """Whether the prefix must be rendered as part of a turn, because it cannot follow the opening of a new one.
+
+        That opening may start the reasoning, or lack the answer's header. A difference in spaces, or in a block of
+        reasoning that is empty, does not count.
+        """
+        if not (self.render_template and self.answer_prefix == "assistant"):
             return False
-        return self._render([_user("a")]).rstrip().endswith("<think>")
+        openings = self._opening, self._continued_opening
+        if self._reasoning.is_open_after(openings[1]):
+            raise UsageError(
+                "The chat template opens the reasoning even in a reply that it continues, so the answer prefix would "
+                "land inside the reasoning. Use --answer_prefix none."
+            )
+        new, continued = ("".join(self._reasoning.without_empty_blocks(text).split()) for text in openings)
+        return new != continued
+
+    def opens_reasoning(self) -> bool:
+        """Whether the template opens a reasoning block, which the reply then continues."""
+        return self._is_templated and self.answer_prefix != "assistant" and self._reasoning.is_open_after(self._opening)
+
+    def thinking_off_tokens(self) -> int:
+        """How many more tokens a server counts if it renders the template with thinking off."""
+        off = replace(self, template_options={**self.template_options, "enable_thinking": False, "thinking": False})
+        return self.tokenizer.count(off._opening) - self.tokenizer.count(self._opening) if self.opens_reasoning() else 0
 
     def closed_turn_tokens(self) -> int | None:
         """How many more tokens a server counts when it closes a prefilled turn and starts a new one."""
@@ -84,6 +120,27 @@ class Framing:
         turns = [_user("a"), _assistant("b")]
         closed, left_open = self._render(turns, close=True), self._render(turns)
         return self.tokenizer.count(closed) - self.tokenizer.count(left_open)
+
+    @property
+    def _is_templated(self) -> bool:
+        return self.render_template or (self.chat and self.tokenizer.has_template)
+
+    @property
+    def _reasoning(self) -> ReasoningFormat:
+        return reasoning_format(*self.declared_markers)
+
+    @cached_property
+    def _opening(self) -> str:
+        """A short prompt up to where a new reply starts."""
+        return self._render([_user("a")])
+
+    @cached_property
+    def _continued_opening(self) -> str:
+        """The same for a reply that is continued."""
+        try:
+            return self._render([_user("a"), _assistant("\x07 probe")]).removesuffix("\x07 probe")
+        except UsageError:
+            return self._opening  # the template prints no turn of the assistant
 
     def _render(self, turns: Sequence[Turn], close: bool = False) -> str:
         return self.tokenizer.render([turn.message for turn in turns], self.template, close, **self.template_options)

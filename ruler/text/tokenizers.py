@@ -29,6 +29,7 @@ class Tokenizer(ABC):
     start_tokens = 0  # what a server adds around a completions prompt
     renders_templates = False
     has_template = False
+    response_template: Any = None  # the format of a reply, where the tokenizer declares it
     beats_lookups = False  # whether it counts a paragraph faster than its words can be looked up
 
     @abstractmethod
@@ -59,6 +60,7 @@ class HuggingFaceTokenizer(Tokenizer):
     def __init__(self, tokenizer: Any) -> None:
         self.inner = tokenizer
         self.has_template = bool(tokenizer.chat_template)
+        self.response_template = getattr(tokenizer, "response_template", None)
         self._fast = getattr(tokenizer, "backend_tokenizer", None)
         with_specials = tokenizer.encode("a")
         self._adds_bos = with_specials[:1] == [tokenizer.bos_token_id]
@@ -199,7 +201,10 @@ def _load_hugging_face(name: str, trust_remote_code: bool) -> Any:
             local = local.parent  # the chat template lies beside it
         source = str(local) if local.exists() else name
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            source, trust_remote_code=trust_remote_code, local_files_only=must_use_local_files(source)
+            source,
+            trust_remote_code=trust_remote_code,
+            local_files_only=must_use_local_files(source),
+            mistral_format=False,  # or an installed mistral-common takes over, and it has no chat template
         )
     except Exception as error:  # the libraries raise every kind, down to a bare Exception from Rust
         raise UsageError(f"Cannot load the tokenizer {name!r}. {hub_advice(error)}") from error

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential, wait_random
 
-from ruler.ask.backend import Backend, Cause, Fault, Rejected, Transient, drop_locals
+from ruler.ask.backend import Backend, Cause, Fault, Rejected, Transient, Ungenerated, drop_locals
 from ruler.ask.http import discovery, nvcf
-from ruler.ask.http.diagnosis import Filtered, NotFound, diagnose
+from ruler.ask.http.diagnosis import NotFound, diagnose
 from ruler.ask.http.endpoint import Endpoint
 from ruler.ask.http.pacing import Pacer
 from ruler.ask.http.parameters import RequestBuilder
@@ -27,7 +27,8 @@ T = TypeVar("T")
 _BACKOFF = wait_exponential(multiplier=0.5, max=30)
 _JITTER = wait_random(0.6, 1.0)
 # Further tries at these are pointless or costly: the dispatcher waits for the server, or stops the run.
-_FEW_RETRIES = {Cause.UNREACHABLE: 2, Cause.CANCELLED: 2, Cause.LATE: 3}
+_FEW_RETRIES = {Cause.UNREACHABLE: 2, Cause.CANCELLED: 2, Cause.LATE: 3, Cause.EMPTY: 3}
+_LONGEST_NAME = 300
 
 
 class HttpBackend(Backend):
@@ -36,8 +37,7 @@ class HttpBackend(Backend):
         self._spec, self._progress = spec, progress
         self._endpoint = endpoint = Endpoint(spec)
         self._transport = Transport(spec.threads)
-        if endpoint.provider.window:
-            endpoint.provider, self.window = discovery.identify(endpoint, spec.model or "", self._transport)
+        endpoint.provider, self.window, self.listed_model = discovery.identify(endpoint, spec, self._transport)
         self.provider = endpoint.provider.name
         self._jobs = nvcf.Jobs(spec, endpoint, self._transport)
         self._builder = RequestBuilder(spec, endpoint, seed, prefills, self._adapted)
@@ -47,9 +47,7 @@ class HttpBackend(Backend):
     def complete(self, request: Request, pay_again: Callable[[], None] | None = None) -> Completion:
         completion = self._with_retries(lambda: self._attempt(request), pay_again)
         self._has_answered = True
-        prompt = request.content.input
-        raw, reasoning = (self._endpoint.redact(text, prompt) for text in (completion.raw, completion.reasoning))
-        return replace(completion, raw=raw, reasoning=reasoning)
+        return completion
 
     def count_tokens(self, text: str) -> int:
         kind = self._spec.tokenizer_type
@@ -57,7 +55,7 @@ class HttpBackend(Backend):
         for route in discovery.tokenize_routes(self._endpoint, self._spec.model or "", text, kind):
             try:
                 return self._with_retries(lambda route=route: self._count(route))  # type: ignore[misc]
-            except (Fault, NotFound, Filtered) as fault:
+            except (Fault, NotFound) as fault:
                 problem = str(fault)
                 if isinstance(fault, Transient):
                     break
@@ -75,9 +73,9 @@ class HttpBackend(Backend):
         with self._pacer.turn(0):
             response = self._transport.send(url, headers, self._spec.timeout, body)
         if response.status != 200:
-            raise diagnose(
-                ServerError(response.status, response.json() or response.text, response.headers), self._endpoint
-            )
+            error = ServerError(response.status, response.json() or response.text, response.headers)
+            outcome = diagnose(error, self._endpoint)
+            raise Rejected("the server refuses the text") if isinstance(outcome, Completion) else outcome
         count = discovery.token_count(response.json(), field)
         if count is None:
             raise Rejected("the reply holds no count")
@@ -117,23 +115,43 @@ class HttpBackend(Backend):
         while True:  # each round gives up a parameter, so there are only a few
             body = self._builder.body(request)
             try:
-                return self._exchange(body, request.prompt_tokens + request.max_tokens)
+                return self._exchange(body, request)
             except ServerError as error:
                 outcome = diagnose(error, self._endpoint)
-                if isinstance(outcome, Filtered):
-                    return Completion(finish_reason="content_filter", filtered=True)
+                if isinstance(outcome, Completion):
+                    return outcome
+                self._builder.check_prefill(body, error, self._endpoint.redact(error.message)[:400])
                 if isinstance(outcome, Rejected) and self._builder.adapt(body, error, str(outcome)):
                     continue
                 raise self._after_error(outcome, error.status) from None
 
-    def _exchange(self, body: dict[str, Any], tokens: int) -> Completion:
+    def _exchange(self, body: dict[str, Any], request: Request) -> Completion:
         payload = to_json(body)
-        with self._pacer.turn(tokens):
+        with self._pacer.turn(request.prompt_tokens + request.max_tokens):
             started = time.perf_counter()
-            completion = self._endpoint.wire.decode(self._jobs.post(payload))
+            try:
+                completion = self._endpoint.wire.decode(self._jobs.post(payload))
+            except Fault as fault:
+                fault.args = (self._endpoint.redact(str(fault))[:600],)
+                raise
             self._pacer.succeeded()
         self._builder.accepted(body)
-        return replace(completion, seconds=round(time.perf_counter() - started, 4))
+        completion = self._without_secrets(completion, request, round(time.perf_counter() - started, 4))
+        if completion.is_ungenerated and not (completion.finish_reason or completion.raw or completion.reasoning):
+            raise Ungenerated(completion)  # no model ends like that, so it is retried at once
+        return completion
+
+    def _without_secrets(self, completion: Completion, request: Request, seconds: float) -> Completion:
+        redact, prompt = self._endpoint.redact, request.content.input
+        finish, name = completion.finish_reason, completion.served_by
+        return replace(
+            completion,
+            raw=redact(completion.raw, prompt),
+            reasoning=redact(completion.reasoning, prompt),
+            finish_reason=finish if finish in (None, "stop", "length") else redact(finish or "")[:_LONGEST_NAME],
+            served_by=name and redact(name)[:_LONGEST_NAME],
+            seconds=seconds,
+        )
 
     def _after_error(self, outcome: Exception, status: int) -> Exception:
         """Slow the pool down if the server asks for that, and return what to raise."""

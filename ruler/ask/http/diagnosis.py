@@ -5,10 +5,11 @@ import re
 import time
 from email.utils import parsedate_to_datetime
 
-from ruler.ask.backend import Cause, Fault, PastWindow, Rejected, TooLong, Transient
+from ruler.ask.backend import Cause, Fault, PastWindow, Refused, Rejected, TooLong, Transient
 from ruler.ask.http.endpoint import Endpoint
 from ruler.ask.http.server_error import ServerError
 from ruler.core.errors import RulerError
+from ruler.core.records import Completion
 
 _AWAY = {502, 503, 504, 529}
 _FILTER_STATUSES = {400, 403, 422, 451}
@@ -17,21 +18,20 @@ _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-class Filtered(Exception):
-    """A content filter refused the prompt. That is the endpoint's answer."""
-
-
 class NotFound(RulerError):
     """The model or the route does not exist."""
 
 
-def diagnose(error: ServerError, endpoint: Endpoint) -> Fault | RulerError | Filtered:
+def diagnose(error: ServerError, endpoint: Endpoint) -> Fault | RulerError | Completion:
+    """Some errors are the endpoint's answer: a content filter's refusal, and a reply that reached its limit."""
     status = error.status
     if status < 300:  # inside a 200 or a stream, the code may say what the status would have been
         code = str(error.field("code"))
         status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
     said = f"HTTP {error.status}: {endpoint.redact(error.message)[:400] or 'an empty reply'}"
 
+    if status == 402 and (error.find("credit_on_hold") or _advised_wait(error)):
+        return Transient(said, Cause.THROTTLED, _advised_wait(error))
     if status == 402 or error.find("no_credit"):
         return RulerError(
             f"The account is out of credit or over its spending limit ({said}). Top it up, "
@@ -43,16 +43,18 @@ def diagnose(error: ServerError, endpoint: Endpoint) -> Fault | RulerError | Fil
         )
     if status == 429 and error.find("daily_quota"):
         return RulerError(f"The daily quota is used up ({said}). Raise it, or go on tomorrow.")
+    if status == 400 and error.find("cut_off"):
+        return Completion(finish_reason="length")
     if status != 429 and error.find("too_long"):
-        stated = error.find("window")
-        window = int(next(filter(None, stated.groups())).replace(",", "")) if stated else None
-        return PastWindow(f"the server refuses the prompt as too long ({said})", window)
+        # Where a message can be read in two ways, the larger number is the prompt's.
+        stated = (int(next(filter(None, match.groups())).replace(",", "")) for match in error.find_all("window"))
+        return PastWindow(f"the server refuses the prompt as too long ({said})", min(stated, default=None))
     if status == 413 or error.find("body_too_large"):
         return TooLong(f"the request is larger than the server or its gateway accepts ({said})")
     if (status in _FILTER_STATUSES or (error.status < 300 and error.field("code") == "content_filter")) and error.find(
         "filtered"
     ):
-        return Filtered(said)
+        return Completion(finish_reason="content_filter", filtered=True)
     if status in (401, 403, 407) or (status == 400 and error.find("bad_key")):
         state = (
             f"Check the key in {endpoint.key_variable}"
@@ -80,7 +82,7 @@ def _passing_or_not(error: ServerError, status: int, said: str) -> Fault:
     elif status >= 500 or status in _RETRIED or advice == "true":
         cause = Cause.BROKEN
     else:
-        return Rejected(said)
+        return Refused(said)
     if advice == "false":
         return Rejected(said)
     return Transient(said, cause, _advised_wait(error), billable=error.status < 300 or status == 504)

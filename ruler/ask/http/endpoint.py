@@ -4,23 +4,20 @@ import base64
 import json
 import os
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from ruler.ask.http.openai_wire import ChatWire, CompletionsWire
 from ruler.ask.http.providers import provider_for
 from ruler.core.errors import UsageError
+from ruler.core.secrets import HIDDEN, SECRET_NAME, SECRET_SHAPE, body_secrets, header_secrets
 from ruler.core.settings import ModelSpec
 
-HIDDEN = "***"
 WIRES = {"chat": ChatWire(), "completion": CompletionsWire()}  # by --mode
 _ROUTES = {mode: wire.route for mode, wire in WIRES.items()}
 _BASE_URL = re.compile(r"/v1(beta/openai)?$")
 _PUBLIC_QUERY = {"api-version"}
-_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|cookie|signature|credential", re.IGNORECASE)
-# A long run of letters and digits in a path may be a key. Model names and function ids have shorter runs.
-_SECRET_SEGMENT = re.compile(r"^(sk|nvapi|hf)[-_].{8}|(?=[A-Za-z]*\d)[A-Za-z0-9]{20}")
 _SHORTEST_SECRET = 4
 
 
@@ -37,12 +34,11 @@ class Endpoint:
         self._named_key = spec.api_key_env is not None
         self._own_headers = dict(map(_header, spec.header))
         self.status_url = spec.status_url
+        self.pins_vendor = "provider" in spec.extra_body  # as OpenRouter's field is called
 
-        secrets = [self.key, *_url_secrets(self.parts), *_body_secrets(spec.extra_body)]
+        secrets = [self.key, *_url_secrets(self.parts), *body_secrets(spec.extra_body)]
         secrets += _url_secrets(_split(self.status_url, "--status_url")) if self.status_url else []
-        secrets += [
-            value.split()[-1] for name, value in self._own_headers.items() if value and _SECRET_NAME.search(name)
-        ]
+        secrets += [secret for header in self._own_headers.items() for secret in header_secrets(*header)]
         secrets += [self._basic_credentials()]
         spellings = {form for secret in secrets for form in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1])}
         self._secrets = sorted((form for form in spellings if len(form) >= _SHORTEST_SECRET), key=len, reverse=True)
@@ -54,12 +50,18 @@ class Endpoint:
     @property
     def shown(self) -> str:
         """The URL with no secret in it."""
-        path = "/".join(HIDDEN if _SECRET_SEGMENT.search(part) else part for part in self.parts.path.split("/"))
-        pairs = [pair.partition("=") for pair in self.parts.query.split("&") if pair]
-        query = "&".join(
-            f"{name}={value if name in _PUBLIC_QUERY else HIDDEN}" if value else HIDDEN for name, _, value in pairs
-        )
-        return self.origin + path + (f"?{query}" if query else "")
+        return _without_secrets(self.parts)
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """The settings that may hold secrets, without those."""
+        return {
+            "header": [
+                f"{name}: {HIDDEN if header_secrets(name, value) else value}"
+                for name, value in self._own_headers.items()
+            ],
+            "status_url": self.status_url and _without_secrets(_split(self.status_url, "--status_url")),
+        }
 
     def beside(self, route: str) -> str | None:
         """Another route of the same server: `./models` lies beside the chat route, `/info` at the root."""
@@ -87,8 +89,8 @@ class Endpoint:
     def redact(self, text: str, unless_in: Container[str] = "") -> str:
         """Hide the secrets. A dummy key such as `test` is left alone where the prompt holds that word too."""
         for secret in self._secrets:
-            if secret in text and secret not in unless_in:
-                text = text.replace(secret, HIDDEN)
+            if secret.lower() in text.lower() and secret not in unless_in:
+                text = re.sub(re.escape(secret), HIDDEN, text, flags=re.IGNORECASE)
         return text
 
     def _basic_credentials(self) -> str:
@@ -96,26 +98,20 @@ class Endpoint:
         return base64.b64encode(pair.encode()).decode() if self.parts.username else ""
 
 
-def without_secrets(body: Any, name: str = "") -> Any:
-    """A copy of --extra_body that is safe to store."""
-    if isinstance(body, Mapping):
-        return {key: without_secrets(value, key) for key, value in body.items()}
-    if isinstance(body, list | tuple):
-        return [without_secrets(item, name) for item in body]
-    return HIDDEN if isinstance(body, str) and _SECRET_NAME.search(name) else body
-
-
-def _body_secrets(body: Any, name: str = "") -> list[str]:
-    if isinstance(body, Mapping):
-        return [secret for key, value in body.items() for secret in _body_secrets(value, key)]
-    return [body] if isinstance(body, str) and _SECRET_NAME.search(name) else []
+def _without_secrets(parts: SplitResult) -> str:
+    path = "/".join(HIDDEN if SECRET_SHAPE.search(part) else part for part in parts.path.split("/"))
+    pairs = [pair.partition("=") for pair in parts.query.split("&") if pair]
+    query = "&".join(
+        f"{name}={value if name in _PUBLIC_QUERY else HIDDEN}" if value else HIDDEN for name, _, value in pairs
+    )
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}" + (f"?{query}" if query else "")
 
 
 def _url_secrets(parts: SplitResult) -> list[str]:
     pairs = [pair.partition("=") for pair in parts.query.split("&")]
-    values = [value or name for name, _, value in pairs if _SECRET_NAME.search(name) or len(value or name) >= 12]
+    values = [value or name for name, _, value in pairs if SECRET_NAME.search(name) or len(value or name) >= 12]
     values = [value for value in values if f"api-version={value}" not in parts.query]
-    values += [parts.password or parts.username or "", *filter(_SECRET_SEGMENT.search, parts.path.split("/"))]
+    values += [parts.password or parts.username or "", *filter(SECRET_SHAPE.search, parts.path.split("/"))]
     return values + [unquote(value) for value in values]
 
 

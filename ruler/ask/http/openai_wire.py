@@ -36,9 +36,11 @@ class CompletionsWire(Wire):
         answer: list[str] = []
         reasoning: list[str] = []
         usage: dict[str, Any] = {}
+        served_by = None
         streamed, finish, filtered, answered = is_stream(response), None, False, False
         for event in events_in(response):
             choice = _choice(event, response)
+            served_by = event["model"] if isinstance(event.get("model"), str) and event["model"] else served_by
             usage = event["usage"] if isinstance(event.get("usage"), dict) else usage
             message = choice.get("message") or choice.get("delta")
             message = message if isinstance(message, dict) else {"content": choice.get("text")}
@@ -48,20 +50,21 @@ class CompletionsWire(Wire):
             finish = str(choice.get("finish_reason") or finish or "").lower() or None
             filtered = filtered or bool(message.get("refusal")) or _means("filtered", finish)
             answered = answered or filtered or "message" in choice or "text" in choice
-        never_ran = not finish and not any(answer) and usage.get("prompt_tokens") == 0
-        if _means("failed", finish) or never_ran or not (finish if streamed else answered):
+        if _means("failed", finish) or not (finish if streamed else answered):
             problem = "the stream ended early" if streamed else f"the reply holds no answer (finish reason: {finish})"
             raise garbled(problem)
+        read, cached = _count(usage, "prompt_tokens"), _count(usage.get("prompt_tokens_details"), "cached_tokens")
         return Completion(
             raw=well_formed("".join(answer)),
             reasoning=well_formed("".join(reasoning)),
-            finish_reason="length" if _means("cut_off", finish) else finish and well_formed(finish[:100]),
+            finish_reason="length" if _means("cut_off", finish) else finish and well_formed(finish),
             filtered=filtered,
-            input_tokens=_count(usage, "prompt_tokens") or None,
-            cached_tokens=_count(usage.get("prompt_tokens_details"), "cached_tokens"),
+            input_tokens=(read + cached if read and cached and cached > read else read) or None,  # some leave those out
+            cached_tokens=cached,
             cache_write_tokens=_count(usage.get("prompt_tokens_details"), "cache_write_tokens"),
             output_tokens=_count(usage, "completion_tokens"),
             reasoning_tokens=_count(usage.get("completion_tokens_details"), "reasoning_tokens"),
+            served_by=served_by and well_formed(served_by),
         )
 
 

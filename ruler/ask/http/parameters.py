@@ -55,12 +55,15 @@ class RequestBuilder:
         """These parameters stay from now on: dropping one in mid-run would mix two kinds of reply."""
         self._accepted.update(sent)
 
-    def adapt(self, sent: dict[str, Any], error: ServerError, said: str) -> bool:
-        """Whether a refused request is worth sending again in today's form."""
+    def check_prefill(self, sent: dict[str, Any], error: ServerError, said: str) -> None:
         if "messages" in sent and sent["messages"][-1]["role"] == "assistant" and error.find("no_prefill"):
             raise RulerError(
-                f"The server cannot continue a reply, as --answer_prefix assistant needs ({said}). {NO_PREFILL_FIX}"
+                "The server cannot continue a reply, as --answer_prefix assistant needs "
+                f"(HTTP {error.status}: {said}). {NO_PREFILL_FIX}"
             )
+
+    def adapt(self, sent: dict[str, Any], error: ServerError, said: str) -> bool:
+        """Whether a refused request is worth sending again in today's form."""
         candidates = [name for name in (*_OPTIONAL, *_LIMIT_FIELDS) if name in sent and name not in self._accepted]
         named = [name for name in candidates if name == error.field("param")]
         named += [name for name in candidates if re.search(rf"\b{name}\b", error.message[:400])]

@@ -52,13 +52,16 @@ providers:
 
 # Where a server publishes its context size. `route` starts at the server's root, or with `./` beside the chat route.
 # `list` names a list of models to find ours in; `fields` are dotted paths, of which the smallest value counts.
-# `implies` names the provider that a route gives away.
+# `implies` names the provider that a route gives away. `of_any_vendor` are the fields that do not hold for a request
+# that pins one of a router's vendors. `names` are the fields that say which model is loaded, the most exact first.
 windows:
   models:
     route: ./models
     list: data
     fields: [max_model_len, meta.n_ctx, context_length, top_provider.context_length]
-  tgi_info: {route: /info, fields: [max_total_tokens], implies: tgi}
+    of_any_vendor: [context_length, top_provider.context_length]
+    names: [root, id]
+  tgi_info: {route: /info, fields: [max_total_tokens], names: [model_id], implies: tgi}
   llamacpp_props: {route: /props, fields: [default_generation_settings.n_ctx]}
   ollama_ps: {route: /api/ps, list: models, by_name_only: true, fields: [context_length]}
 
@@ -91,6 +94,8 @@ phrases:
     - credit balance is too low
     - reached your specified .*usage limits
     - spend(ing)? limit
+  credit_on_hold: [in.flight]  # for requests in flight, and free again when they end
+  cut_off: [could not finish the message because max_tokens]
   daily_quota: ['"quotaId": "[^"]*PerDay']
   over_rate_limit: [request too large for]
   body_too_large: [payload is below]
@@ -115,12 +120,17 @@ phrases:
     - prompt is too long
     - exceed context limit
     - the model takes at most \d
+    - input is too long
+    - exceed model maximum
+    - greater than the context length
+    - loaded with context length of only
+    - n_keep \(\d+\) >= n_ctx
   # The group is the window.
   window:
-    - '"n_ctx": (\d+)'
-    - '(?:context length is(?: only)?|context length of|model length of|configured limit of|takes at most|only supports up to|supports at most|must be <=|must have less than) (\d[\d,]*)'
-    - (?:context length|context size|allowed length|tokens allowed|max_num_tokens|input length) \((\d+)
-    - '(?:prompt is too long|exceed context limit)[^>]*> (\d+)'
+    - '"n_ctx": (\d{1,12})'
+    - '(?:context length is(?: only)?|context length of(?: only)?|model length of|configured limit of|takes at most|only supports up to|supports at most|must be <=|must have less than) (\d[\d,]{0,15})'
+    - (?:context length|context size|allowed length|tokens allowed|max_num_tokens|maximum input length|model maximum|n_ctx) \((\d{1,12})
+    - '(?:prompt is too long|exceed context limit)[^>]*> (\d{1,12})'
   filtered:
     - content_filter
     - content_policy_violation
@@ -128,6 +138,11 @@ phrases:
     - invalid_prompt
     - prohibited_content
     - (input|prompt|content) was flagged
+    - content exists risk
+    - data_?inspection_?failed
+    - (inappropriate|unsafe or sensitive) content
+    - considered high risk
+    - (by|failed|requires) (content )?moderation
   outage: [degraded function cannot be invoked, overloaded, loading model]
   unknown_model:
     - model_not_found
@@ -136,5 +151,10 @@ phrases:
     - (unknown|invalid|no such) model
     - model\b.{0,100}(not found|does not exist)
     - server is pinned to
-  no_prefill: [assistant message prefill, continue_final_message, add_generation_prompt, last message must]
+  no_prefill:
+    - assistant message prefill
+    - prefill(ing)? is (incompatible|not supported)
+    - continue_final_message
+    - add_generation_prompt
+    - last message must
   unsupported: [unsupported, not support, unknown, unexpected, unrecognized, extra.forbidden, not permitted, not allowed]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,9 +39,12 @@ class ServerError(Exception):
         return " ".join(text[:20_000].split())
 
     def find(self, kind: str) -> re.Match[str] | None:
+        return next(self.find_all(kind), None)
+
+    def find_all(self, kind: str) -> Iterator[re.Match[str]]:
         rest = (
             {k: v for k, v in self.error.items() if k not in ("message", "detail")}
             if isinstance(self.error, dict)
             else ""
         )
-        return PHRASES[kind].search(f"{json.dumps(rest)[:4000]} {self.message[:1000]}")
+        return PHRASES[kind].finditer(f"{json.dumps(rest)[:4000]} {self.message[:1000]}")

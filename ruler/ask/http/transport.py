@@ -2,7 +2,6 @@
 
 import json
 import socket
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,6 +13,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from ruler.ask.backend import Cause, Rejected, Transient
+from ruler.ask.http.deadline import Watchdog, watched
 from ruler.core.errors import RulerError
 from ruler.core.files import MEGABYTE
 from ruler.version import __version__
@@ -50,10 +50,14 @@ def parse_json(text: str) -> Any:
         return None
 
 
-class _KeepAliveAdapter(HTTPAdapter):
-    """Firewalls drop connections that stay silent while a long prompt is read; TCP keep-alives prevent that."""
+class _Adapter(HTTPAdapter):
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        pool.ConnectionCls = watched(pool.ConnectionCls)
+        return pool
 
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
+        """Firewalls drop connections that stay silent while a long prompt is read; TCP keep-alives prevent that."""
         options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
         if hasattr(socket, "TCP_KEEPIDLE"):
             options.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
@@ -63,30 +67,34 @@ class _KeepAliveAdapter(HTTPAdapter):
 class Transport:
     def __init__(self, connections: int) -> None:
         # No Session: it would let ~/.netrc replace the key, and cookies tie the run to one replica.
-        self._adapter = _KeepAliveAdapter(pool_maxsize=connections + 1)
+        self._adapter = _Adapter(pool_maxsize=connections + 1)
+        self._watchdog = Watchdog()
         # Preparing a request takes as long as sending a short prompt. NVCF polls one URL for each job.
         self._prepared = lru_cache(maxsize=2 * connections + 16)(_prepare)
 
     def send(self, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None = None) -> Response:
         """POST the body, or GET when there is none."""
-        deadline = time.monotonic() + timeout
         late = f"no complete reply within {timeout:g} s (--timeout)"
-        try:
-            blank, environment = self._prepared(url, tuple(headers.items()), posts=body is not None)
-            request = blank.copy()
-            request.prepare_body(body, files=None)
-            limits = min(_CONNECT_SECONDS, timeout), timeout
-            with self._adapter.send(request, timeout=limits, **environment) as reply:
-                content = bytearray()
-                while chunk := reply.raw.read1(MEGABYTE, decode_content=True):
-                    content += chunk
-                    if len(content) > MAX_REPLY_BYTES:
-                        raise Rejected(f"the reply is past the limit of {MAX_REPLY_BYTES // MEGABYTE} MB")
-                    if time.monotonic() > deadline:
-                        raise Transient(late, Cause.LATE, billable=True)
-                return Response(reply.status_code, reply.headers, bytes(content))
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise _failure(error, late) from None  # its text holds the whole URL
+        with self._watchdog.deadline(timeout) as deadline:
+            try:
+                response = self._exchange(url, headers, timeout, body)
+            except (urllib3.exceptions.HTTPError, OSError) as error:
+                raise _failure(error, late, deadline.has_passed) from None  # its text holds the whole URL
+        if deadline.has_passed:  # a reply that gives no length seems whole when it is cut
+            raise Transient(late, Cause.LATE, billable=True)
+        return response
+
+    def _exchange(self, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None) -> Response:
+        blank, environment = self._prepared(url, tuple(headers.items()), posts=body is not None)
+        request = blank.copy()
+        request.prepare_body(body, files=None)
+        with self._adapter.send(request, timeout=(min(_CONNECT_SECONDS, timeout), timeout), **environment) as reply:
+            content = bytearray()
+            while chunk := reply.raw.read1(MEGABYTE, decode_content=True):
+                content += chunk
+                if len(content) > MAX_REPLY_BYTES:
+                    raise Rejected(f"the reply is past the limit of {MAX_REPLY_BYTES // MEGABYTE} MB")
+            return Response(reply.status_code, reply.headers, bytes(content))
 
     def close(self) -> None:
         self._prepared.cache_clear()
@@ -105,7 +113,7 @@ def _prepare(
     return requests.Request(method, url, {**_HEADERS, **kind, **dict(headers)}).prepare(), found
 
 
-def _failure(error: BaseException, late: str) -> Exception:
+def _failure(error: BaseException, late: str, is_late: bool) -> Exception:
     chain: list[BaseException] = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) is not None and len(chain) < 10:
         chain.append(cause)
@@ -114,13 +122,13 @@ def _failure(error: BaseException, late: str) -> Exception:
     def has(*kinds: type[BaseException]) -> bool:
         return any(isinstance(link, kinds) for link in chain)
 
-    if isinstance(error, requests.exceptions.SSLError) and "EOF" not in str(root):
+    if isinstance(error, requests.exceptions.SSLError) and "EOF" not in str(root) and not is_late:
         return RulerError(
             f"TLS failed ({root}). Check whether --url should start with http://, "
             "or set REQUESTS_CA_BUNDLE to your certificate authority's file."
         )
     if has(*_CANNOT_CONNECT):
         return Transient(f"cannot connect ({root})", Cause.UNREACHABLE)
-    if has(urllib3.exceptions.ReadTimeoutError, TimeoutError):
+    if is_late or has(urllib3.exceptions.ReadTimeoutError, TimeoutError):
         return Transient(late, Cause.LATE, billable=True)
     return Transient(f"the connection was dropped ({root})", Cause.AWAY, billable=True)

@@ -1,8 +1,8 @@
 """Reads folders that NVIDIA's package or repository wrote."""
 
 import json
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ from ruler.core.long_text import LongText
 from ruler.core.records import Prompt, Reply, Sample, Turn
 from ruler.plan.source import Built, Source
 from ruler.record.layout import LengthPaths
-from ruler.record.manifest import TaskEntry
-from ruler.record.nvidia.summary_csv import read_summary
-from ruler.suites.catalog import CUSTOM, built_in_tasks
-from ruler.suites.scoring import ANY_FOUND, SHARE_FOUND, SUBSTRING_SCORERS, AnswerKey
+from ruler.record.log import LogContent
+from ruler.record.manifest import Manifest, TaskEntry
+from ruler.record.nvidia.summary_csv import is_summary, read_summary
+from ruler.suites.catalog import CUSTOM, built_in_tasks, installed_scorer
+from ruler.suites.scoring import ANY_FOUND, SHARE_FOUND, AnswerKey
 
 
 @dataclass
@@ -24,23 +25,61 @@ class ForeignTask:
     replies: dict[int, Reply] = field(default_factory=dict)
 
 
-def read_foreign(paths: LengthPaths, known: Collection[str] = (), summaries: bool = True) -> dict[str, ForeignTask]:
-    """The tasks in a folder that its manifest does not list."""
-    names = {path.stem for path in paths.pred.glob("[!.]*.jsonl")}
-    names |= {path.parent.name for path in paths.root.glob("data/*/validation.jsonl")}
-    tasks = {name: _from_predictions(paths, name) for name in sorted(names.difference(known))}
-    for path in sorted(paths.pred.glob("summary*.csv"), reverse=True) if summaries else ():
+@dataclass
+class Foreign:
+    tasks: dict[str, ForeignTask] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)  # files that look like results, and are not this folder's
+
+
+def read_foreign(paths: LengthPaths, manifest: Manifest | None, log: LogContent) -> Foreign:
+    """The tasks that another program answered: those that the manifest lacks, or that we only generated."""
+    entries, found = manifest.tasks if manifest else {}, Foreign()
+    answered = {path.stem for path in paths.pred.glob("[!.]*.jsonl")}
+    with_data = {path.parent.name for path in paths.root.glob("data/*/validation.jsonl")}
+    for name in sorted(answered | with_data):
+        entry, predictions = entries.get(name), paths.predictions(name)
+        if entry and (
+            entry.made_elsewhere or log.replies.get(name) or log.withdrawals.get(name) or name not in answered
+        ):
+            continue
+        if manifest and name in answered and is_ours(predictions):  # its replies are gone from the log
+            found.ignored += [] if entry else [predictions.name]
+        elif name in with_data or name in built_in_tasks() or entry or _holds_predictions(predictions):
+            found.tasks[name] = _from_predictions(paths, name, entry)
+        else:
+            found.ignored.append(predictions.name)
+    for path in () if manifest else paths.summaries:
+        if path not in (paths.summary, paths.named_summary) and not is_summary(path):
+            found.ignored.append(path.name)
+            continue
         for name, row in read_summary(path).items():
-            task = tasks.get(name)
-            if name not in known and not (task and (task.replies or task.entry.summary_only)):
+            task = found.tasks.get(name)
+            if not (task and (task.replies or task.entry.summary_only)):
                 entry = _entry(name, row.samples or 0)
-                entry.summary_only = {
-                    "score": row.score,
-                    "nulls": row.nulls,
-                    "scores": _per_sample(paths, name, row.score),
-                }
-                tasks[name] = ForeignTask(entry)
-    return {name: task for name, task in tasks.items() if task.entry.requested or task.entry.summary_only}
+                scores = _per_sample(paths, name, row.score)
+                entry.summary_only = {"score": row.score, "nulls": row.nulls, "scores": scores}
+                found.tasks[name] = ForeignTask(entry)
+    found.tasks = {name: task for name, task in found.tasks.items() if task.entry.requested or task.entry.summary_only}
+    return found
+
+
+def is_ours(path: Path) -> bool:
+    """Whether we wrote this file of predictions or samples. Our rows have fields that no other harness writes."""
+    row = first_row(path)
+    return "prompt_sha256" in row if "pred" in row else "depths" in row
+
+
+def _holds_predictions(path: Path) -> bool:
+    return "pred" in first_row(path)
+
+
+def first_row(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            row = json.loads(file.readline())
+    except (ValueError, RecursionError, IsADirectoryError, FileNotFoundError):
+        return {}
+    return row if isinstance(row, dict) else {}
 
 
 def _entry(name: str, samples: int) -> TaskEntry:
@@ -59,31 +98,42 @@ def _per_sample(paths: LengthPaths, name: str, score: float | None) -> list[floa
     return scores if scores and score is not None and abs(100 * sum(scores) / len(scores) - score) < 0.02 else None
 
 
-def _from_predictions(paths: LengthPaths, name: str) -> ForeignTask:
+def _from_predictions(paths: LengthPaths, name: str, generated: TaskEntry | None) -> ForeignTask:
+    """`generated` is the task's entry, if its samples are ours."""
     # The repository's indexes are not unique, so a sample is known by its place in the data file.
     by_prompt: dict[str, int] = {}
-    their_indexes = []
+    their_indexes, keys = [], []
     for place, (_, row) in enumerate(_rows(paths.data(name), ("input", "outputs"))):
         prompt = _prompt(row)
         by_prompt[prompt.sha256] = by_prompt[prompt.input.sha256()] = place
         their_indexes.append(row.get("index"))
+        keys.append({field: row[field] for field in ("outputs", "length", "metadata") if field in row})
     numbered = their_indexes == list(range(len(their_indexes)))
 
     task = ForeignTask(_entry(name, len(their_indexes)))
-    for place, (_, row) in enumerate(_rows(paths.predictions(name), ("pred", "outputs"))):
+    if generated:
+        task.entry = replace(generated, requested=len(keys), finished=0, exported=0, made_elsewhere=True)
+    scorer = installed_scorer(task.entry.metric, task.entry.family)
+    if scorer is None:
+        raise UsageError(f"{paths.predictions(name)} needs the scorer of the family {task.entry.family}. Install it.")
+    for place, (_, row) in enumerate(_rows(paths.predictions(name), ("pred",) if keys else ("pred", "outputs"))):
         digest = LongText(well_formed(str(row["input"]))).sha256() if row.get("input") else ""
         index = place
         if their_indexes:
-            index = row.get("index", -1) if numbered else by_prompt.get(digest, -1)
-            if index not in range(len(their_indexes)):
+            index = row["index"] if numbered and "index" in row else by_prompt.get(digest, -1 if digest else place)
+            if type(index) is not int or index not in range(len(their_indexes)):
                 raise UsageError(
                     f"{paths.predictions(name)} has a prediction for a prompt that is not in {paths.data(name)}. "
                     "Move the data file away to score the predictions as they are."
                 )
+            row = keys[index] | {field: value for field, value in row.items() if value is not None or field == "pred"}
         answer = row["pred"][0] if isinstance(row["pred"], list) and row["pred"] else row["pred"]
         answer, references = well_formed(str(answer or "")), _references(row)
-        score = SUBSTRING_SCORERS[task.entry.metric].score(answer, AnswerKey(references))
-        task.replies[index] = Reply(name, index, answer, references, score, digest, _length(row) or None)
+        metadata = keys[index].get("metadata", {}) if generated and keys else {}
+        score = scorer.score(answer, AnswerKey(references, (), metadata))
+        task.replies[index] = Reply(
+            name, index, answer, references, score, digest, _length(row) or None, metadata=metadata
+        )
     task.entry.requested = task.entry.requested or len(task.replies)
     if len(task.replies) == task.entry.requested:
         task.entry.finished = task.entry.exported = len(task.replies)
@@ -141,10 +191,14 @@ def _rows(path: Path, needed: tuple[str, ...]) -> Iterator[tuple[int, dict[str, 
                 continue
             try:
                 row = json.loads(line)
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 if not line.endswith(b"\n"):
                     return
                 raise UsageError(f"{path}, line {number}: not valid JSON. Mend or remove that line.") from error
-            if not isinstance(row, dict) or not set(needed) <= set(row) or row["outputs"] is None:
+            if (
+                not isinstance(row, dict)
+                or not set(needed) <= set(row)
+                or ("outputs" in needed and row["outputs"] is None)
+            ):
                 raise UsageError(f"{path}, line {number}: a row needs {' and '.join(needed)}. Is this a RULER file?")
             yield start, row

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
+from statistics import fmean
 
 from ruler.core.errors import UsageError
 from ruler.core.files import MEGABYTE, read_text
@@ -24,18 +25,43 @@ class SummaryEntry:
 def read_summary(path: Path) -> dict[str, SummaryEntry]:
     rows = _labelled_rows(path)
     entries = {}
-    for name, score, nulls in zip_longest(rows["tasks"], rows["score"], rows.get("nulls", []), fillvalue=""):
+    columns = [
+        each for each in zip_longest(rows["tasks"], rows["score"], rows.get("nulls", []), fillvalue="") if any(each)
+    ]
+    if len(columns) > 1 and _is_mean(columns, path):
+        columns.pop()
+    for name, score, nulls in columns:
         task = name.lower()
         if not name and score:
             raise UsageError(
-                f"{path}: the score {score!r} has no task above it. If the scores have decimal commas, "
-                "save the file with semicolons between the cells."
+                f"{path}: the score {score!r} has no task above it, and is not the mean of the others. Name its "
+                "task or remove it. If the scores have decimal commas, save the file with semicolons between the cells."
             )
         if task in entries:
             raise UsageError(f"{path}: the task {name!r} has two columns. Keep one.")
         if name:
             entries[task] = SummaryEntry(_score(score, name, path), *_nulls(nulls, name, path))
     return entries
+
+
+def is_summary(path: Path) -> bool:
+    """Whether this is a RULER summary at all, and not another program's file of that name."""
+    try:
+        return bool(re.search(r"^.{0,20}tasks\W", read_text(path, limit=MEGABYTE), re.IGNORECASE | re.MULTILINE))
+    except UsageError:
+        return False
+
+
+def _is_mean(columns: list[tuple[str, str, str]], path: Path) -> bool:
+    """Whether the last column only sums up the others."""
+    name, cell, _ = columns[-1]
+    if name or not all(task for task, _, _ in columns[:-1]):
+        return name.lower() in ("avg", "avg.", "average", "mean", "overall")
+    scores = [score for task, cell, _ in columns[:-1] if (score := _score(cell, task, path)) is not None]
+    mean = re.fullmatch(r"\d+(?:[.,](\d+))?", cell)
+    if not (mean and scores):
+        return False
+    return abs(float(cell.replace(",", ".")) - fmean(scores)) <= 0.06 + 0.5 / 10.0 ** min(9, len(mean[1] or ""))
 
 
 def _labelled_rows(path: Path) -> dict[str, list[str]]:

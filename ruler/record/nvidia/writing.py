@@ -1,14 +1,18 @@
 """Writes the files of NVIDIA's layout, which existing scripts read."""
 
 import contextlib
+import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from ruler.core.files import replacing, write_whole
 from ruler.core.long_text import to_json
 from ruler.core.records import Reply, Sample
 from ruler.record.layout import LengthPaths
+from ruler.record.nvidia.reading import is_ours
 from ruler.record.reading import TaskResult
 from ruler.suites.scoring import cleaned
 
@@ -26,25 +30,59 @@ def as_csv(rows: Sequence[Sequence[Any]], header: Sequence[Any]) -> str:
     return str(pandas.DataFrame(cells, columns=header, dtype=object).to_csv(index=False, lineterminator="\n"))
 
 
-def write_scores(paths: LengthPaths, tasks: Mapping[str, TaskResult]) -> None:
-    """summary.csv, per_sample_scores.json and submission.csv, over every finished task."""
+def write_scores(paths: LengthPaths, tasks: Mapping[str, TaskResult], ours: Mapping[str, str]) -> dict[str, str]:
+    """summary.csv, per_sample_scores.json and submission.csv, over every finished task.
+
+    `ours` and the result are the hashes of the files that we wrote, by name. Of any other file a copy stays.
+    """
     scored = [task for task in tasks.values() if task.score is not None]
-    if not scored:
-        for stale in (paths.summary, paths.per_sample_scores, paths.submission):
-            stale.unlink(missing_ok=True)
-        return
     rows: list[list[Any]] = [
         ["Tasks", *(task.name for task in scored)],
         ["Score", *(task.score for task in scored)],
         ["Nulls", *("" if task.nulls is None else f"{task.nulls}/{task.samples}" for task in scored)],
     ]
     submission = [(task.name, reply.index, cleaned(reply.answer)) for task in scored for reply in task.replies]
-    write_whole(paths.per_sample_scores, _per_sample_scores(tasks))
-    write_whole(paths.submission, as_csv(submission, ["Task", "ID", "Prediction"]))
-    write_whole(paths.summary, as_csv(rows, range(len(scored) + 1)))
+    contents = {
+        paths.per_sample_scores: any(task.scores for task in scored) and _per_sample_scores(tasks),
+        paths.submission: bool(submission) and as_csv(submission, ["Task", "ID", "Prediction"]),
+        paths.summary: bool(scored) and as_csv(rows, range(len(scored) + 1)),
+    }
+    present, written = score_file_hashes(paths), {}
+    for path, content in contents.items():
+        is_theirs = present.get(path.name) not in (None, ours.get(path.name))
+        if content:
+            written[path.name] = hashlib.sha256(content.encode()).hexdigest()
+            if is_theirs and present[path.name] != written[path.name]:
+                write_whole(_name_for_copy(path), path.read_bytes())
+            write_whole(path, content)
+        elif not is_theirs:
+            path.unlink(missing_ok=True)
+        elif path == paths.summary:  # it scores what is half done
+            path.replace(_name_for_copy(path))
     # NVIDIA's NeMo parser refuses a folder in which two files match summary*.csv.
-    for single in paths.pred.glob("summary-*.csv"):
-        single.replace(single.with_name(f"imported-{single.name}"))
+    for single in paths.pred.glob("summary-*.csv") if scored else ():
+        single.replace(_name_for_copy(single))
+    return written
+
+
+def score_file_hashes(paths: LengthPaths) -> dict[str, str]:
+    files = (path for path in (paths.per_sample_scores, paths.submission, paths.summary) if path.exists())
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def _name_for_copy(path: Path) -> Path:
+    """A free name, which no script takes for a summary or a task's predictions."""
+    ending = ".bak" if path.suffix == ".jsonl" else ""
+    names = (f"imported-{f'{number}-' if number > 1 else ''}{path.name}{ending}" for number in count(1))
+    return next(copy for copy in map(path.with_name, names) if not copy.exists())
+
+
+@contextlib.contextmanager
+def replacing_rows(path: Path) -> Iterator[BinaryIO]:
+    with replacing(path) as file:
+        yield file
+        if path.exists() and not is_ours(path):
+            path.replace(_name_for_copy(path))
 
 
 def scores_are_current(paths: LengthPaths, tasks: Mapping[str, TaskResult]) -> bool:
@@ -53,36 +91,51 @@ def scores_are_current(paths: LengthPaths, tasks: Mapping[str, TaskResult]) -> b
     if not all(path.exists() for path in (*inputs, paths.summary)):
         return False
     is_newest = all(path.stat().st_mtime_ns <= paths.summary.stat().st_mtime_ns for path in inputs)
-    return is_newest and paths.per_sample_scores.read_text() == _per_sample_scores(tasks)
+    return is_newest and paths.per_sample_scores.read_bytes() == _per_sample_scores(tasks).encode()
 
 
 def _per_sample_scores(tasks: Mapping[str, TaskResult]) -> str:
     return json.dumps({name: [score * 100 for score in task.scores] for name, task in tasks.items() if task.scores})
 
 
-def keep_their_summary(paths: LengthPaths) -> None:
-    """Ours leaves out what another harness scored half done, so a copy of theirs stays."""
-    kept = paths.summary.with_name("imported-summary.csv")
-    if paths.summary.exists() and not kept.exists():
-        write_whole(kept, paths.summary.read_bytes())
+def update_predictions(paths: LengthPaths, task: str, replies: Mapping[int, Reply]) -> None:
+    """Put these answers into our file of the task's predictions, if there is one."""
+    path = paths.predictions(task)
+    if path.exists() and is_ours(path):
+        with replacing(path) as new, path.open("rb") as old:
+            for line in old:
+                with contextlib.suppress(ValueError, KeyError, TypeError):  # a row that we cannot use stays as it is
+                    row = json.loads(line)
+                    line = _row(**row | {"pred": replies[row["index"]].answer})
+                new.write(line)
+
+
+def remove_predictions(paths: LengthPaths, task: str) -> None:
+    if (path := paths.predictions(task)).exists() and is_ours(path):
+        path.unlink()
 
 
 def write_data(paths: LengthPaths, task: str, samples: Iterable[Sample]) -> None:
-    with replacing(paths.data(task)) as file:
+    with replacing_rows(paths.data(task)) as file:
         for sample in samples:
             file.write(_data_row(sample))
 
 
 def write_predictions(
-    paths: LengthPaths, task: str, replies: Iterable[tuple[Reply, Sample | None]], with_data: bool
+    paths: LengthPaths, task: str, replies: Iterable[tuple[Reply | None, Sample | None]], with_data: bool
 ) -> None:
-    """A task's predictions, and its data file beside them. With no sample, a row has only the prompt's hash."""
+    """A task's predictions, and its data file beside them. With no sample, a row has only the prompt's hash.
+
+    A sample with no reply kept failing, and has no prediction.
+    """
     with contextlib.ExitStack() as files:
-        predictions = files.enter_context(replacing(paths.predictions(task)))
-        data = files.enter_context(replacing(paths.data(task))) if with_data else None
+        predictions = files.enter_context(replacing_rows(paths.predictions(task)))
+        data = files.enter_context(replacing_rows(paths.data(task))) if with_data else None
         for reply, sample in replies:
             if sample and data:
                 data.write(_data_row(sample))
+            if reply is None:
+                continue
             row = _row(
                 index=reply.index,
                 pred=reply.answer,

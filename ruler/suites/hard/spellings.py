@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import lru_cache
 
@@ -42,21 +43,20 @@ _SUM = re.compile(
 )
 # Models write typographic hyphens, and Markdown or TeX around a value.
 _PLAIN = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2212", "-") | dict.fromkeys("*`\\{}\u200b", "") | {"_": " "})
+_TEX_STYLE = re.compile(r"\\(?:text(?:bf|it|rm|tt)?|math(?:rm|bf|it|tt)|mbox|boxed|!)")
+_TEX_SPACE = re.compile(r"\\[,;:]|\\q?quad|~")
+_DASH_IN_DATE = re.compile(r"(?<=\w)[\u2013\u2014](?=\d)|(?<=\d)\u2013(?=\w)")
+_DENIAL = re.compile(
+    r"""(?:\bnot|n['\u2019]t|\brather than|\binstead of|\bno longer)(?: be| on| by| usd| the)*[ "'($]+$"""
+)
 _LETTER = r"[0-9a-z\u00df-\u024f]"  # not \w: Chinese has no spaces around a name
 
 _FIGURE = re.compile(r"\d{3}|[$€£¥] ?\d|\d ?(?:million|billion|thousand|dollars|[mk]\b)|\b[a-z]{2,}-\d|million dollars")
-_CAPITALISED_PAIR = re.compile(r"\b(?=([A-Z][a-z]+)(?: [A-Z]\.|(?<=[DM][rs])\.)? ([A-Z][a-z]+))")
-_NOT_A_NAME = re.compile(
-    r"an?|the|this|that|no|not|only|for|of|on|in|about|regarding|as|since|because|while|although|though|but|and|so|if|"
-    r"is|was|does|neither|however|unfortunately|sorry|projects?|lead|leader|manager|head|code|budget|deadline|due|date|"
-    r"final|answer|question|document|information|found|available|unknown",
-    re.IGNORECASE,
-)
 
 
 def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).replace("\\text", "").translate(_PLAIN)
-    return " ".join(text.lower().split())
+    text = _TEX_SPACE.sub(" ", _TEX_STYLE.sub("", unicodedata.normalize("NFKC", text))).translate(_PLAIN)
+    return " ".join(_DASH_IN_DATE.sub("-", text).lower().split())
 
 
 def _date(match: re.Match[str]) -> Date:
@@ -81,28 +81,37 @@ def _meaning(value: str) -> Quantity | tuple[str, ...]:
 
 def values_in(text: str, values: Iterable[str]) -> list[str]:
     """Those of the values that the text names."""
+    return [value for value, _ in _mentions(_plain(text), values)]
+
+
+def asserts(text: str, values: Iterable[str]) -> bool:
+    """Whether the text names one of the values other than to deny it, as "not X but Y" does."""
     plain = _plain(text)
-    quantities: set[object] = set()
+    starts = (start for _, places in _mentions(plain, values) for start in places)
+    return any(not _DENIAL.search(plain[max(0, start - 30) : start]) for start in starts)
+
+
+def _mentions(plain: str, values: Iterable[str]) -> Iterator[tuple[str, list[int]]]:
+    """Each value that is named, with where it stands."""
+    quantities: defaultdict[object, list[int]] = defaultdict(list)
     if re.search(r"\d", plain):
-        quantities.update(_date(match) for pattern in _DATES for match in pattern.finditer(plain))
-        quantities.update(map(_sum, _SUM.finditer(plain)))
+        for pattern, meaning_of in (*((pattern, _date) for pattern in _DATES), (_SUM, _sum)):
+            for match in pattern.finditer(plain):
+                quantities[meaning_of(match)].append(match.start())
     runs = set(re.findall(r"[a-z\u00df-\u024f]+|\d+", plain))
-
-    def is_named(value: str) -> bool:
-        meaning = _meaning(value)
+    for value in values:
+        meaning, places = _meaning(value), None
         if isinstance(meaning, Decimal) or not meaning or not isinstance(meaning[0], str):
-            return meaning in quantities
-        if not runs.issuperset(meaning):
-            return False
-        spelt = r" ?[\u2013-]? ?".join(map(str, meaning))
-        return bool(re.search(rf"(?<!{_LETTER})(?<!{_LETTER}-){spelt}(?!-?{_LETTER}|\.\d)", plain))
+            places = quantities.get(meaning)
+        elif runs.issuperset(meaning):
+            spelt = r" ?[\u2013-]? ?".join(map(str, meaning))
+            whole = rf"(?<!{_LETTER})(?<!{_LETTER}-){spelt}(?!-?{_LETTER}|\.\d)"
+            places = [match.start() for match in re.finditer(whole, plain)]
+        if places:
+            yield value, places
 
-    return list(filter(is_named, values))
 
-
-def offers_a_value(text: str) -> bool:
-    """Whether the text holds anything in the shape of a code, a date, a sum or a person's full name."""
+def offers_a_figure(text: str) -> bool:
+    """Whether the text holds anything in the shape of a code, a date or a sum."""
     plain = _plain(text)
-    if _FIGURE.search(plain) or any(pattern.search(plain) for pattern in _DATES):
-        return True
-    return any(not any(map(_NOT_A_NAME.fullmatch, pair)) for pair in _CAPITALISED_PAIR.findall(text))
+    return bool(_FIGURE.search(plain)) or any(pattern.search(plain) for pattern in _DATES)

@@ -1,0 +1,51 @@
+"""What the dispatcher needs to know to place a fault: the folder's replies, and the outcome of a probe."""
+
+from collections.abc import Callable
+
+from ruler.ask.backend import Backend, Fault
+from ruler.ask.pool import Job
+from ruler.core.records import Completion, Reply
+from ruler.plan.source import Built
+from ruler.record.model_folder import ModelFolder
+from ruler.record.recorder import Recorder
+
+
+class FolderWitness:
+    def __init__(
+        self, folder: ModelFolder, backend: Backend, recorder: Recorder, on_reply: Callable[[Reply], None]
+    ) -> None:
+        self._folder, self._plan, self._backend = folder, folder.plan, backend
+        self._recorder, self._on_reply = recorder, on_reply
+        self.before_probe: Callable[[int, int], None] = lambda input_tokens, output_tokens: None
+
+    def samples_at(self, length: int) -> int:
+        return sum(len(self._folder.lengths[length].manifest.indexes(count)) for count in self._plan.samples.values())
+
+    def answered_at(self, length: int) -> Job | None:
+        folder = self._folder.lengths[length]
+        with folder.guard:
+            replies = (reply for name in self._plan.tasks for reply in folder.replies[name].values())
+            written = (reply for reply in replies if self._recorder.generation.was_written(reply))
+            return next((Job(length, reply.task, reply.index) for reply in written), None)
+
+    def answers_again(self, job: Job) -> bool:
+        return self._answers(job, self._folder.source(job.task, job.length).build(job.sample))
+
+    def answers_shorter(self, job: Job) -> bool:
+        source = self._plan.prompts.short_source(self._plan.tasks[job.task])
+        return source.length < job.length and self._answers(job, source.build(0))
+
+    def accepts(self, completion: Completion) -> bool:
+        return self._recorder.generation.accepts(completion)
+
+    def _answers(self, job: Job, built: Built) -> bool:
+        request = self._plan.request(job.task, built.sample)
+        self.before_probe(request.prompt_tokens, request.max_tokens)
+        try:
+            completion = self._backend.complete(request)
+        except Fault:
+            return False
+        reply = self._recorder.reply(self._folder.lengths[job.length], job.task, built, completion)
+        if is_generated := self._recorder.generation.is_generated(completion, reply):
+            self._on_reply(reply)
+        return is_generated and not completion.filtered

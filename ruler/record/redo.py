@@ -1,0 +1,69 @@
+"""--redo: which saved replies are withdrawn, so that their samples are asked for again."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from ruler.core.errors import UsageError
+from ruler.core.records import Reply
+from ruler.plan.plan import Plan
+from ruler.record.generation_check import gist
+from ruler.record.log import LogContent, Withdrawal
+from ruler.record.manifest import Manifest
+
+
+def withdrawals(plan: Plan, folders: Mapping[int, tuple[Manifest, LogContent]]) -> dict[int, list[Withdrawal]]:
+    """By length. If a redo of these tasks was interrupted, what it has already withdrawn is left alone."""
+    reason = "empty" if plan.redoes_empty else "all"
+    begun = {
+        (length, name): {row.begun for row in log.withdrawals[name].values() if row.reason == reason}
+        for length, (_, log) in folders.items()
+        for name in plan.redone
+    }
+    unfinished = {
+        row.begun
+        for manifest, log in folders.values()
+        for name in plan.redone
+        for index, row in log.withdrawals[name].items()
+        if row.reason == reason and index not in log.replies[name] and _is_due(manifest, name, index)
+    }
+    found: dict[int, list[Withdrawal]] = {length: [] for length in folders}
+    now = max(unfinished, default=round(time.time(), 3))
+    for (length, name), earlier in begun.items():
+        manifest, log = folders[length]
+        if manifest.tasks[name].made_elsewhere and not plan.redoes_empty:
+            raise UsageError(f"Another harness began {name} at {length}, so it cannot be redone. Use --run_name NAME.")
+        if earlier.isdisjoint(unfinished) and name in manifest.generated_here:
+            replies = ungenerated(log.in_force) if plan.redoes_empty else log.replies[name].values()
+            if indexes := sorted(reply.index for reply in replies if reply.task == name):
+                found[length].append(Withdrawal(name, indexes, "empty" if plan.redoes_empty else "all", now))
+    count = sum(len(row.withdrawn) for rows in found.values() for row in rows)
+    if unfinished:
+        plan.progress.note("Going on with the redo that was interrupted.")
+    elif plan.redone:
+        done = f"{count:,} replies leave the scores, and stay in the log" if count else "no saved reply is of that kind"
+        plan.progress.note(f"--redo: {done}.")
+    return found
+
+
+def _is_due(manifest: Manifest, name: str, index: int) -> bool:
+    entry = manifest.tasks[name]
+    return index < entry.requested and index not in entry.excused
+
+
+def ungenerated(replies: list[Reply]) -> list[Reply]:
+    """Those of one length's replies in which, for all that the log shows, the model wrote nothing.
+
+    Text that cost no token is a notice if it recurs, unless this server counts no tokens for real answers either.
+    """
+    uncounted = Counter(gist(reply.text) for reply in replies if reply.output_tokens == 0 and reply.text.strip())
+    never_counts = len(uncounted) > 2 and not any(reply.output_tokens for reply in replies)
+
+    def is_ungenerated(reply: Reply) -> bool:
+        if reply.refused or reply.reasoning or reply.output_tokens or (reply.score == 1 and not reply.references):
+            return False
+        if not reply.text.strip():
+            return reply.output_tokens == 0 or not reply.cut_off  # hidden reasoning may have used up the limit
+        return reply.output_tokens == 0 and uncounted[gist(reply.text)] > 1 and not never_counts
+
+    return list(filter(is_ungenerated, replies))

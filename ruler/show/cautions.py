@@ -1,0 +1,87 @@
+"""What in one length's replies may make its scores other than the model's own."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.core.records import Reply
+from ruler.plan.source import falls_short
+from ruler.record.nvidia.reading import first_row
+from ruler.record.reading import LengthResult
+from ruler.text.reasoning import marker_like, reasoning_format
+
+
+def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
+    result = length.result
+    replies = [reply for task in result.tasks.values() for reply in task.replies]
+    yield from _reasoning(card, result, replies)
+    yield from _misplaced_prefix(card, result, replies)
+    for name, task in result.tasks.items():
+        sizes = [reply.length for reply in task.replies if reply.length]
+        if short := [size for size in sizes if falls_short(size, result.length, result.manifest.margin)]:
+            yield (
+                f"{len(short)} of the {len(sizes)} prompts of {name} fall short of the length, with {min(short):,} "
+                "tokens in the shortest. Its score is not one for this length."
+            )
+    if length.failed:
+        counts = ", ".join(
+            f"{len(task.failed)} of {task.asked} in {name}" for name, task in result.tasks.items() if task.failed
+        )
+        worst, best = (
+            sum(task.assuming(score).score or 0 for task in result.scored.values()) / len(result.scored)
+            for score in (0, 1)
+        )
+        yield (
+            f"samples kept failing, and are in no score: {counts}. "
+            f"The average is {worst:.1f} if they are all wrong, and {best:.1f} if they are all right."
+        )
+    if count := sum(reply.redone == "empty" for reply in replies):
+        yield f"{count:,} samples were asked again with --redo empty, as nothing had been generated."
+    if redone := dict.fromkeys(reply.task for reply in replies if reply.redone == "all"):
+        yield f"asked again with --redo: {', '.join(redone)}. The earlier replies stay in the log."
+
+
+def _reasoning(card: Scorecard, result: LengthResult, replies: Sequence[Reply]) -> Iterator[str]:
+    known, unknown, command = Counter[bool](), Counter[str](), f"ruler score {shlex.quote(str(card.model.folder))}"
+    ours, is_current = result.manifest.generated_here, result.manifest.answer_rules is not None
+    for reply in replies:
+        if not (is_current and reply.task in ours) and reasoning_format().split(reply.answer).answer != reply.answer:
+            known[reply.task in ours] += 1
+        elif marker := marker_like(reply.answer):
+            unknown[marker] += 1
+    if known[True]:
+        yield f"reasoning was scored as the answer in {known[True]:,} replies. This corrects it at no cost: {command}"
+    if known[False]:
+        yield f"{known[False]:,} of another program's predictions hold reasoning, which is scored with their answers."
+    if unknown:
+        markers = ", ".join(marker for marker, _ in unknown.most_common(3))
+        yield (
+            f"reasoning may have been scored: answers hold {markers}, which is no marker that we know. "
+            f"If it marks reasoning: {command} --reasoning_markers OPEN CLOSE"
+        )
+    if result.manifest.settings.get("chat_template"):
+        ended = [
+            r for r in replies if r.finish_reason == "stop" and r.answer and result.tasks[r.task].entry.opens_reasoning
+        ]
+        if any(reply.raw is None and not reply.reasoning for reply in ended):
+            yield (
+                "reasoning may have been scored: the chat template opens it, and some replies end without closing it. "
+                """If the server drops special tokens, run again with --extra_body '{"skip_special_tokens": false}'."""
+            )
+
+
+def _misplaced_prefix(card: Scorecard, result: LengthResult, replies: Sequence[Reply]) -> Iterator[str]:
+    """Earlier releases put the prefix after the opening of a new turn, whatever the template."""
+    settings = result.manifest.settings_of(card.suite.name)
+    old = [name for name, task in result.scored.items() if task.entry.continues_turn is None]
+    if not (old and settings.get("chat_template") and settings.get("answer_prefix") == "assistant"):
+        return
+    prompt = str(first_row(result.paths.data(old[0])).get("input", ""))
+    fix = "the scores are not the model's. Run again with a new --run_name."
+    if reasoning_format().cannot_be_answered_after(prompt) or any(
+        reasoning_format().split(r.text).closed for r in replies
+    ):
+        yield f"warning: an earlier ruler put the answer prefix inside the reasoning or before a header, so {fix}"
+    elif not prompt:
+        yield f"made by an earlier ruler. If the template opens the reasoning, the answer prefix lay in it, and {fix}"

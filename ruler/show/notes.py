@@ -1,0 +1,123 @@
+"""The notes that qualify a verdict."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ruler.analyse.bar import CLEARLY_ABOVE
+from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.show.cautions import cautions
+from ruler.show.commands import bar_flags, completing_notes, run_command
+from ruler.show.findings import task_word
+
+
+def notes(card: Scorecard) -> list[str]:
+    found = [*_mixture_notes(card), *_baseline_notes(card), *_scope_notes(card)]
+    if card.search and card.level:
+        found.append("The search assumes that scores fall with length: it never looks beyond the first that fails.")
+    found += card.search.notes if card.search else _unused_search(card)
+    grouped: dict[str, list[int]] = {}
+    for length in card.lengths:
+        for note in (*cautions(card, length), *_length_notes(card, length)):
+            grouped.setdefault(note, []).append(length.length)
+        found += length.result.manifest.warnings + length.result.manifest.adaptations
+    found += [f"At {', '.join(map(str, lengths))}: {note}" for note, lengths in grouped.items()]
+    return list(dict.fromkeys(found))
+
+
+def _mixture_notes(card: Scorecard) -> Iterator[str]:
+    if card.mixed:
+        each = "; ".join(f"{name} is {one} and {other}" for name, (one, other) in card.mixed.items())
+        yield f"This folder is mixed, so its lengths are not one curve: {each}. Report on each length's folder alone."
+    replies = (reply for length in card.lengths for task in length.result.tasks.values() for reply in task.replies)
+    if len(names := Counter(reply.served_by for reply in replies if reply.served_by)) > 1:
+        each = ", ".join(f"{name} ({count:,} replies)" for name, count in names.items())
+        yield f"The replies are mixed. The server named these models: {each}."
+    listed = dict.fromkeys(
+        name for length in card.lengths if length.result.scored for name in length.result.manifest.listed_models
+    )
+    if len(listed) > 1 >= len(names):
+        yield f"The replies may be mixed. The server had loaded these models: {', '.join(listed)}."
+
+
+def _unused_search(card: Scorecard) -> list[str]:
+    search = card.model.searches.get(card.suite.name)
+    if not (search and any(length.stopped_early for length in card.lengths)):
+        return []
+    flags = " ".join(f"--{name} {value}" for name, value in bar_flags(search.bar, card.suite).items())
+    fix = f" It had {flags}." if flags else ""
+    return [f"The search's verdict is not used, as the search had another bar, or other tasks, samples or scores.{fix}"]
+
+
+def _baseline_notes(card: Scorecard) -> Iterator[str]:
+    """What to do when a relative bar has nothing to stand on, or stands on a length that is already too long."""
+    baseline = card.baseline
+    if card.bar.keep is None or not card.task_set or (card.search and not card.search.finished):
+        return
+    if baseline and baseline.counted:
+        high = baseline.interval.high if baseline.interval else 100
+        shorter = [each for each in card.counted if each.length < baseline.length and each.interval]
+        if better := [each for each in shorter if each.interval and each.interval.low > high]:
+            yield (
+                f"The model has already lost ground at the baseline: it scores {better[0].average:.1f} at "
+                f"{better[0].length}. To measure from there, add --baseline_length {better[0].length}."
+            )
+        elif not card.level:
+            more = "" if baseline.searched else "run more samples, "
+            yield (
+                f"The baseline must be shown to beat chance by {CLEARLY_ABOVE} points. Read a reply with `ruler show`; "
+                f"then {more}measure a shorter --baseline_length, or give a fixed bar with --threshold."
+            )
+        return
+    length = baseline.length if baseline else card.bar.baseline or card.suite.baseline_length
+    tasks = () if card.suite.tasks and card.has_all_tasks else card.task_set
+    yield f"To measure the baseline: {run_command(card, [length], tasks, card.fewest_samples)}"
+    yield "Or name a length that has scores with --baseline_length, or give a fixed bar with --threshold."
+
+
+def _scope_notes(card: Scorecard) -> Iterator[str]:
+    suite, total = card.suite, len(card.suite.tasks)
+    if card.is_screening:
+        has = f"all {total} tasks" if card.has_all_tasks else f"{len(card.task_set)} of the {total} tasks"
+        has += f", with {card.fewest_samples} samples per task" if card.fewest_samples else ""
+        defined = f"The {suite.bar.threshold} bar" if suite.bar.threshold else "The suite"
+        yield f"A screening read: {has}. {defined} is defined on all {total} with {suite.full_samples} samples each."
+    if card.is_screening or any(length.average is not None and not length.counted for length in card.lengths):
+        yield from completing_notes(card)
+    if card.own_material and suite.leaderboard_source:
+        yield f"Not comparable with published scores: made with {' and '.join(card.own_material)}."
+
+
+def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
+    result, manifest = length.result, length.result.manifest
+    if manifest.shard:
+        yield f"only shard {manifest.shard[0]} of {manifest.shard[1]}. Join the shards with `ruler merge`."
+    due = {name: len(manifest.indexes(task.entry.requested)) - len(task.failed) for name, task in result.tasks.items()}
+    unfinished = [task for name, task in result.tasks.items() if task.answered < due[name]]
+    if manifest.given_up and (unfinished or len(result.scored) < len(result.tasks)):
+        yield f"given up: {manifest.given_up}"
+    elif unfinished:
+        counts = ", ".join(f"{task.name} ({task.answered} of {task.entry.requested})" for task in unfinished)
+        earlier = any(task.score is not None for task in unfinished)
+        yield f"unfinished: {counts}." + (" A score shown for one of these is from an earlier, smaller run." * earlier)
+    if length.average is not None and not length.counted:
+        yield (
+            f"{len(length.averaged_tasks)} {task_word(card)}s have a score, "
+            f"not the same {len(card.task_set)} as elsewhere, so the verdict leaves it out."
+        )
+    if length.stopped_early:
+        yield "stopped early by a search, so the scores are rough and their intervals only a guide."
+    if foreign := [name for name in result.tasks if name not in manifest.generated_here]:
+        yield (
+            "made elsewhere, with settings unknown: "
+            f"{'every task' if len(foreign) == len(result.tasks) else ', '.join(foreign)}."
+        )
+    if any(not task.scores for task in result.scored.values()):
+        yield "only a summary is left, so intervals assume the widest spread, and wrong answers cannot be sorted."
+    if manifest.approximate and result.scored:
+        yield f"lengths are approximate: {manifest.approximate}."
+    if result.log.damaged_lines:
+        yield f"the reply log has {len(result.log.damaged_lines)} damaged lines, which are passed over."
+    if result.ignored_files:
+        yield f"these files are no part of the results, and are ignored: {', '.join(result.ignored_files)}."
+    yield from manifest.remarks
+    yield from card.suite.remarks({name: task.score or 0 for name, task in result.scored.items()}, length.categories)
