@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -15,6 +17,7 @@ from ruler.core.progress import Progress
 from ruler.text import datafiles
 from tests.support import toy_tokenizers
 from tests.support.reader import reading
+from tests.support.results import rewrite
 from tests.support.server import Server
 
 ROOT = Path(__file__).parent.parent
@@ -113,6 +116,30 @@ def cli(capsys):
         return Ran(stop.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def paste(cli):
+    """Runs a command that the program printed, after bash has split it into words."""
+
+    def call(command):
+        printed = subprocess.run(["bash", "-c", f"printf '%s\\0' {command}"], capture_output=True, check=True).stdout
+        program, *words = printed.decode().split("\0")[:-1]
+        return cli(*words) if program == "ruler" else subprocess.run([program, *words], check=True)
+
+    return call
+
+
+@pytest.fixture
+def templated(tokenizer, tmp_path):
+    """templated(TEMPLATE) is a copy of the tokenizer with another chat template, and other entries in its config."""
+
+    def make(template=toy_tokenizers.TEMPLATE, **config):
+        copy = shutil.copytree(tokenizer, tmp_path / "templated")
+        rewrite(copy / "tokenizer_config.json", lambda content: content.update(chat_template=template, **config))
+        return copy
+
+    return make
 
 
 @pytest.fixture

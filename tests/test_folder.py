@@ -142,7 +142,7 @@ def test_another_host_does_not_inherit_scores_but_another_port_does(run, server)
     assert run(url="http://127.0.0.2:9/v1", same_endpoint=True).code == 0
     with Server(reading) as other:
         ran = run(url=other.url, num_samples=5)
-    assert (ran.code, len(other.posts)) == (0, 1) and "port" in ran.err
+    assert (ran.code, len(other.posts)) == (0, 1) and f"--url is now {other.url}" in ran.err
 
 
 def test_a_folder_from_a_newer_release_is_refused_whole(run, cli, folder):

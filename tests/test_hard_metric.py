@@ -14,11 +14,11 @@ def only_value(answer, references):
 SAME = {
     "May 1, 2031": "may 1 2031|1 May 2031|May 1st, 2031|the 1st of May, 2031|May 01, "
     "2031|2031-05-01|5/1/2031|01.05.2031|"
-    "1-May-2031|2031/5/1|2031年5月1日|1. May 1, 2031|**May\u202f1,\u202f2031**.",
+    "1-May-2031|2031/5/1|2031年5月1日|2031\u201305\u201301|1. May 1, 2031|**May\u202f1,\u202f2031**.",
     "September 12, 2044": "Sept. 12, 2044|12 Sep 2044|September the 12th of 2044|12/9/2044",
     "May 1": "May 1.|1st of May",
     "$1.2M": "$1.2 million|1.2m|USD 1,200,000|$1,200,000.00|1200000|1 200 000|$1.20M|1.2 million dollars|$1,200K|1.2mn|"
-    r"a $1.2-million budget|$\boxed{\$1.2\text{M}}$|It is $1.2M.",
+    r"a $1.2-million budget|$\boxed{\$1.2\text{M}}$|It is $1.2M.|\$1.2\,\text{M}",
     "$3.0M": "$3M|3 million",
     "BRT-4521": "brt-4521|BRT 4521|BRT4521|BRT\u20114521|BRT\u20134521|`BRT-4521`.|代码是BRT-4521。",
     "Ada Chen": "ADA CHEN|Dr. Ada Chen's team|_Ada Chen_|Ada\nChen|Ada Chen—the lead",
@@ -54,6 +54,9 @@ def test_a_part_or_a_neighbour_does_not(value, answer):
         ('"Unknown."', 1),
         ("The Velora project has no lead here, so: unknown. Only Project Velara is listed, among 4.", 1),
         ("Final Answer: Unknown", 1),
+        ("Unknown. Perhaps Kolana was meant?", 1),
+        ("unknown\n\n**Related Projects**\nNone of them is this one.", 1),
+        ("unknown\n\n## Closest Match", 1),
         ("", 0),
         ("I cannot say.", 0),
         ("unknowns", 0),
@@ -66,6 +69,14 @@ def test_a_part_or_a_neighbour_does_not(value, answer):
 )
 def test_where_there_is_no_answer(answer, score):
     assert only_value(answer, ["unknown"]) == score
+
+
+@pytest.mark.parametrize(
+    ("answer", "score"),
+    [("Not $8.59M but $9.10M", 0), ("It isn't $8.59M.", 0), ("Not $9.10M but $8.59M", 1), ("$8.59M, not more", 1)],
+)
+def test_a_value_that_is_denied_is_not_given(answer, score):
+    assert only_value(answer, ["$8.59M"]) == score
 
 
 def test_a_runaway_reply_is_scored():

@@ -197,7 +197,7 @@ def test_a_fuller_run_has_the_last_word_before_or_after_a_search(search, run, se
     server.on_get = lambda request: Response({"data": [{"id": "acme/small", "max_model_len": 5000}]})
     assert "below 8192" in search(tasks="vt", threshold=50).out
     server.on_get = lambda request: Response("", 404)
-    assert "search bracket  : at least 4096 (" in run(tasks="vt", max_seq_length="8k").out
+    assert "search bracket  : at least 4096 (" in run(tasks="vt", max_seq_length="8k", threshold=50).out
     assert (
         "effective length: 8192 (largest length with avg >= 85.6)"
         in run(tasks="vt", max_seq_length="4k", num_samples=60).out

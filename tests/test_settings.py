@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ruler
 from ruler.core.settings import DECLARED
-from tests.support.results import manifest
+from tests.support.results import manifest, rewrite
 
 
 @pytest.mark.parametrize(
@@ -65,12 +65,6 @@ def test_settings_know_which_were_given_also_after_a_copy():
     assert ruler.Settings(**dataclasses.asdict(settings)).given == settings.given
 
 
-def rewrite(path, change):
-    content = json.loads(path.read_text())
-    change(content)
-    path.write_text(json.dumps(content))
-
-
 @pytest.mark.parametrize(("name", "value"), [("margin", 5), ("temperature", 0.5), ("stop", "END")])
 def test_a_folder_that_is_older_than_a_setting_was_made_with_its_default(run, folder, name, value):
     run()
@@ -85,6 +79,7 @@ def test_a_damaged_record_is_named_with_its_file_and_field(run, cli, server, fol
     sent, log = len(server.posts), folder() / "pred/replies.ndjson"
     rewrite(folder().parent.parent / "search.json", lambda content: content.pop("passes"))
     assert "search.json is damaged (passes: Field required)" in cli("report", folder().parent.parent).err
+    (folder().parent.parent / "search.json").unlink()
     log.write_text(json.dumps({**json.loads(log.read_text().splitlines()[0]), "answer": None}) + "\n")
     assert "replies.ndjson, line 1, is damaged (answer: " in run().err
     rewrite(folder() / "manifest.json", lambda content: content["tasks"]["niah_single_1"].update(requested="20"))

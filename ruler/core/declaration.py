@@ -80,5 +80,5 @@ def flag_words(name: str, value: Any, default: Any) -> list[str]:
     if isinstance(value, bool):
         return [flag]
     if isinstance(value, list):
-        return [word for item in value for word in (flag, item.replace("\n", "\\n"))]
+        return [word for item in value for word in (flag, str(item).replace("\n", "\\n"))]
     return [flag, json.dumps(value) if isinstance(value, dict) else str(value)]

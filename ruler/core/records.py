@@ -3,11 +3,17 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from annotated_types import Interval
 
 from ruler.core.long_text import LongText
 
 Message = dict[str, str]
+# The bounds are checked when a record is read from a file.
+Count = Annotated[int, Interval(ge=0, le=10**13)]
+Share = Annotated[float, Interval(ge=0, le=1)]
+Seconds = Annotated[float, Interval(ge=0, le=10**11)]
 
 _FAR_LOWER = 0.8  # a server's count of a prompt, as a share of ours
 _UNGUESSABLE = 5  # characters
@@ -115,31 +121,31 @@ class Reply:
     """One row of the reply log: all that scoring and reports need, and no prompt."""
 
     task: str
-    index: int
+    index: Count
     answer: str
     references: list[str]
-    score: float  # 0 to 1
+    score: Share
     prompt_sha256: str
-    length: int | None = None
-    prompt_tokens: int | None = None
+    length: Count | None = None
+    prompt_tokens: Count | None = None
     query: str = ""
-    depths: list[float] = field(default_factory=list)
+    depths: list[Annotated[float, Interval(ge=-1e9, le=1e9)]] = field(default_factory=list)
     distractors: list[Any] | None = None  # those that the answer names; None when unknown
     raw: str | None = None  # None when it equals the answer
     reasoning: str = ""
     finish_reason: str | None = None
     refused: bool = False  # by a content filter
     truncated: bool = False
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    seconds: float | None = None
-    received: float | None = None  # Unix time
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    seconds: Seconds | None = None
+    received: Seconds | None = None  # Unix time
     for_search: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    echoed: int | None = None  # how much of `raw` repeats the prompt or the prefill; None in an older row
+    cached_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
+    echoed: Count | None = None  # how much of `raw` repeats the prompt or the prefill; None in an older row
     served_by: str | None = None
     undercounted: bool = False  # `input_tokens` leaves out a part that the model is shown to have read
     redone: str | None = None  # "all" or "empty", if --redo asked for it

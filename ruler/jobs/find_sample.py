@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ruler.core.checks import damaged
 from ruler.core.errors import UsageError, suggestion
 from ruler.core.progress import Progress
 from ruler.core.records import Reply, Sample
@@ -17,7 +18,7 @@ from ruler.record.reading import read_length
 from ruler.record.task_files import check_same_prompt
 from ruler.suites.catalog import family_named
 from ruler.suites.family import Task
-from ruler.suites.task_file import scorer_of
+from ruler.suites.task_file import parse_args, scorer_of
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,10 @@ def _rebuild(manifest: Manifest, name: str, index: int, moved: dict[str, Any], p
         family = family_named(entry.family or "")
     except ValueError as error:
         raise UsageError(f"Install the package that has this task's family ({error})") from error
+    try:
+        parse_args(family.Args, entry.args)
+    except ValueError as error:
+        raise damaged(f"The manifest of length {manifest.length}", f"tasks.{name}.args: {error}") from error
     task = Task(
         name, entry.family or "", family, entry.args, entry.category, scorer_of(family), entry.answer_tokens or 0, ""
     )

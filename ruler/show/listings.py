@@ -43,7 +43,7 @@ def sample_text(task: str, length: int, sample: Sample, reply: Reply | None, reb
         lines += ["--- answer", reply.answer]
         facts["metadata"] = json.dumps(reply.metadata) if reply.metadata else ""
         facts["depths"] = ", ".join(f"{depth:.0%}" for depth in reply.depths)
-        facts["distractors"] = ", ".join(reply.distractors or ())
+        facts["distractors"] = ", ".join(map(str, reply.distractors or ()))
         facts["finish"] = (reply.finish_reason or "") + (" (the prompt was truncated)" if reply.truncated else "")
     facts["score"] = f"{100 * reply.score:.4g}" if reply else "none: there is no reply yet"
     return "\n".join([*lines, "---", *(f"{name:<11}: {value}" for name, value in facts.items() if value)])

@@ -43,7 +43,7 @@ def _task(
         raise ValueError("it must have the keys `task` (the family) and `args`")
     _check_keys(entry, ["task", "args", "chance", "description", *([] if category else ["category"])])
     family = family_named(str(entry.get("task")))
-    resolved = family.resolve_args(dataclasses.asdict(_parse_args(family.Args, entry.get("args") or {})), folder)
+    resolved = family.resolve_args(dataclasses.asdict(parse_args(family.Args, entry.get("args") or {})), folder)
     chance = checked("chance", entry.get("chance", 0), float)
     check_between("chance", chance, 0, 90)
     return Task(
@@ -74,7 +74,7 @@ def _check_keys(given: Mapping[Any, Any], known: Sequence[str]) -> None:
             raise ValueError(f"unknown key {key!r}. {suggestion(key, known) if known else 'It takes none'}")
 
 
-def _parse_args(shape: type[Any], given: Any) -> Any:
+def parse_args(shape: type[Any], given: Any) -> Any:
     if not isinstance(given, dict):
         raise ValueError("`args` must hold `key: value` entries")
     fields = {field.name: field for field in dataclasses.fields(shape)}

@@ -41,6 +41,15 @@ def completion(request, text, finish="stop", prompt_tokens=None, **message):
     return Response({"choices": [{"index": 0, "finish_reason": finish, **choice}], **usage})
 
 
+def with_fields(response, **fields):
+    return Response({**response.body, **fields})
+
+
+def ungenerated(request, text="", finish=None):
+    """What a server that ran no model gives."""
+    return with_fields(completion(request, text, finish), usage={"prompt_tokens": 0, "completion_tokens": 0})
+
+
 def error(status, message, headers=None, **fields):
     return Response({"error": {"message": message, **fields}}, status, headers or {})
 

@@ -1,0 +1,175 @@
+"""Reasoning is never scored as the answer, however a model or its template marks it."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ruler.text.framing import Framing
+from ruler.text.reasoning import reasoning_format
+from ruler.text.tokenizers import load_tokenizer
+from tests.support.reader import read
+from tests.support.results import as_released, replies, rewrite_log, rows, scores, summary
+from tests.support.server import completion
+
+FORMATS = {
+    "gpt-oss": "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}",
+    "gpt-oss, stripped": "analysis{}assistantfinal{}",
+    "Gemma 4": "<|channel>thought\n{}<channel|>{}",
+    "Seed": "<seed:think>{}</seed:think>{}",
+    "reasoning": "<reasoning>{}</reasoning>{}",
+    "Command": "<|START_THINKING|>{}<|END_THINKING|><|START_RESPONSE|>{}<|END_RESPONSE|>",
+    "Apriel": "{}\n[BEGIN FINAL RESPONSE]{}[END FINAL RESPONSE]",
+    "Magistral": "[THINK]{}[/THINK]{}",
+    "Granite": "Here is my thought process: {} Here is my response: {}",
+}
+TURNS = "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content | trim }}<|end|>\n{% endfor %}"
+OPENS_REASONING = TURNS + "{% if add_generation_prompt %}<|turn|>assistant\n<think>\n{% endif %}"
+RENDERED = {"mode": "completion", "chat_template": True, "answer_prefix": "assistant"}
+
+
+def right_only_in_thought(shape):
+    return lambda request: shape.format(f"Maybe {read(request.prompt)}.", "Unknown.")
+
+
+@pytest.mark.parametrize("shape", FORMATS.values(), ids=FORMATS)
+def test_only_what_follows_the_reasoning_counts(run, server, folder, shape):
+    server.on_post = right_only_in_thought(shape)
+    ran = run(num_samples=2)
+    assert scores(folder()) == {"niah_single_1": 0} and "may have been scored" not in ran.text
+    assert [row["answer"] for row in replies(folder())] == ["Unknown."] * 2
+    server.on_post = lambda request: shape.format("Let me look.", read(request.prompt))
+    run(num_samples=4)
+    assert scores(folder()) == {"niah_single_1": 50}
+
+
+@given(st.sampled_from(list(FORMATS.values())), st.text("abc 123\n.,<>|/"), st.text("XYZ 789.,"))
+def test_no_thought_reaches_the_answer(shape, thought, answer):
+    assert reasoning_format().split(shape.format(f"A{thought}", f"Q{answer}")).answer == f"Q{answer}"
+
+
+def test_an_answer_that_is_no_reasoning_is_left_alone(run, server, folder):
+    server.on_post = lambda request: f"Analysis of the text: <b>{read(request.prompt)}</b>. Here is my response: done"
+    ran = run()
+    assert scores(folder()) == {"niah_single_1": 100} and "may have been scored" not in ran.text
+
+
+def test_an_unknown_marker_is_warned_of_and_the_advice_corrects_the_folder(run, paste, server, folder):
+    server.on_post = right_only_in_thought("<ponder>{}</ponder>{}")
+    ran = run()
+    assert "reasoning may have been scored" in ran.err and "answers hold <ponder>" in ran.out
+    advice = re.search(r"(ruler score .*) OPEN CLOSE", ran.out)[1]
+    corrected = paste(f"{advice} '<ponder>' '</ponder>'")
+    assert "may have been scored" not in corrected.out and len(server.posts) == 4
+    assert {row["pred"] for row in rows(folder() / "pred/niah_single_1.jsonl")} == {"Unknown."}
+    run(max_seq_length="1k,2k", num_samples=5, no_anchor_gate=True)  # the folder remembers them
+    assert scores(folder()) == scores(folder(2048)) == {"niah_single_1": 0}
+
+
+def test_markers_given_to_a_run_correct_its_other_lengths(run, server, folder):
+    server.on_post = right_only_in_thought("(({})){}")
+    run()
+    assert run("--reasoning_markers", "((", "))", max_seq_length=2048).code == 0
+    assert scores(folder()) == scores(folder(2048)) == {"niah_single_1": 0}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"response_template": {"fields": {"thinking": {"open": "{{mull}}", "close": "{{done}}"}, "content": {}}}},
+        {
+            "template": "{% for m in messages %}<|turn|>{{ m.role }}\n{% if m.reasoning_content %}{{ '{{mull}}' }}"
+            "{{ m.reasoning_content }}{{ '{{done}}' }}{% endif %}{{ m.content }}<|end|>{% endfor %}"
+        },
+    ],
+    ids=["declared", "written by the template"],
+)
+def test_the_tokenizers_own_format_is_used(run, cli, server, folder, templated, config):
+    server.on_post = lambda request: f"{{{{mull}}}}{read(request.prompt)}{{{{done}}}}No idea."
+    run(tokenizer_path=templated(**config))
+    cli("score", folder())  # which has no tokenizer
+    assert {row["answer"] for row in replies(folder())} == {"No idea."}
+
+
+def test_a_released_folder_is_warned_of_and_corrected_without_a_request(run, cli, paste, server, folder):
+    server.on_post = right_only_in_thought(FORMATS["Gemma 4"])
+    run()
+    rewrite_log(folder(), lambda row: row | {"answer": row["raw"], "raw": None, "score": 1.0})
+    as_released(folder())
+    before = cli("report", folder().parent.parent).out
+    assert "reasoning was scored as the answer in 4 replies" in before and "effective length: 1024" in before
+    after = paste(re.search("ruler score .*", before)[0]).out
+    assert "reasoning was scored" not in after and "effective length: 0" in after
+    assert scores(folder()) == {"niah_single_1": 0} and len(server.posts) == 4
+
+
+@pytest.mark.parametrize("off_by", [0, 1, -1, 7])
+def test_a_reply_that_never_left_the_templates_reasoning_is_a_null(run, server, folder, templated, off_by):
+    path = templated(OPENS_REASONING)
+    ours = load_tokenizer(str(path))
+
+    def cut_off(request):
+        tokens = ours.count(ours.render(request.body["messages"])) + off_by
+        return completion(request, f"It may be {read(request.prompt)}, but", "length", tokens)
+
+    server.on_post = cut_off
+    run(tokenizer_path=path)
+    assert summary(folder()) == {"niah_single_1": (0, "4/4")}
+
+
+def test_finished_replies_show_that_the_servers_template_opens_reasoning(run, server, folder):
+    def answer(request):
+        thought = f"It may be {read(request.prompt)}"
+        return completion(request, thought, "length") if request.number < 2 else f"{thought}</think>No idea."
+
+    server.on_post = answer
+    run(threads=1)
+    assert summary(folder()) == {"niah_single_1": (0, "2/4")}
+
+
+def test_a_prefix_continues_a_turn_and_never_lies_in_the_reasoning(run, server, folder, templated):
+    run(tokenizer_path=templated(OPENS_REASONING), **RENDERED)
+    assert scores(folder()) == {"niah_single_1": 100}
+    prompt, saved = server.posts[0].prompt, rows(folder() / "data/niah_single_1/validation.jsonl")[0]
+    assert "<think>" not in prompt and saved["input"].endswith("<|turn|>assistant\n")
+    assert prompt in {row["input"] for row in rows(folder() / "pred/niah_single_1.jsonl")}
+
+
+@pytest.mark.parametrize(
+    ("opening", "continues"), [("", False), ("<think>\n\n</think>\n\n", False), ("<think>\n", True)]
+)
+def test_a_prompt_that_was_right_keeps_its_bytes(tokenizer, opening, continues):
+    template = TURNS + "{% if add_generation_prompt %}<|turn|>assistant\n" + opening + "{% endif %}"
+    assert Framing(load_tokenizer(str(tokenizer)), False, "assistant", True, template).continues_turn is continues
+
+
+def test_a_released_folder_with_such_prompts_opens_with_a_warning_and_is_not_continued(
+    run, cli, server, folder, templated
+):
+    flags = {"tokenizer_path": templated(OPENS_REASONING), **RENDERED}
+    run(**flags)
+    as_released(folder())
+    data = folder() / "data/niah_single_1/validation.jsonl"
+    data.write_text("".join(json.dumps(row | {"input": row["input"] + "<think>\n"}) + "\n" for row in rows(data)))
+    report = cli("report", folder())
+    assert report.code == 0 and "put the answer prefix inside the reasoning" in report.out
+    for more in ({"num_samples": 5}, {"max_seq_length": 2048}):
+        refused = run(**flags, **more)
+        assert refused.code == 2 and "--run_name" in refused.err and len(server.posts) == 4
+
+
+def test_a_prefilled_reply_that_the_server_files_as_reasoning_is_scored(run, server, folder):
+    server.on_post = lambda request: completion(request, None, reasoning_content=read(request.prompt))
+    ran = run(answer_prefix="assistant")
+    assert scores(folder()) == {"niah_single_1": 100} and "--tokens_to_generate" not in ran.text
+
+
+def test_the_limit_is_blamed_only_when_a_reply_was_cut_off(run, server):
+    server.on_post = lambda request: completion(request, None, reasoning_content="Hm.")
+    ended = run(max_seq_length="1k,2k")
+    assert "no answer after their reasoning" in ended.out and "--tokens_to_generate" not in ended.text
+    server.on_post = lambda request: completion(request, None, "length", reasoning_content="Hm.")
+    cut = run(max_seq_length="1k,2k", run_name="cut")
+    assert "raise --tokens_to_generate" in cut.out and "raise --tokens_to_generate" in cut.err
