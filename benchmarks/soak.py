@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.harness import MODEL, RULER, timed, words
 from tests.support.reader import read
 from tests.support.results import replies
-from tests.support.server import DROP, Response, Server, error, stream
+from tests.support.server import DROP, Response, Server, error, stream, ungenerated
 
 TASKS, SAMPLES, LENGTHS = "niah_single_1,niah_multikey_2,niah_multivalue,vt,fwe", 2000, (1024, 2048)
 TOTAL, KILLS, THREADS, LIMIT_SECONDS = 20_000, 20, 64, 1800
@@ -27,7 +27,9 @@ FAULTS = [
     Response({"error": {"message": "upstream failed", "code": 502}}),
     stream({"choices": [{"delta": {"content": "1"}}]}, {"error": {"message": "died"}}),
     DROP,
+    error(402, "wait for your other requests", {"retry-after-ms": "20"}, code="in_flight_budget_exhausted"),
 ]
+UNGENERATED = [{}, {"finish": "stop"}, {"text": "We will be back shortly.", "finish": "stop"}]
 
 
 def answer(request):
@@ -44,7 +46,11 @@ def main():
     def faulty(request):
         if rng.random() < 0.2:
             faults["all"] += 1
-            return rng.choice(FAULTS)
+            fault = rng.choice([*FAULTS, *UNGENERATED])
+            return ungenerated(request, **fault) if isinstance(fault, dict) else fault
+        if request.number % 2000 < 30:
+            faults["all"] += 1
+            return ungenerated(request)
         served["all"] += 1
         return answer(request)
 

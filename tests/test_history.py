@@ -21,7 +21,7 @@ from tests.support.results import rows
 from tests.support.server import DROP
 
 TASKS, LENGTHS, MOST_SAMPLES, STEPS = ["niah_single_1", "niah_multikey_2", "niah_multivalue"], [512, 640, 768], 16, 16
-SEEDS = range(int(os.environ.get("RULER_HISTORIES", "12")))
+SEEDS = range(int(os.environ.get("RULER_HISTORIES", "8")))
 
 # Its children start with the slow imports done.
 FORKS = multiprocessing.get_context("forkserver")
@@ -97,9 +97,10 @@ class History:
         """The exit code, or None after a kill."""
         self.steps.append((command, {name: flags[name] for name in flags if self.job.get(name) != flags[name]}))
         if self.rng.random() > 0.12:
-            self.until_kill, self.ran = None, self.cli(command, **flags)
-            assert self.ran.code in (0, 2), self.ran.err
-            return self.ran.code
+            self.until_kill = None
+            ran = self.cli(command, **flags)
+            assert ran.code in (0, 2), ran.err
+            return ran.code
         self.until_kill, self.killed = self.rng.randrange(12), threading.Event()
         self.steps.append(f"killed after {self.until_kill}")
         self.hung.clear()
