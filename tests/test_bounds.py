@@ -135,3 +135,31 @@ def test_a_stray_file_is_ignored_with_a_note(run, cli, folder, content):
     for ran in (run(num_samples=5), cli("report", folder())):
         assert ran.code == 0 and "are ignored: notes.jsonl" in ran.out
     assert scores(folder()) == {"niah_single_1": 100} and (folder() / "pred/notes.jsonl").read_text() == content
+
+
+def test_values_that_only_look_like_keys_are_hidden_and_still_told_apart(run, job):
+    first, second = (json.dumps({"adapter": f"lora@{digit * 40}"}) for digit in "12")
+    assert [run(extra_body=body).code for body in (first, first, second)] == [0, 0, 2]
+    assert b"1" * 40 not in everything_in(job["result_dir"])
+
+
+def test_a_dummy_key_does_not_change_an_answer(run, server, folder, monkeypatch):
+    monkeypatch.setenv("API_KEY", "GRASS")
+    server.on_post = lambda request: "grass"
+    run()
+    assert {row["answer"] for row in replies(folder())} == {"grass"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"api_key": 987654321987},
+        {"base": "https://me:987654321987@host.invalid/v1"},
+        {"headers": [["X-Api-Key", "987654321987"]]},
+        {"config": '{"api_key": "987654321987"}'},
+    ],
+)
+def test_a_secret_is_hidden_in_any_form(run, server, job, body):
+    server.on_post = lambda request: error(400, "987654321987?") if request.number else "987654321987"
+    ran = run(extra_body=json.dumps(body))
+    assert b"987654321987" not in ran.text.encode() + everything_in(job["result_dir"])

@@ -41,6 +41,14 @@ def test_a_spell_of_replies_with_nothing_generated_is_retried(run, server, folde
     assert summary(folder(512)) == {"niah_single_1": (100, "0/100")}
 
 
+@pytest.mark.parametrize(
+    ("text", "finish"), [("The service is temporarily unavailable.", "stop"), ("The", "network_error")]
+)
+def test_a_reply_that_names_a_fault_is_asked_again(run, server, folder, text, finish):
+    server.on_post = lambda request: completion(request, text, finish) if request.number == 1 else reading(request)
+    assert run().code == 0 and scores(folder()) == {"niah_single_1": 100}
+
+
 @pytest.mark.parametrize("command", ["run", "search"])
 def test_a_notice_in_place_of_every_reply_is_a_fault(run, server, folder, command):
     server.on_post = lambda request: ungenerated(request, NOTICE, "stop")
@@ -69,6 +77,7 @@ def test_a_change_of_model_stops_the_job_and_names_both(run, server, folder, com
     assert ran.code == 1 and "'large'" in ran.err and "'fallback'" in ran.err
     assert [row["served_by"] for row in replies(folder())] == ["large"] * 5
     assert run(command, max_seq_length=2048).code == 1 and not replies(folder(2048))
+    assert run(num_samples=5, redo="all").code == 1
     allowed = run(num_samples=20, same_endpoint=True)
     assert allowed.code == 0 and "large (5 replies)" in allowed.out and "fallback (15 replies)" in allowed.out
 
@@ -105,3 +114,38 @@ def test_a_count_that_leaves_out_the_cached_start_is_no_truncation(run, server, 
     ran = run(num_samples=30, max_seq_length=2048)
     assert (ran.code, scores(folder(2048)), len(server.posts)) == (0, {"niah_single_1": 100}, 30)
     assert "truncated" not in ran.out
+
+
+def test_answers_from_memory_do_not_show_that_a_prompt_was_read(run, server, folder):
+    def keeps_the_end(request):
+        is_known = "Question:" in request.prompt or read(request.prompt) in request.prompt[-3000:]
+        return completion(request, read(request.prompt) if is_known else "?", prompt_tokens=1024)
+
+    server.on_post = keeps_the_end
+    flags = {"max_seq_length": "8k", "num_samples": 20, "no_save_prompts": True}
+    run(tasks="qa_1", **flags)
+    ran = run(**flags)
+    assert ran.code == 1 and "truncated" in ran.err
+
+
+def test_a_notice_that_varies_is_still_a_notice(run, server, folder):
+    def answer(request):
+        notice = ungenerated(request, f"Busy {'!' * request.number}", "stop")
+        return notice if 20 <= request.number < 40 else completion(request, read(request.prompt), prompt_tokens=384)
+
+    server.on_post = answer
+    ran = run(num_samples=50, max_seq_length=512)
+    assert scores(folder(512)) == {"niah_single_1": 100} and "first came back with nothing generated" in ran.out
+
+
+@pytest.mark.parametrize("fault", [{"finish": "length"}, {"text": NOTICE, "finish": "stop"}])
+def test_only_a_blank_that_ends_by_itself_can_be_the_models_reply(run, server, folder, fault):
+    def answer(request):
+        is_cursed = request.prompt == server.posts[0].prompt
+        return (
+            ungenerated(request, **fault) if is_cursed else completion(request, read(request.prompt), prompt_tokens=880)
+        )
+
+    server.on_post = answer
+    ran = run(num_samples=10)
+    assert ran.code == 1 and "--allow_failures 10" in ran.err and len(replies(folder())) == 9

@@ -20,7 +20,7 @@ SAME = {
     "$1.2M": "$1.2 million|1.2m|USD 1,200,000|$1,200,000.00|1200000|1 200 000|$1.20M|1.2 million dollars|$1,200K|1.2mn|"
     r"a $1.2-million budget|$\boxed{\$1.2\text{M}}$|It is $1.2M.|\$1.2\,\text{M}",
     "$3.0M": "$3M|3 million",
-    "BRT-4521": "brt-4521|BRT 4521|BRT4521|BRT\u20114521|BRT\u20134521|`BRT-4521`.|代码是BRT-4521。",
+    "BRT-4521": "brt-4521|BRT 4521|BRT4521|BRT\u20114521|BRT\u20134521|`BRT-4521`.|BRT-4521—1 of them|代码是BRT-4521。",
     "Ada Chen": "ADA CHEN|Dr. Ada Chen's team|_Ada Chen_|Ada\nChen|Ada Chen—the lead",
 }
 OTHER = {
@@ -57,6 +57,8 @@ def test_a_part_or_a_neighbour_does_not(value, answer):
         ("Unknown. Perhaps Kolana was meant?", 1),
         ("unknown\n\n**Related Projects**\nNone of them is this one.", 1),
         ("unknown\n\n## Closest Match", 1),
+        ("Unknown. Perhaps Will Smith", 0),
+        ("Unknown, maybe Robin Banks", 0),
         ("", 0),
         ("I cannot say.", 0),
         ("unknowns", 0),

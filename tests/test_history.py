@@ -136,11 +136,16 @@ class History:
             return
         # What an interrupted redo has already asked again stays, and the server's side cannot tell which that is.
         self.may_ask_again, pairs = "Going on with the redo" in preview.err, self.pairs(flags)
-        for each in self.given:
-            each.withdrawn |= each.sample[:2] in pairs and not (each.to_shard or self.may_ask_again)
+        held = [each for each in self.given if each.sample[:2] in pairs and not (each.to_shard or each.withdrawn)]
+        withdrawn = [] if self.may_ask_again else held
+        for each in withdrawn:
+            each.withdrawn = True
         self.forget(pairs)
+        replies_before = len(self.given)
         if self.execute("run", flags) == 0:
             self.least |= Counter(dict.fromkeys(pairs, flags["num_samples"]))
+        for each in withdrawn if len(self.given) == replies_before else ():
+            each.withdrawn = False  # a redo that got no reply changes nothing
         if self.may_ask_again:
             self.drop_what_left_the_folder(pairs)
         self.may_ask_again = False
@@ -163,6 +168,7 @@ class History:
             pairs = [(length, task) for length in LENGTHS for task in TASKS if f"synthetic/{length}\n" in ran.err]
             for number in self.in_the_folder():
                 self.given[number].to_shard = False
+                self.given[number].withdrawn &= not replaces
             if replaces:
                 self.forget(pairs)
                 self.drop_what_left_the_folder(pairs)

@@ -35,7 +35,15 @@ def test_a_summarys_mean_is_no_task(tmp_path, name, mean):
 
 
 @pytest.mark.parametrize(
-    "place", ["m/synthetic/variant/{}/pred/summary.csv", "m/{}/summary.csv", "{}/m/summary.csv", "seq_{}/summary.csv"]
+    "place",
+    [
+        "m/synthetic/variant/{}/pred/summary.csv",
+        "m/{}/summary.csv",
+        "{}/m/summary.csv",
+        "seq_{}/summary.csv",
+        "m/synthetic/{}/500/pred/summary.csv",
+        "{}_tokens/step/1000/summary.csv",
+    ],
 )
 def test_published_layouts_are_read_wherever_a_folder_gives_the_length(tmp_path, place):
     for length in (4096, 8192):
@@ -63,3 +71,10 @@ def test_ones_own_predictions_for_generated_data_are_scored(run, cli, folder, fi
     ran = cli("score", folder().parent.parent)
     assert ran.code == 0 and scores(folder()) == {"vt": 75} and "effective length: 0" in ran.out
     assert (folder() / "pred/vt.jsonl").read_text() == "\n".join(lines)
+
+
+def test_two_folders_of_one_length_are_not_passed_over(cli, tmp_path):
+    for name in ("128k", "131072"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "summary.csv").write_text(SUMMARY)
+    assert "are both of length 131072" in cli("report", tmp_path).err

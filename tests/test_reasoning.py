@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ruler.text.framing import Framing
 from ruler.text.reasoning import reasoning_format
 from ruler.text.tokenizers import load_tokenizer
+from tests.support import hard_reader
 from tests.support.reader import read
 from tests.support.results import as_released, replies, rewrite_log, rows, scores, summary
 from tests.support.server import completion
@@ -22,6 +23,7 @@ FORMATS = {
     "reasoning": "<reasoning>{}</reasoning>{}",
     "Command": "<|START_THINKING|>{}<|END_THINKING|><|START_RESPONSE|>{}<|END_RESPONSE|>",
     "Apriel": "{}\n[BEGIN FINAL RESPONSE]{}[END FINAL RESPONSE]",
+    "Ollama": "Thinking...\n{}\n...done thinking.\n\n{}",
     "Magistral": "[THINK]{}[/THINK]{}",
     "Granite": "Here is my thought process: {} Here is my response: {}",
 }
@@ -100,6 +102,7 @@ def test_a_released_folder_is_warned_of_and_corrected_without_a_request(run, cli
     as_released(folder())
     before = cli("report", folder().parent.parent).out
     assert "reasoning was scored as the answer in 4 replies" in before and "effective length: 1024" in before
+    assert "`ruler score` corrects that" in cli("report", folder(), min_effective="1k").out
     after = paste(re.search("ruler score .*", before)[0]).out
     assert "reasoning was scored" not in after and "effective length: 0" in after
     assert scores(folder()) == {"niah_single_1": 0} and len(server.posts) == 4
@@ -173,3 +176,39 @@ def test_the_limit_is_blamed_only_when_a_reply_was_cut_off(run, server):
     server.on_post = lambda request: completion(request, None, "length", reasoning_content="Hm.")
     cut = run(max_seq_length="1k,2k", run_name="cut")
     assert "raise --tokens_to_generate" in cut.out and "raise --tokens_to_generate" in cut.err
+
+
+def test_a_released_null_never_gains_an_answer_from_its_reasoning(run, server, folder):
+    server.on_post = lambda request: completion(request, f"\n<think>\nMaybe {read(request.prompt)}, but", "length")
+    run()
+    as_released(folder())
+    assert run().code == 0 and scores(folder()) == {"niah_single_1": 0}
+
+
+@pytest.mark.parametrize(("finish", "score"), [("stop", 100), ("length", 0)])
+def test_plain_words_open_reasoning_only_in_a_reply_that_was_cut_off(run, server, folder, finish, score):
+    server.on_post = lambda r: completion(r, f"Here's my thought process: it is {read(r.prompt)}.", finish)
+    run()
+    assert scores(folder()) == {"niah_single_1": score}
+
+
+def test_an_answer_that_is_found_later_still_has_its_distractors(run, server, folder, templated):
+    def every_value(request):
+        values = ", ".join(value for _, value in hard_reader.facts_in(request.prompt))
+        return completion(request, values, "length" if request.number < 2 else "stop")
+
+    server.on_post = every_value
+    run(tokenizer_path=templated(OPENS_REASONING), tasks="hard_needle", threads=1)
+    assert summary(folder()) == {"hard_needle": (0, "0/4")}
+
+
+def test_an_answer_before_its_explanation_counts(run, server, folder):
+    server.on_post = lambda request: f"{read(request.prompt)}\n<reasoning>It says so.</reasoning>\nHope that helps."
+    run()
+    assert scores(folder()) == {"niah_single_1": 100}
+
+
+def test_a_marker_in_the_extra_body_is_no_secret(run, server, folder):
+    server.on_post = lambda request: f"<think>Hm.</think>{read(request.prompt)}"
+    run(extra_body='{"end_token": "</think>"}')
+    assert scores(folder()) == {"niah_single_1": 100} and run(extra_body='{"end_token": "<end>"}').code == 2

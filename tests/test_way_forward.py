@@ -65,12 +65,14 @@ def test_a_sample_that_always_fails_can_be_let_pass(run, cli, server, folder, mo
     failing_for(1, server, fault)
     flags = {"num_samples": 100, "max_seq_length": 512}
     stuck = run(command, **flags)
-    assert stuck.code == 1 and "--allow_failures 1 " in stuck.err
+    assert stuck.code == 1 and f"--allow_failures {1 if command == 'run' else 5} " in stuck.err
     ran = run(command, **flags, allow_failures=1)
     assert ran.code == 0 and "effective length: 512" in ran.out and "kept failing, and are in no score: 1 of" in ran.out
     assert scores(folder(512)) == {"niah_single_1": 100}
     task = json.loads(cli("report", model, format="json").out)["models"][0]["lengths"][0]["tasks"]["niah_single_1"]
     assert task["failed"] == 1
+
+    assert run(**flags).code == 1 and scores(folder(512)) == {"niah_single_1": 100}
 
     server.on_post = reading
     assert "kept failing" not in run(**flags).out and summary(folder(512)) == {"niah_single_1": (100, "0/100")}
@@ -189,11 +191,30 @@ def test_an_interrupted_redo_resumes_and_never_mixes_old_with_new(run, cli, serv
     assert scores(folder()) == scores(folder(2048)) == {"niah_single_1": 100}
 
 
+def test_a_finished_search_ends_its_redo(run, server):
+    flags = {"max_seq_length": "512,640,768", "num_samples": 40, "threshold": 50}
+    run(**flags)
+    server.on_post = lambda request: "broken"
+    assert "below 512" in run("search", redo="all", no_anchor_gate=True, **flags).out
+    server.on_post = reading
+    assert "at least 768" in run("search", redo="all", no_anchor_gate=True, **flags).out
+
+
 def test_a_redo_that_cannot_start_loses_nothing(run, server, folder):
     run()
     before = everything_in(folder())
     assert run(redo="vt").code == 2 and run(redo="all", api_key_env="NOT_SET_ANYWHERE").code == 2
-    assert everything_in(folder()) == before
+    server.on_post = lambda request: error(401, "no")
+    assert run(redo="all").code == 1 and everything_in(folder()) == before
+
+
+def test_the_anchor_gates_advice_works_after_a_redo(run, server, folder):
+    run(max_seq_length="1k,2k")
+    server.on_post = lambda request: "broken"
+    advice = re.search("--redo all --max_seq_length .*", run(max_seq_length="1k,2k", redo="all").err)[0]
+    server.on_post = reading
+    assert run(*advice.split(), max_seq_length=None).code == run(max_seq_length="1k,2k").code == 0
+    assert scores(folder()) == scores(folder(2048)) == {"niah_single_1": 100}
 
 
 def test_redo_empty_asks_again_only_where_nothing_was_generated(run, server, folder):

@@ -60,8 +60,15 @@ def _drop(change: LengthChange, max_drop: float, z: float) -> Finding:
 
 
 def unless_in_doubt(gate: Gate, cards: Sequence[Scorecard], extremes: Sequence[Gate]) -> Gate:
-    """A gate decides nothing on mixed settings, or if it would go another way with other scores for failed samples."""
+    """A gate decides nothing on scores that are known to be wrong, or that failed samples could overturn."""
     doubts = [f"the lengths of {card.model.name} differ in {', '.join(card.mixed)}" for card in cards if card.mixed]
+    doubts += [
+        f"reasoning was scored as the answer for {card.model.name}; `ruler score` corrects that"
+        for card in cards
+        if any(
+            r.task in each.result.manifest.generated_here for each in card.lengths for r in each.result.with_reasoning
+        )
+    ]
     if any(other.outcome != gate.outcome for other in extremes) and gate.outcome != "undecided":
         doubts.append("it does not hold both with the failed samples as all wrong and as all right")
     return Gate("undecided", gate.claim, [*doubts, *gate.reasons]) if doubts else gate

@@ -57,7 +57,7 @@ class Ungenerated(Transient):
 
     def __init__(self, completion: Completion) -> None:
         text = f"{completion.raw.strip()[:200]!r}" if completion.raw.strip() else "empty"
-        count = "no finish reason" if completion.output_tokens is None else "0 output tokens"
+        count = "no count of tokens" if completion.output_tokens is None else "0 output tokens"
         super().__init__(f"the reply is {text}, with {count}", Cause.EMPTY, billable=bool(completion.input_tokens))
         self.completion = completion
 

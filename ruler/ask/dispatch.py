@@ -3,8 +3,6 @@
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Protocol
 
 from ruler.ask.backend import (
     Backend,
@@ -19,46 +17,26 @@ from ruler.ask.backend import (
     Ungenerated,
 )
 from ruler.ask.pool import Job, Pool
+from ruler.ask.silence import Silence
+from ruler.ask.witness import ENOUGH_FAILURES, SHORT_OUTAGE_SECONDS, Witness, pause_in_outage
 from ruler.core import clock
 from ruler.core.errors import RulerError
 from ruler.core.progress import Progress
-from ruler.core.records import Completion
 from ruler.core.settings import ModelSpec
 
 # A wrong key or a length past the window must cost a few requests, not a poolful. Refusals come quickly, so a new
 # length gets only a few requests until one is answered or a moment has passed.
 _SCOUTS = 4
 _SCOUTING_SECONDS = 1.0
-ENOUGH_FAILURES = 8  # with no answer among them, to doubt the length or the server and not the samples
 # How many samples in a row must run out of retries before the server, not the samples, is held to be at fault.
 _OUTAGE_AFTER = {Cause.UNREACHABLE: 1, Cause.BROKEN: ENOUGH_FAILURES}
 _USUAL_OUTAGE_AFTER = 3
-_SHORT_OUTAGE_SECONDS = 30
-_EMPTY_TURNS = 3  # that a sample must come back empty in, to be taken for the model's own reply
 _WAITING_PER_SLOT = 8
 _WAITING_TOKENS_PER_SLOT = 2**20
 
 
 class Unreachable(RulerError):
     """Nothing listens at the URL."""
-
-
-class Witness(Protocol):
-    """Tells a fault of the server from one of a length, and both from one of a sample."""
-
-    def samples_at(self, length: int) -> int: ...
-
-    def answered_at(self, length: int) -> Job | None:
-        """A sample to which the model has written a reply, in this run or an earlier one."""
-
-    def answers_again(self, job: Job) -> bool:
-        """Send an answered sample once more. Its reply is not recorded."""
-
-    def answers_shorter(self, job: Job) -> bool:
-        """Send a short sample of the same task. Its reply is not recorded."""
-
-    def accepts(self, completion: Completion) -> bool:
-        """Whether a reply that seemed not to be generated has since been shown to be."""
 
 
 class Dispatcher:
@@ -79,7 +57,7 @@ class Dispatcher:
         self._waiting: deque[Job] = deque()
         self.failures: dict[Job, str] = {}
         self.given_up: dict[int, Fault] = {}  # longer lengths are given up with each
-        self.accepted: dict[Job, Completion] = {}  # empty replies that are the model's own, for `work` to record
+        self.silence = Silence(witness, spec, progress, backend.stopping)
 
         self._first_sent: dict[int, float] = {}
         self._sent: Counter[int] = Counter()
@@ -93,11 +71,6 @@ class Dispatcher:
         self._outage_since: float | None = None
         self._is_served = False
 
-        self._empty: dict[Job, Ungenerated] = {}  # set aside until the other jobs are done
-        self._empty_turns: Counter[Job] = Counter()
-        self._empty_in_a_row = 0
-        self._turns_to_accept = _EMPTY_TURNS
-
     def add(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
             if not self.is_given_up(job.length):
@@ -105,8 +78,8 @@ class Dispatcher:
                 self._waiting.append(job)
 
     def drop_waiting(self) -> list[Job]:
-        dropped = [*self._waiting, *self._empty]
-        self._waiting, self._empty = deque(), {}
+        dropped = [*self._waiting, *self.silence.set_aside]
+        self._waiting, self.silence.set_aside = deque(), {}
         return dropped
 
     def is_running_low(self) -> bool:
@@ -126,7 +99,7 @@ class Dispatcher:
     def give_up(self, length: int, reason: Fault) -> None:
         self.given_up.setdefault(length, reason)
         self._waiting = deque(job for job in self._waiting if job.length < length)
-        self._empty = {job: fault for job, fault in self._empty.items() if job.length < length}
+        self.silence.set_aside = {job: fault for job, fault in self.silence.set_aside.items() if job.length < length}
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         """Work until `until()` holds or nothing that is queued is left."""
@@ -138,8 +111,8 @@ class Dispatcher:
     def finish(self, until: Callable[[], bool] = lambda: False) -> None:
         """As `run`, and then come back to the samples that were set aside."""
         self.run(until)
-        while self._empty and not until():
-            self._return_to_empty()
+        while self.silence.set_aside and not until():
+            self.add(self.silence.worth_another_turn())
             self.run(until)
 
     def close(self, grace: float | None) -> None:
@@ -159,7 +132,7 @@ class Dispatcher:
         in_flight = self._pool.in_flight
         if self._outage_since is not None:
             if self._waiting and not in_flight:
-                self._pause(self._outage_since)
+                pause_in_outage(self._outage_since, self._stopping)
                 self._send(self._take_last())
             return
         while self._waiting and len(in_flight) < self.threads:
@@ -187,9 +160,6 @@ class Dispatcher:
         self._sent[job.length] += 1
         self._pool.send(job)
 
-    def _pause(self, away_since: float) -> None:
-        clock.sleep(min(30, 0.5 + (clock.now() - away_since) / 4), self._stopping)
-
     def _settle(self, job: Job, error: Exception | None) -> None:
         if error is None:
             self._succeeded(job)
@@ -210,14 +180,13 @@ class Dispatcher:
         if self._outage_since is not None:
             self._progress.note("The server is back.")
         # A rate limit or a short outage says nothing against a sample, so it gets another turn.
-        was_away = len(self._streak) > 1 or clock.now() - self._last_answer > _SHORT_OUTAGE_SECONDS
+        was_away = len(self._streak) > 1 or clock.now() - self._last_answer > SHORT_OUTAGE_SECONDS
         for failed, fault in self._streak:
             if was_away or fault.cause is Cause.THROTTLED:
                 self._try_again(failed, fault, counted=True)
-        if self.accepted.pop(job, None) is None and self._empty_turns[job]:
-            self._turns_to_accept = max(_EMPTY_TURNS, self._spec.max_retries + 1)  # here, empty replies come and go
+        self.silence.succeeded(job)
         self._last_answer, self._is_served = clock.now(), True
-        self._outage_since, self._streak, self._cancelled, self._empty_in_a_row = None, [], 0, 0
+        self._outage_since, self._streak, self._cancelled = None, [], 0
         self._answered[job.length] += 1
         self.failures.pop(job, None)
         self._on_done(job)
@@ -232,9 +201,10 @@ class Dispatcher:
         """After a short prompt got through. The server may only have come back at that moment."""
         error = self._pool.attempt(job)
         if not isinstance(error, Rejected | Transient):
-            self._empty.pop(job, None)
+            self.silence.set_aside.pop(job, None)
             self._settle(job, error)
-            self.add(sorted(self._refused.pop(job.length, set()).intersection(self.failures).difference(self._empty)))
+            refused = self._refused.pop(job.length, set()).intersection(self.failures)
+            self.add(sorted(refused.difference(self.silence.set_aside)))
         return isinstance(error, Rejected | Transient)
 
     def _rejected(self, job: Job, fault: Rejected) -> None:
@@ -255,55 +225,10 @@ class Dispatcher:
     def _set_aside(self, job: Job, fault: Ungenerated) -> None:
         if self.is_given_up(job.length):
             return
-        self._empty[job] = fault
-        self._empty_turns[job] += 1
-        self._empty_in_a_row += 1
         self._refused[job.length].add(job)
-        if self._witness.accepts(fault.completion):
-            return
-        if self._is_all_refused(job.length):
-            self._wait_until(
-                lambda: self._witness.answers_shorter(job) or self._witness.accepts(fault.completion), fault
-            )
-            if not self._witness.accepts(fault.completion) and self._fails_again(job):
-                said = f"the model writes nothing at this length, and answers a short prompt ({fault})"
-                self.give_up(job.length, PastWindow(said))
-        elif self._empty_in_a_row >= ENOUGH_FAILURES and (answered := self._witness.answered_at(job.length)):
-            self._wait_until(lambda: self._witness.answers_again(answered), fault)
-
-    def _return_to_empty(self) -> None:
-        """A model may really end its reply at once. It then does so again, while it answers other samples."""
-        empty, self._empty = self._empty, {}
-        was_away: dict[int, bool] = {}
-        for job, fault in empty.items():
-            if self._witness.accepts(fault.completion):
-                self.accepted[job] = fault.completion
-            elif not (answered := self._witness.answered_at(job.length)):
-                continue  # it stays a failure
-            elif self._empty_turns[job] >= self._turns_to_accept:
-                if job.length not in was_away:
-                    was_away[job.length] = self._wait_until(partial(self._witness.answers_again, answered), fault)
-                if not was_away[job.length]:
-                    self.accepted[job] = fault.completion
-                elif self._empty_turns[job] >= 2 * self._turns_to_accept:
-                    continue
-            self.add([job])
-
-    def _wait_until(self, answers: Callable[[], bool], fault: Ungenerated) -> bool:
-        """Wait out a server that writes nothing. Returns whether that was needed."""
-        since, self._empty_in_a_row = clock.now(), 0
-        if answers():
-            return False
-        patience = self._spec.patience if self._is_served else min(self._spec.patience, _SHORT_OUTAGE_SECONDS)
-        self._progress.warn(f"The server generates nothing: {fault}. Waiting for up to {patience:g} s.")
-        while clock.now() - since < patience:
-            self._pause(since if self._is_served else clock.now() - 2)
-            if answers():
-                self._progress.note("The server is back.")
-                return True
-        raise RulerError(
-            f"The server has generated nothing for {patience:g} s: {fault}. That is not scored. Check the server."
-        )
+        if self.silence.is_past_window(job, fault, self._is_all_refused(job.length)) and self._fails_again(job):
+            said = f"the model writes nothing at this length, and answers a short prompt ({fault})"
+            self.give_up(job.length, PastWindow(said))
 
     def _out_of_retries(self, job: Job, fault: Transient) -> None:
         if fault.cause is Cause.CANCELLED:

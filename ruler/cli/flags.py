@@ -65,8 +65,8 @@ def settings_from(values: dict[str, Any]) -> Settings:
             raise UsageError(f"--{name} holds bytes that are not UTF-8. Type it again.")
         if value not in (None, False, ()):
             given[name] = not default if value is True else value
-    if "stop" in given:
-        given["stop"] = [text.replace("\\n", "\n") for text in given["stop"]]
+    for name in given.keys() & {"stop", "reasoning_markers"}:
+        given[name] = [text.replace("\\n", "\n") for text in given[name]]
     return Settings(**given)
 
 

@@ -149,6 +149,8 @@ class Reply:
     served_by: str | None = None
     undercounted: bool = False  # `input_tokens` leaves out a part that the model is shown to have read
     redone: str | None = None  # "all" or "empty", if --redo asked for it
+    distractors_in_raw: list[Any] | None = None  # for when the answer is found anew
+    empty_tries: Count = 0  # how often this sample first came back with nothing generated
 
     @property
     def text(self) -> str:

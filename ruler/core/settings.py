@@ -191,7 +191,8 @@ class Settings(ModelSpec):
         "Ask again for all samples of these tasks; or, with empty, only for those where nothing was generated.",
         parse=_as_sequence)
     reasoning_markers: Sequence[str] = setting((), "Results", "OPEN CLOSE",
-        "The texts that open and close the model's reasoning, if its format is not built in.",
+        "The texts that open and close the model's reasoning, if its format is not built in. They replace any that "
+        "the folder remembers.",
         words=2, parse=_as_markers, expected="two texts, such as '<plan>' '</plan>'")
     shard: str | None = setting(None, "Results", "I/N",
         "Do share I of N, into a folder of its own. `ruler merge` joins the shards.", nemo=False)

@@ -21,7 +21,7 @@ _CAUSES = [
     "a base model in chat mode, or a chat model with no template: check --mode and --chat_template, "
     "under a new --run_name",
     "a server with a wrong template, a small context size, or another model than --model names: mend it, "
-    "and add --redo all",
+    "and ask again with --redo all --max_seq_length {length}",
 ]
 
 
@@ -52,5 +52,5 @@ def check_anchor(folder: ModelFolder, length: int, replies: Sequence[Reply]) -> 
             f"  reply      : {(reply.raw or reply.answer)[:200]!r}{cut}",
         ]
     causes = [_OUT_OF_TOKENS] * any(reply.cut_off for reply in (*examples, *nulls)) + _CAUSES
-    lines += ["", "Likely causes:", *(f"  - {cause}" for cause in causes)]
+    lines += ["", "Likely causes:", *(f"  - {cause.format(length=length)}" for cause in causes)]
     raise GateFailed("\n".join([*lines, "--no_anchor_gate goes on anyway, and reuses these replies."]))

@@ -6,6 +6,7 @@ import math
 import shlex
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -58,7 +59,7 @@ class Connection:
         self, job: Job, pay_again: Callable[[], None] | None = None, on_reply: Callable[[Reply], None] | None = None
     ) -> Sample:
         """Build the sample, ask the model, score the reply, and append it to the log."""
-        folder, accepted = self._folder.lengths[job.length], self.dispatcher.accepted.get(job)
+        folder, accepted = self._folder.lengths[job.length], self.dispatcher.silence.accepted.get(job)
         built = self._folder.source(job.task, job.length).build(job.sample)
         completion = accepted or self.backend.complete(self._plan.request(job.task, built.sample), pay_again)
         reply = self._recorder.reply(folder, job.task, built, completion)
@@ -67,6 +68,8 @@ class Connection:
             self._count(reply)
         if not (accepted or is_generated):
             raise Ungenerated(completion)
+        if empty_tries := 0 if accepted else self.dispatcher.silence.turns[job]:
+            reply = replace(reply, empty_tries=empty_tries)
         if on_reply:
             on_reply(reply)
         self._recorder.append(folder, built.sample, reply)
@@ -101,11 +104,11 @@ class Connection:
             earlier = set(entry.excused).intersection(folder.missing(task, max(entry.excused, default=-1) + 1))
             counted = {index for index in earlier.union(failed) if index < self._plan.samples[task]}
             is_allowed = len(counted) <= self._plan.allowed_failures(task)
-            entry.excused = sorted(earlier.union(failed) if is_allowed else earlier.difference(failed))
+            entry.excused = sorted(earlier.union(failed) if is_allowed else earlier)
         return is_allowed
 
-    def failure_advice(self, task: str, failed: int) -> str:
-        share = math.ceil(100 * failed / self._plan.samples[task])
+    def failure_advice(self, task: str, failed: int, tried: int | None = None) -> str:
+        share = math.ceil(100 * failed / min(tried or math.inf, self._plan.samples[task]))
         if share > MOST_FAILURES:
             return ""
         return f" If that lasts, --allow_failures {share} scores the task on the samples that were answered."

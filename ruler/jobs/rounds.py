@@ -5,9 +5,10 @@ from itertools import count, islice
 
 from ruler.analyse.search_plan import JUST_UNDER
 from ruler.ask.backend import PastWindow, Transient
-from ruler.ask.dispatch import ENOUGH_FAILURES, Dispatcher
+from ruler.ask.dispatch import Dispatcher
 from ruler.ask.ledger import Ledger, OverBudget
 from ruler.ask.pool import Job
+from ruler.ask.witness import ENOUGH_FAILURES
 from ruler.core.errors import KEPT, RulerError
 from ruler.core.records import Reply
 from ruler.jobs.connection import Connection
@@ -16,6 +17,7 @@ from ruler.record.reading import is_answer
 
 # Samples sent ahead of need are wasted if the verdict comes first, so their number is held to this or to those taken.
 _AHEAD = 64
+_FEWEST_TRIED = 20  # to judge a rate of failure by
 
 
 class LengthRefused(Exception):
@@ -181,7 +183,8 @@ class Rounds:
         for job in unanswered:
             if not connection.excuse(job.length, job.task, [job.sample]):
                 failed = len(self._folder.lengths[job.length].manifest.tasks[job.task].excused) + 1
+                advice = connection.failure_advice(job.task, failed, max(_FEWEST_TRIED, job.sample + 1))
                 raise RulerError(
                     f"The search stopped at length {job.length}: {job.task} {job.sample} failed: "
-                    f"{connection.dispatcher.failures.get(job)}.{connection.failure_advice(job.task, failed)}\n{KEPT}"
+                    f"{connection.dispatcher.failures.get(job)}.{advice}\n{KEPT}"
                 )

@@ -40,6 +40,7 @@ def dry_run(folder: ModelFolder) -> list[str]:
         result = results[length]
         for row in rows:
             result.log.take(row)
+            result.manifest.tasks[row.task].finished *= row.reason == "empty"
         folder.request_all(result.manifest)
         estimates[length] = _estimate(plan, result.manifest, _missing_in(plan, result.manifest, result.replies))
     lines = [estimate.line(f"{length:>8}", plan.settings.prices) for length, estimate in estimates.items()]
@@ -200,7 +201,8 @@ class _Run:
             missing = {
                 name: indexes
                 for name, indexes in self._missing_in(folder).items()
-                if not folder.is_settled(name, folder.manifest.tasks[name].requested)
+                if len(indexes) > self._plan.allowed_failures(name)
+                or not folder.is_settled(name, folder.manifest.tasks[name].requested)
             }
             if missing and folder.manifest.given_up:
                 lines.append(f"Length {length} was given up: {folder.manifest.given_up}")

@@ -1,5 +1,7 @@
 """Finds the effective length with as few tokens as it can, using a full run's own samples and folder."""
 
+import contextlib
+import time
 from collections import defaultdict
 
 from ruler.analyse.standing import average_of
@@ -32,6 +34,7 @@ def dry_run(plan: Plan, goal: Goal) -> list[str]:
         f"Candidates: {', '.join(map(str, lengths))}" + (" (the first is the baseline)" if goal.bar.keep else ""),
         _at_every_length(plan, quick).line("If every length passes easily, about", prices),
         _at_every_length(plan, plan.samples).line("The full matrix", prices),
+        *(["--redo takes saved replies out of the scores at every candidate length."] if plan.redone else []),
         *([f"Budget: {Ledger(goal.budget, prices)}"] if goal.budget else []),
     ]
 
@@ -76,6 +79,8 @@ class _Search:
                 finally:
                     self._enter_counts()
                 self._write_files()
+                for folder in self._folder.lengths.values() if self._plan.redone and not self._stop else ():
+                    folder.manifest.redo_ended = time.time()
         except RulerError as error:
             if not session.connection and not self._anchor:
                 raise
@@ -131,7 +136,8 @@ class _Search:
             self._stop = f"The search stopped at its budget of {self._ledger}. A larger --budget goes on from here."
         self._rounds.drop_unsent()
         if self._session.connection:
-            self._session.connection.dispatcher.run()
+            with contextlib.suppress(OverBudget):  # for a probe, on behalf of samples that were only sent ahead
+                self._session.connection.dispatcher.run()
 
     def _take_round(self, length: int) -> None:
         self._open(length)

@@ -25,7 +25,8 @@ class FolderWitness:
         folder = self._folder.lengths[length]
         with folder.guard:
             replies = (reply for name in self._plan.tasks for reply in folder.replies[name].values())
-            written = (reply for reply in replies if self._recorder.generation.was_written(reply))
+            whole = (reply for reply in replies if not (reply.truncated or reply.refused))
+            written = filter(self._recorder.generation.was_written, whole)
             return next((Job(length, reply.task, reply.index) for reply in written), None)
 
     def answers_again(self, job: Job) -> bool:

@@ -51,11 +51,12 @@ class AnswerFinder:
             if settings.get("answer_prefix") == "assistant" and is_misfiled(text, reply.reasoning, reply.finish_reason):
                 text, echoed = reply.reasoning, 0
             else:
-                echoed = max(0, text.rfind(reply.answer))
-        answer = "" if reply.refused or self._never_left_reasoning(reply) else self._format.split(text[echoed:]).answer
+                echoed = _start_of(reply.answer, text)
+        is_unanswered = reply.refused or self._never_left_reasoning(reply)
+        answer = "" if is_unanswered else self._format.split(text[echoed:], reply.cut_off).answer
         for marker in filter(None, settings.get("stop") or ()):  # in case the server refused or ignored them
             answer = answer.partition(marker)[0]
-        if answer == reply.answer and reply.echoed is None:
+        if reply.echoed is None and answer.strip() == reply.answer.strip():
             return reply
         return replace(reply, answer=answer, raw=None if text == answer else text, echoed=echoed)
 
@@ -81,6 +82,12 @@ class AnswerFinder:
 def is_misfiled(raw: str, reasoning: str, finish_reason: str | None) -> bool:
     """For a prefilled reply. A server's parser waits for the end of reasoning that the template has already closed."""
     return not raw.strip() and bool(reasoning.strip()) and finish_reason == "stop"
+
+
+def _start_of(answer: str, text: str) -> int:
+    if not answer.strip():
+        return len(text)
+    return len(text) - len(answer) if text.endswith(answer) else max(0, text.find(answer))
 
 
 def _without_echo(text: str, prompt: Prompt) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ruler.core.secrets import without_secrets
+from ruler.core.secrets import may_be_same, without_secrets
 from ruler.core.settings import DECLARED, DEFAULTS, PROMPTS, REPLIES, settings_that_change
 from ruler.record.manifest import Manifest, TaskEntry
 from ruler.suites.catalog import SUITES
@@ -44,7 +44,7 @@ def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str
     return {
         name: (shown(saved[name]), shown(value))
         for name, value in wanted.items()
-        if name in saved and name not in TOKENIZER_SETTINGS and essence(saved[name]) != essence(value)
+        if name in saved and name not in TOKENIZER_SETTINGS and not may_be_same(essence(saved[name]), essence(value))
     }
 
 

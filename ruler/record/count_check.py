@@ -27,7 +27,7 @@ class CountCheck:
     _takes_it_whole: bool = False
     _cuts: set[str] = field(default_factory=lambda: {"start", "middle", "end"})  # what the server may be dropping
 
-    def judged(self, reply: Reply) -> list[Reply]:
+    def judged(self, reply: Reply, is_unguessable: bool) -> list[Reply]:
         """This reply, last, with its flags set; and before it the earlier ones whose flags it changes."""
         ours, theirs = reply.prompt_tokens, reply.input_tokens
         if not ours or not theirs:
@@ -37,7 +37,7 @@ class CountCheck:
             return [replace(reply, undercounted=is_low)]
         self._takes_it_whole |= not is_low
         self._low += [reply] if is_low else []
-        self._rule_out_cuts(reply, theirs / ours)
+        self._rule_out_cuts(reply, theirs / ours, is_unguessable)
         if not self._cuts:
             self.undercounts = True
             earlier = [replace(row, truncated=False, undercounted=True) for row in self._low if row is not reply]
@@ -52,9 +52,9 @@ class CountCheck:
             return [replace(row, truncated=True) for row in cut]
         return [reply]
 
-    def _rule_out_cuts(self, reply: Reply, kept: float) -> None:
+    def _rule_out_cuts(self, reply: Reply, kept: float, is_unguessable: bool) -> None:
         """A right answer shows that the model read its needle, and a window gives every long prompt the same count."""
-        for depth in reply.depths if reply.is_surely_right else ():
+        for depth in reply.depths if is_unguessable and reply.is_surely_right else ():
             if len(reply.depths) == 1 or len(reply.depths) == len(reply.references):
                 lost = {"start": depth < 1 - kept - _EDGE, "end": depth > kept + _EDGE}
                 lost["middle"] = kept / 2 + _EDGE < depth < 1 - kept / 2 - _EDGE

@@ -2,14 +2,17 @@
 
 import os
 import re
+from itertools import islice
 from pathlib import Path
 
 from ruler.core.errors import UsageError
-from ruler.core.lengths import MAX_LENGTH
+from ruler.core.lengths import MAX_LENGTH, nominal
 from ruler.record.layout import BENCHMARK, DEEPEST_SEARCH, SHARDS, LengthPaths, lengths_in
-from ruler.record.nvidia.summary_csv import is_summary
+from ruler.record.nvidia.summary_csv import is_summary, read_summary
 
-_LENGTH_NAME = re.compile(r"(?:(?:max_?)?(?:seq|ctx|context|ruler)?[-_]?(?:len|length)?[-_=]?)([1-9]\d{0,8})([km]?)")
+_LENGTH_NAME = re.compile(
+    r"(?:(?:max_?)?(?:seq|ctx|context|ruler)?[-_]?(?:len|length)?[-_=]?)([1-9]\d{0,8})([km]?)(?:[-_]?tokens)?"
+)
 _UNITS = {"": 1, "k": 1024, "m": 1024**2}
 
 
@@ -29,6 +32,8 @@ def find_models(start: Path, shards: bool = False) -> dict[Path, list[LengthPath
         return {placed[0]: [placed[1]]}
     found = _walk(inside[0].parent if inside[0].name == BENCHMARK else start, shards)
     if not found:
+        for summary in filter(_placed, islice(start.rglob("summary.csv"), 100)):
+            read_summary(summary)  # which says what is wrong with it
         fix = "It holds shards: join them with `ruler merge`." if not shards and any(start.rglob("*-of-*")) else ""
         raise UsageError(
             f"There are no results under {start}: no <model>/{BENCHMARK}/<length>/pred, and no summary.csv in a folder "
@@ -48,7 +53,9 @@ def _walk(start: Path, shards: bool) -> dict[Path, list[LengthPaths]]:
         summary = folder / "summary.csv"
         has_results = is_summary(summary) if summary.name in files else folder.name == "pred" and bool(files)
         if has_results and (placed := _placed(summary)) and not placed[1].manifest.exists():  # else it was put away
-            found.setdefault(placed[0], {}).setdefault(placed[1].length, placed[1])
+            first = found.setdefault(placed[0], {}).setdefault(placed[1].length, placed[1])
+            if first.root != placed[1].root:
+                raise UsageError(f"{first.root} and {placed[1].root} are both of length {first.length}. Name one.")
         skipped = {"node_modules", "site-packages", *([] if shards else [SHARDS])}
         deep = len(folder.relative_to(start).parts) >= DEEPEST_SEARCH + 3
         names = (name for name in children if name not in skipped and name[0] != "." and folder / name not in ours)
@@ -57,13 +64,14 @@ def _walk(start: Path, shards: bool) -> dict[Path, list[LengthPaths]]:
 
 
 def _placed(summary: Path) -> tuple[Path, LengthPaths] | None:
-    """The nearest folder that names a length gives it, and the rest of the path stands for the model."""
+    """One folder on the path gives the length, and the rest of the path stands for the model."""
     for path in (summary, summary.resolve()):
         root = path.parent.parent if path.parent.name == "pred" else path.parent
-        for folder in (root, *root.parents):
-            if length := _length_named(folder.name):
-                above = folder.parent.parent if folder.parent.name == BENCHMARK else folder.parent
-                return above / root.relative_to(folder), LengthPaths(root, length, path)
+        lengths = {folder: length for folder in (root, *root.parents) if (length := _length_named(folder.name))}
+        if lengths:  # others may name a number of samples or a training step
+            folder = max(lengths, key=lambda each: (each.parent.name == BENCHMARK, nominal(lengths[each]) % 1024 == 0))
+            above = folder.parent.parent if folder.parent.name == BENCHMARK else folder.parent
+            return above / root.relative_to(folder), LengthPaths(root, lengths[folder], path)
     return None
 
 

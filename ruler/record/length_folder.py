@@ -55,6 +55,7 @@ class LengthFolder:
         self._writer: LogWriter | None = None
         self._data_files: dict[str, DataFile] = {}
         self._closed = False
+        self.is_held = False  # while it is, nothing is saved
         # The operating system drops this lock when its process dies.
         self._lock = FileLock(paths.root / ".lock", thread_local=False)
         with writing_to(paths.root):
@@ -130,6 +131,8 @@ class LengthFolder:
             self.log.take(reply)
 
     def save(self) -> None:
+        if self.is_held:
+            return
         with self.guard, writing_to(self.paths.root):
             replies = self.log.paid_for
             self.manifest.usage = {
@@ -149,6 +152,8 @@ class LengthFolder:
 
     def write_scores(self) -> None:
         """Bring the manifest and the score files up to date with the log."""
+        if self.is_held:
+            return
         with self.guard, writing_to(self.paths.pred):
             tasks = score_tasks(self.manifest, self.replies)
             for task in tasks.values():

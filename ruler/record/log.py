@@ -54,7 +54,8 @@ class LogContent:
 
     @property
     def paid_for(self) -> list[Reply]:
-        return self.former + self.in_force
+        """Each once, although a merge may bring back one that was withdrawn."""
+        return list({(each.task, each.index, each.received): each for each in self.former + self.in_force}.values())
 
 
 def read_log(path: Path) -> LogContent:

@@ -111,6 +111,7 @@ class Manifest:
     reasoning_markers: Pair | None = None  # the user's
     declared_markers: list[Pair] = field(default_factory=list)  # the tokenizer's, or its template's
     answer_rules: str | None = None  # those by which the log's answers were found
+    redo_ended: float = 0.0  # the Unix time at which a search finished, and with it any redo that it had begun
     score_files: dict[str, str] | None = None  # the hashes of those that we wrote; None in older folders
 
     def __post_init__(self) -> None:

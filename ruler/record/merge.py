@@ -53,7 +53,7 @@ def merge(
         for target in groups:
             check_one_run(target, [(shards, whole) for home, shards, whole in joins if home == target], same_endpoint)
         for _, shards, whole in joins:
-            _join(shards, whole, progress)
+            _join(shards, whole, replaces, progress)
             progress.note(f"Joined {len(shards)} shards into {whole.paths.root}")
     if any(lacking):
         lines = [problem for problems in lacking for problem in problems]
@@ -93,7 +93,7 @@ def _what_is_lacking(target: Path, shards: list[LengthResult]) -> list[str]:
     return given_up[:1] if problems and given_up else problems
 
 
-def _join(shards: list[LengthResult], folder: LengthFolder, progress: Progress) -> None:
+def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool, progress: Progress) -> None:
     manifest, first = folder.manifest, shards[0].manifest
     manifest.bind({entry.suite: first.settings_of(entry.suite) for entry in first.tasks.values()})
     for name in ("options", "provider", "tokenizer_sha256", "approximate", "data_sha256", "declared_markers"):
@@ -111,7 +111,7 @@ def _join(shards: list[LengthResult], folder: LengthFolder, progress: Progress) 
         if not folder.replies[name]:
             joined.finished = joined.exported = 0
     folder.save()
-    former = {stamp(reply) for reply in folder.log.former}
+    former = {stamp(reply) for reply in folder.log.former if not replaces}
     for name in first.tasks:
         missing = set(folder.missing(name, manifest.tasks[name].requested))
         for reply in sorted(

@@ -43,7 +43,7 @@ def settle_conflicts(shards: Sequence[LengthResult], folder: LengthFolder, repla
     else:  # a first try that got nothing binds nobody
         manifest.tasks = {name: entry for name, entry in manifest.tasks.items() if entry.made_elsewhere}
         manifest.endpoints, manifest.listed_models = [], []
-    known = {stamp(reply) for reply in folder.log.paid_for}
+    known = {stamp(reply) for reply in (folder.log.in_force if replaces else folder.log.paid_for)}
     new = [
         reply
         for shard in shards

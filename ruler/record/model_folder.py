@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -37,6 +38,7 @@ class ModelFolder:
         self._identity = Identity(plan, origin)
         self.path = folder_of(plan.settings)
         self.lengths: dict[int, LengthFolder] = {}
+        self._committing = threading.Lock()
         self._manifests = {paths: load_manifest(paths) for paths in lengths_in(self.path)}
         for paths, manifest in self._manifests.items():
             self._identity.check(paths, manifest)
@@ -124,11 +126,10 @@ class ModelFolder:
                 self._identity.check(paths, load_manifest(paths), at_work=is_locked(paths))
 
     def replies(self) -> Iterator[Reply]:
-        """Those of every length, open or not."""
+        """Those of every length, open or not, with those that a redo is about to withdraw."""
         for paths in lengths_in(self.path):
-            yield from (
-                self.lengths[paths.length].log if paths.length in self.lengths else read_log(paths.log)
-            ).in_force
+            folder = self.lengths.get(paths.length)
+            yield from (folder.log if folder and not folder.is_held else read_log(paths.log)).in_force
 
     def redo(self) -> None:
         """Withdraw the replies that --redo names, at the lengths that are open."""
@@ -136,6 +137,14 @@ class ModelFolder:
         for length, rows in withdrawals(self.plan, folders).items():
             for row in rows:
                 self.lengths[length].withdraw(row)
+                self.lengths[length].is_held = True
+
+    def commit_redo(self) -> None:
+        """Call it when a reply has come. A redo that gets none leaves the old scores as they were."""
+        with self._committing:
+            for folder in [folder for folder in list(self.lengths.values()) if folder.is_held]:
+                folder.is_held = False
+                folder.save()
 
     def request_all(self, manifest: Manifest) -> None:
         """Ask for all the planned samples of each task."""

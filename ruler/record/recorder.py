@@ -27,14 +27,13 @@ _TRUNCATIONS_TO_GIVE_UP = 3
 
 class Recorder:
     def __init__(self, model_folder: ModelFolder, for_search: bool) -> None:
+        self._model_folder = model_folder
         self._plan = plan = model_folder.plan
         self._settings, self._for_search = plan.settings, for_search
         framing = plan.prompts.framing(next(iter(plan.tasks.values())))
         self._closed_turn_tokens = framing.closed_turn_tokens() if plan.prefills else None
-        self.generation, names = GenerationCheck(), []
-        for reply in model_folder.replies():
-            self.generation.observe(reply)
-            names.append(reply.served_by)
+        saved = list(model_folder.replies())
+        self.generation, names = GenerationCheck(saved), (reply.served_by for reply in saved)
         self._served = ServedNames(model_folder.path, names, plan.settings.same_endpoint, plan.progress)
         self._finders: dict[int, AnswerFinder] = {}
         self._checks: dict[int, CountCheck] = {}
@@ -82,17 +81,19 @@ class Recorder:
             redone=withdrawal.reason if withdrawal else None,
         )
         reply = finder.with_answer(unread)
-        reply = replace(reply, distractors=built.distractors_in(cleaned(reply.answer)))
+        in_raw = None if reply.raw is None else built.distractors_in(cleaned(reply.raw[reply.echoed :]))
+        reply = replace(reply, distractors=built.distractors_in(cleaned(reply.answer)), distractors_in_raw=in_raw)
         return replace(reply, score=score_of(reply, self._plan.tasks[task].scorer))
 
     def append(self, folder: LengthFolder, sample: Sample, reply: Reply) -> None:
         """Raises a Fault if the server's token count shows that it truncated the prompt."""
         self._check_continued(sample, reply)
         self._served.check(reply.served_by, RulerError)
+        self._model_folder.commit_redo()
         length = folder.manifest.length
         with folder.guard:
             reply = self._with_reasoning_settled(folder, reply)
-            rows = self._checks[length].judged(reply)
+            rows = self._checks[length].judged(reply, self._plan.tasks[reply.task].family._answers_are_random)
             for row in rows:  # an earlier reply's answer may have been revised since
                 current = reply if row is rows[-1] else folder.replies[row.task].get(row.index, row)
                 folder.append(replace(current, truncated=row.truncated, undercounted=row.undercounted))

@@ -1,13 +1,11 @@
 """--redo: which saved replies are withdrawn, so that their samples are asked for again."""
 
 import time
-from collections import Counter
 from collections.abc import Mapping
 
 from ruler.core.errors import UsageError
-from ruler.core.records import Reply
 from ruler.plan.plan import Plan
-from ruler.record.generation_check import gist
+from ruler.record.generation_check import ungenerated
 from ruler.record.log import LogContent, Withdrawal
 from ruler.record.manifest import Manifest
 
@@ -26,6 +24,7 @@ def withdrawals(plan: Plan, folders: Mapping[int, tuple[Manifest, LogContent]]) 
         for name in plan.redone
         for index, row in log.withdrawals[name].items()
         if row.reason == reason and index not in log.replies[name] and _is_due(manifest, name, index)
+        if row.begun > manifest.redo_ended
     }
     found: dict[int, list[Withdrawal]] = {length: [] for length in folders}
     now = max(unfinished, default=round(time.time(), 3))
@@ -49,21 +48,3 @@ def withdrawals(plan: Plan, folders: Mapping[int, tuple[Manifest, LogContent]]) 
 def _is_due(manifest: Manifest, name: str, index: int) -> bool:
     entry = manifest.tasks[name]
     return index < entry.requested and index not in entry.excused
-
-
-def ungenerated(replies: list[Reply]) -> list[Reply]:
-    """Those of one length's replies in which, for all that the log shows, the model wrote nothing.
-
-    Text that cost no token is a notice if it recurs, unless this server counts no tokens for real answers either.
-    """
-    uncounted = Counter(gist(reply.text) for reply in replies if reply.output_tokens == 0 and reply.text.strip())
-    never_counts = len(uncounted) > 2 and not any(reply.output_tokens for reply in replies)
-
-    def is_ungenerated(reply: Reply) -> bool:
-        if reply.refused or reply.reasoning or reply.output_tokens or (reply.score == 1 and not reply.references):
-            return False
-        if not reply.text.strip():
-            return reply.output_tokens == 0 or not reply.cut_off  # hidden reasoning may have used up the limit
-        return reply.output_tokens == 0 and uncounted[gist(reply.text)] > 1 and not never_counts
-
-    return list(filter(is_ungenerated, replies))

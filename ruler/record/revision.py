@@ -56,10 +56,10 @@ def revise(folder: LengthFolder, finder: AnswerFinder, scorer: Scorer, replies: 
 
 def revised(reply: Reply, finder: AnswerFinder, scorer: Scorer) -> Reply:
     new = finder.with_answer(reply)
-    if new.answer != reply.answer and reply.distractors is not None:
-        # Without the prompt, we know only those distractors that the old answer named.
-        is_part = new.answer in reply.answer
-        new = replace(
-            new, distractors=scorer.named(cleaned(new.answer), map(str, reply.distractors)) if is_part else None
-        )
+    if new.answer != reply.answer:
+        # Without the prompt, we know only those distractors that the reply was seen to name.
+        known = reply.distractors_in_raw
+        known = reply.distractors if known is None and new.answer in reply.answer else known
+        named = None if known is None else scorer.named(cleaned(new.answer), map(str, known))
+        new = replace(new, distractors=named, distractors_in_raw=known)
     return replace(new, score=score_of(new, scorer))

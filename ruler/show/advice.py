@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ruler.analyse.scorecard import Scorecard
-from ruler.record.redo import ungenerated
+from ruler.record.generation_check import ungenerated
 from ruler.suites.scoring import is_null
 
 
@@ -24,7 +24,17 @@ def advice_on_replies(cards: Sequence[Scorecard]) -> str | None:
     ended = [reply for reply, score in wrong if is_null(reply.answer, score) and not (reply.refused or reply.cut_off)]
     unanswered = sum(bool(reply.reasoning or reply.text.strip()) for reply in ended)
     blank = sum(
-        len(ungenerated([r for task in each.tasks.values() if not task.entry.made_elsewhere for r in task.replies]))
+        len(
+            ungenerated(
+                [
+                    r
+                    for task in each.tasks.values()
+                    if not task.entry.made_elsewhere
+                    for r in task.replies
+                    if r.redone != "empty"
+                ]
+            )
+        )
         for each in lengths
     )
     sentences = {

@@ -38,18 +38,19 @@ def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
         )
     if count := sum(reply.redone == "empty" for reply in replies):
         yield f"{count:,} samples were asked again with --redo empty, as nothing had been generated."
+    if count := sum(bool(reply.empty_tries and reply.text.strip()) for reply in replies):
+        yield (
+            f"{count:,} samples first came back with nothing generated, and were answered when asked again. "
+            "If that was the model and not the server, the scores are too high."
+        )
     if redone := dict.fromkeys(reply.task for reply in replies if reply.redone == "all"):
         yield f"asked again with --redo: {', '.join(redone)}. The earlier replies stay in the log."
 
 
 def _reasoning(card: Scorecard, result: LengthResult, replies: Sequence[Reply]) -> Iterator[str]:
-    known, unknown, command = Counter[bool](), Counter[str](), f"ruler score {shlex.quote(str(card.model.folder))}"
-    ours, is_current = result.manifest.generated_here, result.manifest.answer_rules is not None
-    for reply in replies:
-        if not (is_current and reply.task in ours) and reasoning_format().split(reply.answer).answer != reply.answer:
-            known[reply.task in ours] += 1
-        elif marker := marker_like(reply.answer):
-            unknown[marker] += 1
+    command, stale = f"ruler score {shlex.quote(str(card.model.folder))}", result.with_reasoning
+    known = Counter(reply.task in result.manifest.generated_here for reply in stale)
+    unknown = Counter(filter(None, (marker_like(reply.answer) for reply in replies if not stale)))
     if known[True]:
         yield f"reasoning was scored as the answer in {known[True]:,} replies. This corrects it at no cost: {command}"
     if known[False]:

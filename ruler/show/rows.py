@@ -17,8 +17,9 @@ from ruler.show.tables import taints
 Row = dict[str, Any]
 
 _FIGURES = ["score", "low", "high", "strict", "samples", "nulls", "cut_off", "truncated", "effective_length"]
-SCORE_COLUMNS = ["model", "suite", "length", "task", *_FIGURES]
-_REPLY_FIELDS = [field.name for field in fields(Reply) if field.name not in ("length", "for_search", "echoed")]
+SCORE_COLUMNS = ["model", "suite", "length", "task", *_FIGURES, "failed"]
+_INTERNAL = ("length", "for_search", "echoed", "distractors_in_raw")
+_REPLY_FIELDS = [field.name for field in fields(Reply) if field.name not in _INTERNAL]
 SAMPLE_COLUMNS = ["model", "suite", "length", *_REPLY_FIELDS, "counted"]
 
 
@@ -98,4 +99,5 @@ def _row(
         *(flags.get(flag, 0) for flag in "nct"),
         card.effective_length,
     ]
-    return {**_place(card, length), "task": name, **dict(zip(_FIGURES, figures, strict=True))}
+    named = dict(zip(_FIGURES, figures, strict=True))
+    return {**_place(card, length), "task": name, **named, "failed": flags.get("f", 0)}

@@ -77,6 +77,7 @@ class Family(ABC):
     scorer: ClassVar[Scorer | None] = None  # in place of `metric`
     version: ClassVar[int] = 1  # raise it when the same seed gives other prompts
     shares_start = False  # whether drafts have a `shared_start` worth ordering the requests by
+    _answers_are_random = False  # whether a right answer proves that the model read the needle
     _counts_as_it_builds = False  # whether `build` waits for the tokenizer, and is safe on two threads meanwhile
 
     def __init__(self, args: Any, length: int, materials: Materials) -> None:

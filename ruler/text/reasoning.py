@@ -14,14 +14,16 @@ _TAG = r"(?:(?:seed|ernie|mm):think|ifm\|think(?:_fast(?:er)?)?|think(?::\w{1,30
 # What opens the reasoning, and what ends it. Where the end marker also ends ordinary turns, as <|end|> does, the second
 # pattern is the answer's own header.
 _FORMATS = [
-    (f"<{_TAG}>", f"</{_TAG}>"),
-    (r"\[THINK\]", r"\[/THINK\]"),  # Magistral
+    (f"<{_TAG}(?: [^<>]{{1,60}})?>", f"</{_TAG}>"),
+    ("&lt;think&gt;", "&lt;/think&gt;"),
+    (r"\A\s*Thinking\.\.\.\n", r"\.\.\.done thinking\."),  # Ollama's command line
+    (r"\[(?:THINK|think)\]", r"\[/(?:THINK|think)\]"),  # Magistral
     ("◁think▷", "◁/think▷"),  # Kimi
     (r"<\|open\|>think<\|sep\|>", r"<\|close\|>think<\|sep\|>"),
     (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Command
     (r"<\|channel>thought", r"<channel\|>"),  # Gemma 4
     (r"<\|channel\|>(?:analysis|commentary)<\|message\|>", r"<\|channel\|>final ?(?:<\|constrain\|>\w+)?<\|message\|>"),
-    (r"\A\s*(?:assistant)?analysis(?=[A-Z\d])", "assistantfinal"),  # gpt-oss again, without its special tokens
+    (r"\A\s*(?:assistant)?analysis(?=[A-Za-z\d])", "assistantfinal"),  # gpt-oss again, without its special tokens
     (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),  # Apertus
     (r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>"),
     (r"<\|content_thinking\|>", r"<\|content_text\|>"),  # Inkling
@@ -37,7 +39,7 @@ _AROUND_THE_ANSWER = re.compile(
     r"<\|(?:(?:START|END)_(?:RESPONSE|TEXT)|(?:begin|end)_of_solution|return|end|end_message|eot)\|>"
 )
 _MARKER = r"<[/|｜]?[^\W\d][\w:|｜▁.-]{1,40}>|\[(?:/[A-Z_]{3,30}|(?:BEGIN|END|START)[A-Z _]{3,30})\]|◁/?\w{2,30}▷"
-_FOLLOWED_MARKER = re.compile(rf"({_MARKER})(?=\s*\S)")
+_FOLLOWED_MARKER = re.compile(rf"({_MARKER}|(?:```|## )(?i:think(?:ing)?|reasoning)\b)(?=\s*\S)")
 _HARMLESS = re.compile(
     r"</?(?:h\d|br|hr|[ou]l|li|em|strong|span|div|code|pre|su[bp]|mark|table|t[dhr]|thead|tbody|html|body|head|title|"
     r"(?:final_)?answer|response|result|output|solution|unk|pad|bos|eos|https?:.*)>|\[/(?:INST|ANSWER)\]|"
@@ -62,15 +64,22 @@ class ReasoningFormat:
         formats = [*((re.escape(opening), re.escape(closing)) for opening, closing in markers), *_FORMATS]
         self._opening, self._closing = (re.compile("|".join(side)) for side in zip(*formats, strict=True))
 
-    def split(self, text: str) -> Split:
+    def split(self, text: str, cut_off: bool = False) -> Split:
         """The answer follows the last reasoning. A block that is never closed runs to the end of the reply."""
         *before, rest = self._closing.split(text)
         answer, *unclosed = self._opening.split(rest, maxsplit=1)
         opening = self._opening.search(text)
+        if opening and not (before or cut_off) and opening[0].lstrip().startswith(("Here", "Thinking")):
+            return Split(text, False, False)  # any model may begin an answer with such words
         if before:
             answer = _AROUND_THE_ANSWER.sub("", answer).lstrip()
-            if opening and not answer and not unclosed and opening.start() < len(before[0]):
-                answer = text[: opening.start()]  # the model answered first, and explained afterwards
+            # The model may answer first, and explain afterwards.
+            if (
+                opening
+                and opening.start() < len(before[0])
+                and (not (answer or unclosed) or opening[0] == "<reasoning>")
+            ):
+                answer = text[: opening.start()].lstrip() + answer
         return Split(answer, bool(opening), bool(before))
 
     def is_open_after(self, prompt: str) -> bool:

@@ -53,6 +53,6 @@ def as_released(length_folder):
             for name in ("excused", "opens_reasoning", "thinking_off_tokens", "continues_turn", "scorer"):
                 del task[name]
 
-    later = ("echoed", "served_by", "undercounted", "redone")
+    later = ("echoed", "served_by", "undercounted", "redone", "distractors_in_raw", "empty_tries")
     rewrite(length_folder / "manifest.json", strip)
     rewrite_log(length_folder, lambda row: {name: value for name, value in row.items() if name not in later})

@@ -90,7 +90,7 @@ class Endpoint:
         """Hide the secrets. A dummy key such as `test` is left alone where the prompt holds that word too."""
         for secret in self._secrets:
             if secret.lower() in text.lower() and secret not in unless_in:
-                text = re.sub(re.escape(secret), HIDDEN, text, flags=re.IGNORECASE)
+                text = re.sub(f"(?i){re.escape(secret)}", lambda hit: hit[0] if hit[0] in unless_in else HIDDEN, text)
         return text
 
     def _basic_credentials(self) -> str:

@@ -81,7 +81,7 @@ tokenizers:
 finish_reasons:
   cut_off: [length, max_tokens, model_length]
   filtered: [content_filter, refusal, safety]
-  failed: [error, abort, insufficient_system_resource]
+  failed: [error, abort, insufficient_system_resource, network_error, server_error, internal, timeout, cancel, fail]
 
 # Patterns in an error's message, code or type, matched without regard to case.
 phrases:

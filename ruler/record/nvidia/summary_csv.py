@@ -47,7 +47,7 @@ def read_summary(path: Path) -> dict[str, SummaryEntry]:
 def is_summary(path: Path) -> bool:
     """Whether this is a RULER summary at all, and not another program's file of that name."""
     try:
-        return bool(re.search(r"^.{0,20}tasks\W", read_text(path, limit=MEGABYTE), re.IGNORECASE | re.MULTILINE))
+        return bool(_labelled_rows(path))
     except UsageError:
         return False
 

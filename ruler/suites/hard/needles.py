@@ -33,6 +33,7 @@ class HardNeedle(Family):
     Args = HardNeedleArgs
     args: HardNeedleArgs
     answer_tokens = 64
+    _answers_are_random = True
     scorer = ONLY_VALUE
 
     def __init__(self, args: HardNeedleArgs, length: int, materials: Materials) -> None:

@@ -45,7 +45,7 @@ _SUM = re.compile(
 _PLAIN = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2212", "-") | dict.fromkeys("*`\\{}\u200b", "") | {"_": " "})
 _TEX_STYLE = re.compile(r"\\(?:text(?:bf|it|rm|tt)?|math(?:rm|bf|it|tt)|mbox|boxed|!)")
 _TEX_SPACE = re.compile(r"\\[,;:]|\\q?quad|~")
-_DASH_IN_DATE = re.compile(r"(?<=\w)[\u2013\u2014](?=\d)|(?<=\d)\u2013(?=\w)")
+_DASH_IN_DATE = re.compile(r"(?<=\w)\u2013(?=\d)|(?<=\d)\u2013(?=\w)")
 _DENIAL = re.compile(
     r"""(?:\bnot|n['\u2019]t|\brather than|\binstead of|\bno longer)(?: be| on| by| usd| the)*[ "'($]+$"""
 )

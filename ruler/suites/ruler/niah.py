@@ -71,6 +71,7 @@ class Niah(Family):
     Args = NiahArgs
     args: NiahArgs
     answer_tokens = 128
+    _answers_are_random = True
 
     def __init__(self, args: NiahArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)

@@ -45,6 +45,7 @@ class VariableTracking(Family):
     Args = TrackingArgs
     args: TrackingArgs
     answer_tokens = 30
+    _answers_are_random = True
 
     def __init__(self, args: TrackingArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
