@@ -62,19 +62,22 @@ def search(
 ) -> Report:
     """Find the effective length, sampling each length only until it is settled.
 
-    The candidates double up to `claimed`, unless `settings.max_seq_length` is changed from its default.
+    The candidates double up to `claimed` or the served window, unless `settings.max_seq_length` is changed.
     """
     bar, progress = as_bar(threshold, keep, baseline_length), progress or LoggedProgress()
-    return search_job(settings, model, claimed, bar, progress, confidence, resolution, budget).report_or_raise()
+    settings = settings if budget is None else replace(settings, budget=budget)
+    return search_job(settings, model, claimed, bar, progress, confidence, resolution).report_or_raise()
 
 
 def generate(settings: Settings, *, progress: Progress | None = None) -> Path:
     """Write the data files only, and return the model's folder."""
     from ruler.jobs.generate import generate as generate_job
+    from ruler.jobs.target import Target
     from ruler.plan.plan import Plan, choose_tasks
 
     progress = progress or LoggedProgress()
-    return generate_job(Plan(settings, choose_tasks(settings, progress), progress))
+    tasks, target = choose_tasks(settings, progress), Target(settings, None, progress, needs_url=False)
+    return generate_job(Plan(target.settings, tasks, progress, target.known), target)
 
 
 def score(folder: PathLike, *, reasoning_markers: Sequence[str] = (), progress: Progress | None = None) -> Report:
@@ -164,14 +167,16 @@ def run_job(
     dry_run: bool = False,
 ) -> Ending:
     from ruler.jobs import run, session
+    from ruler.jobs.target import Target
     from ruler.plan.plan import choose_tasks, suites_of
 
     claim, tasks = optional_length(claimed, "--claimed"), choose_tasks(settings, progress)
     bar.check_applies(suite.bar for suite in suites_of(tasks))
-    folder = session.folder_for(settings, tasks, progress, model)
+    target = Target(settings, model, progress, claim)
+    folder = session.folder_for(target, target.settings, tasks, progress)
     if dry_run:
         return Ending(run.dry_run(folder))
-    outcome = run.run(folder, model)
+    outcome = run.run(folder, target)
     # A run is judged by its own bar, never by that of a search in the folder.
     result = read_model(outcome.folder)
     searches = {name: each for name, each in result.searches.items() if bar != Bar() or each.has_usual_bar(name)}
@@ -186,18 +191,19 @@ def search_job(
     progress: Progress,
     confidence: float = 0.95,
     resolution: Length | None = None,
-    budget: float | str | None = None,
     dry_run: bool = False,
 ) -> Ending:
     from ruler.jobs import search, session
     from ruler.jobs.goal import Goal
+    from ruler.jobs.target import Target
 
     claim, step = optional_length(claimed, "--claimed"), optional_length(resolution, "--resolution")
-    goal = Goal.of(settings, bar, claim, confidence, step, budget, progress)
-    folder = session.folder_for(goal.settings, goal.tasks, progress, model)
+    target = Target(settings, model, progress, claim)
+    goal = Goal.of(target, bar, confidence, step, progress)
+    folder = session.folder_for(target, goal.settings, goal.tasks, progress)
     if dry_run:
         return Ending(search.dry_run(folder.plan, goal))
-    outcome = search.search(folder, goal, model)
+    outcome = search.search(folder, goal, target)
     result = read_model(outcome.folder).without_others(goal.suite, [task.name for task in goal.tasks])
     return _ending(outcome, result, claim, goal.bar, goal.suite.name)
 

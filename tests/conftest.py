@@ -1,5 +1,7 @@
+import contextlib
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 import threading
@@ -8,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import trustme
+import urllib3
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -15,10 +19,12 @@ from ruler.cli import main
 from ruler.core import clock
 from ruler.core.progress import Progress
 from ruler.text import datafiles
+from ruler.text.tokenizers import load_tokenizer
 from tests.support import toy_tokenizers
 from tests.support.reader import reading
 from tests.support.results import rewrite
 from tests.support.server import Server
+from tests.support.vendors import Vendor
 
 ROOT = Path(__file__).parent.parent
 RULER = [sys.executable, str(ROOT / "entrypoint.py")]
@@ -39,6 +45,15 @@ def benchmark_data():
 def clean_environment(monkeypatch):
     for name in ("API_KEY", "RULER_RESULT_DIR", "RULER_CONTAINER", "RULER_PLAIN"):
         monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.endswith("_API_KEY")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def no_hub(request, monkeypatch):
+    """A model's name is tried as a tokenizer's, which must not reach the network."""
+    if not request.node.get_closest_marker("real"):
+        monkeypatch.setattr("ruler.text.tokenizers.must_use_local_files", lambda name: True)
 
 
 class SkippingClock:
@@ -84,6 +99,34 @@ def server():
     """Answers by reading the prompt, until a test sets `on_post`."""
     with Server(reading) as running:
         yield running
+
+
+@pytest.fixture
+def hosted(tokenizer, tmp_path, monkeypatch):
+    """hosted("api.openai.com") is a stand-in on loopback that takes every connection meant for that name."""
+    authority, ports = trustme.CA(), {}
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "authority.pem"))
+    connect = urllib3.util.connection.create_connection
+
+    def on_loopback(address, *args, **kwargs):
+        return connect(("127.0.0.1", address[1] if address[0] == "127.0.0.1" else ports[address[0]]), *args, **kwargs)
+
+    monkeypatch.setattr(urllib3.util.connection, "create_connection", on_loopback)
+    with contextlib.ExitStack() as running:
+
+        def start(host, count=None, **options):
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            authority.issue_cert(host).configure_cert(context)
+            vendor = running.enter_context(
+                Vendor(count or load_tokenizer(str(tokenizer)).count, tls=context, **options)
+            )
+            ports[host] = vendor.port
+            return vendor
+
+        yield start
 
 
 @dataclass

@@ -170,12 +170,13 @@ def test_a_count_is_calibrated_against_the_server_and_frozen(
         "tokenizer_type": kind,
         "tokenizer_path": None,
         "max_seq_length": "8k",
-        "tasks": "smoke",
+        "tasks": "niah_multikey_2,vt,fwe",
     }
     ran = run(**flags)
-    assert ran.code == 0 and "approximate" in ran.err and "approximate" in ran.out
-    assert len(counted) == 5 * 6 and manifest(folder(8192))["tasks"]["vt"]["calibration"]["most"] > 0
-    assert run(**flags, num_samples=8).code == 0 and len(counted) == 5 * 6
+    assert ran.code == 0 and "counting route" in ran.err and "approximate" in ran.out
+    counts = len(counted)
+    assert manifest(folder(8192))["tasks"]["vt"]["calibration"]["most"] > 0
+    assert run(**flags, num_samples=8).code == 0 and len(counted) == counts
     assert min(sent) > 0.6 * 8192 and max(sent) <= 8192 and sorted(sent)[len(sent) // 2] > 0.93 * 8192
 
 

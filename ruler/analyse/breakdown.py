@@ -69,6 +69,7 @@ class Speed:
     p95_seconds: float
     input_tokens_per_second: float  # of the whole pool, while any request was out
     output_tokens_per_second: float | None
+    median_first_token_seconds: float | None
 
 
 def speed(replies: Iterable[Reply]) -> Speed | None:
@@ -84,4 +85,6 @@ def speed(replies: Iterable[Reply]) -> Speed | None:
     median, p95 = np.percentile([end - start for start, end, _ in timed], [50, 95])
     read = sum(reply.input_tokens or reply.prompt_tokens or 0 for *_, reply in timed)
     written = sum(reply.output_tokens or 0 for *_, reply in timed)
-    return Speed(float(median), float(p95), read / busy, written / busy or None)
+    firsts = [reply.first_token_seconds for *_, reply in timed if reply.first_token_seconds is not None]
+    first = float(np.median(firsts)) if firsts else None
+    return Speed(float(median), float(p95), read / busy, written / busy or None, first)

@@ -60,7 +60,7 @@ def compare(
     shared = [name for name in next(iter(task_sets), ()) if all(name in tasks for tasks in task_sets)]
     narrowed = shared if any(len(tasks) > len(shared) for tasks in task_sets) else []
     if narrowed:
-        cards = [scorecard(card.model, suite, card.claimed, bar, only=narrowed) for card in cards]
+        cards = [scorecard(model, suite, claim, bar, narrowed) for model, claim in zip(models, claimed, strict=True)]
     pairs = [Pair(cards[0], card, setup_differences(cards[0], card), changes(cards[0], card)) for card in cards[1:]]
 
     standings = [_measured(card) for card in cards]

@@ -13,6 +13,7 @@ from ruler.analyse.breakdown import Breakdown, Speed, break_down, speed
 from ruler.analyse.intervals import Z_95, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
 from ruler.analyse.standing import standing_verdicts
 from ruler.core.lengths import counterpart
+from ruler.plan.cost import Spending
 from ruler.record.compatibility import manifest_differences
 from ruler.record.reading import LengthResult, ModelResult, TaskResult
 from ruler.record.search_file import SearchedLength, SearchRecord
@@ -48,6 +49,16 @@ class LengthCard:
     def length(self) -> int:
         return self.result.length
 
+    @cached_property
+    def spending(self) -> Spending:
+        return Spending.of((each for each in self.result.billed if each.task in self.tasks), self.result.price)
+
+    @cached_property
+    def request_cost(self) -> float | None:
+        """The mean over the replies, as they were billed."""
+        replies = [reply for name in self.tasks for reply in self.result.replies[name].values() if reply.received]
+        return fmean(map(self.result.price.of, replies)) if replies and self.result.price else None
+
     @property
     def failed(self) -> int:
         return sum(len(self.tasks[name].result.failed) for name in self.averaged_tasks)
@@ -71,6 +82,7 @@ class Scorecard:
     search: SearchRecord | None  # while its verdict stands for some length
     # Where samples failed: the verdict with those as bad for it as can be, and as good.
     extremes: Sequence["Scorecard"] = ()
+    claim_is_window: bool = False  # whether the served window stands in for a claim
 
     @property
     def threshold(self) -> float | None:
@@ -177,7 +189,8 @@ def scorecard(
     cards = [replace(card, counted=bool(task_set) and set(card.averaged_tasks) == set(task_set)) for card in cards]
 
     search, bar = model.searches.get(suite.name), asked.over(suite.bar)
-    claimed = claimed or (search.claimed if search else None)
+    claimed = claimed or model.stored("claimed") or (search.claimed if search else None)
+    window = None if claimed else model.stored("window")
     standing = standing_verdicts([card.result for card in cards], search) if search and only is None else {}
     if search and asked == Bar() and all(card.length in standing for card in cards if card.counted):
         asked = search.bar  # the folder is the search's alone, so its bar is the one meant
@@ -194,7 +207,9 @@ def scorecard(
 
     entries = {name: task.result.entry for card in cards for name, task in card.tasks.items()}
     chance = fmean([(suite.tasks.get(name) or entries[name]).chance for name in task_set] or [0])
-    unjudged = Scorecard(model, suite, claimed, bar, None, None, chance, cards, task_set, search)
+    unjudged = Scorecard(
+        model, suite, claimed or window, bar, None, None, chance, cards, task_set, search, (), bool(window)
+    )
     card = _judged(unjudged)
     if not any(length.failed for length in card.counted):
         return card

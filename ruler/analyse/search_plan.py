@@ -13,6 +13,7 @@ from itertools import combinations, pairwise
 from ruler.analyse.bar import CLEARLY_ABOVE
 from ruler.analyse.intervals import z_for
 from ruler.analyse.sequential import LengthTest
+from ruler.core.lengths import doubling
 
 Scores = Mapping[str, Sequence[float | None]]  # of one round, by task. None is a sample that kept failing
 
@@ -24,9 +25,7 @@ _CONTRARY_Z = z_for(0.005)
 
 
 def doubling_lengths(claimed: int) -> list[int]:
-    """4,096 and its doubles, up to and with the claimed length."""
-    doubles = (_SHORTEST * 2**power for power in range(claimed.bit_length()))
-    return [*(length for length in doubles if length < claimed), claimed]
+    return doubling(_SHORTEST, claimed)
 
 
 def _assuming(failed: float, scores: Scores) -> dict[str, list[float]]:
@@ -111,6 +110,14 @@ class SearchPlan:
             and fitting not in self._shares
         ):
             self._shares[fitting] = self._shares.pop(length)
+
+    def leave_untested(self, length: int, longest_testable: int | None) -> None:
+        """The reply limit does not fit beside this length, which says nothing of the model. The climb ends there."""
+        share = self._shares.get(length, 0)
+        self._shares = {other: each for other, each in self._shares.items() if other < length}
+        self.tests.pop(length, None)
+        if longest_testable and JUST_UNDER * longest_testable > max([length / 4, *self._shares]):
+            self._shares[longest_testable] = share
 
     def contrary_evidence(self) -> list[tuple[int, int]]:
         """Pairs of lengths of which the longer clearly scores higher."""

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import Enum
 
-from ruler.core.errors import UsageError
 from ruler.core.records import Completion, Request
 
 
@@ -32,6 +31,10 @@ class PastWindow(TooLong):
     def __init__(self, message: str, window: int | None = None) -> None:
         super().__init__(message)
         self.window = window
+
+
+class OverBudget(TooLong):
+    """The money or the tokens that the user allowed do not reach for this length."""
 
 
 class Cause(Enum):
@@ -90,9 +93,9 @@ class Backend(ABC):
     def complete(self, request: Request, pay_again: Callable[[], None] | None = None) -> Completion:
         """Raises a Fault or a RulerError. `pay_again` is called after a lost reply that may have been billed."""
 
-    def count_tokens(self, text: str) -> int:
-        """The server's own count of a text."""
-        raise UsageError("Only a server can count tokens. Drop --tokenizer_type, and give --tokenizer_path.")
+    def counting_route(self) -> Callable[[str], int | None] | None:
+        """A way to have a text counted for free, if there is one. It gives None for a text that is refused."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Release connections."""

@@ -1,13 +1,15 @@
 """Keeps one pool of requests full, and decides what a failed one means for the rest."""
 
+import contextlib
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from ruler.ask.backend import (
     Backend,
     Cause,
     Fault,
+    OverBudget,
     PastWindow,
     Refused,
     Rejected,
@@ -106,13 +108,15 @@ class Dispatcher:
         while (self._waiting or self._pool.in_flight) and not until():
             self._fill()
             if ended := self._pool.receive():
-                self._settle(*ended)
+                with self._paying_for_probes():
+                    self._settle(*ended)
 
     def finish(self, until: Callable[[], bool] = lambda: False) -> None:
         """As `run`, and then come back to the samples that were set aside."""
         self.run(until)
         while self.silence.set_aside and not until():
-            self.add(self.silence.worth_another_turn())
+            with self._paying_for_probes():
+                self.add(self.silence.worth_another_turn())
             self.run(until)
 
     def close(self, grace: float | None) -> None:
@@ -127,6 +131,13 @@ class Dispatcher:
             elif not said and time.monotonic() > started + 1:
                 said = True
                 self._progress.note(f"Waiting for {len(self._pool.in_flight)} replies in flight. Ctrl-C drops them.")
+
+    @contextlib.contextmanager
+    def _paying_for_probes(self) -> Iterator[None]:
+        try:
+            yield
+        except OverBudget as fault:
+            self.give_up(1, fault)
 
     def _fill(self) -> None:
         in_flight = self._pool.in_flight

@@ -1,79 +1,120 @@
-"""A search's budget. Every request's largest possible cost is set aside before it is sent."""
+"""Caps on spending. Every request's largest possible cost is set aside before it is sent."""
 
-import math
+import contextlib
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from ruler.ask.backend import Rejected
+from ruler.ask.backend import OverBudget
 from ruler.core.errors import UsageError
-from ruler.core.records import Reply
-from ruler.plan.cost import Prices, dollars, money
+from ruler.core.records import Expense, Reply
+from ruler.core.settings import Settings
+from ruler.plan.cost import dollars
+from ruler.plan.prices import Price, has_price_library, input_of
 
+Size = tuple[float, float]  # a request's input and output tokens
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_LONG_ENOUGH = 300  # tokens, for a prompt's count to say more than its template's
 
 
-class OverBudget(Rejected):
-    pass
+@dataclass
+class Cap:
+    flag: str
+    amount: float
+    price: Price | None  # without one it counts tokens, input and output alike
+    writes_cache: bool = False
+    spent: float = 0.0
+    held: float = 0.0
+
+    def shown(self, amount: float) -> str:
+        return dollars(amount) if self.price else f"{amount:,.0f} tokens"
+
+    def __str__(self) -> str:
+        return self.shown(self.amount)
+
+    def most(self, size: Size) -> float:
+        return self.price.most(*size, self.writes_cache) if self.price else sum(size)
+
+    def charge(self, billed: Reply | Expense, output_limit: int) -> None:
+        """With no usage from the server, the reply is taken to have used its whole limit."""
+        written = output_limit if billed.output_tokens is None else billed.output_tokens
+        self.spent += self.price.of(billed, written) if self.price else input_of(billed) + written
+
+
+def caps_of(settings: Settings, price: Price | None, writes_cache: bool) -> list[Cap]:
+    """Each shard gets its share of a cap."""
+    caps, shards = [], settings.share[1] if settings.share else 1
+    if settings.budget is not None:
+        text = str(settings.budget).strip().lower().replace("_", "")
+        match = re.fullmatch(r"(\$?)(\d+(?:\.\d+)?(?:e\+?\d{1,2})?)\s*([kmb]?)", text)
+        if not match or not float(match[2]):
+            raise UsageError(
+                f"--budget takes tokens, such as 50m, or with --price an amount such as 20, not {settings.budget!r}."
+            )
+        if match[1] and not settings.prices:
+            raise UsageError("A --budget in money needs --price. With a known price, use --max_cost.")
+        in_money = settings.prices and (match[1] or not match[3])
+        amount = float(match[2]) * _MULTIPLES[match[3]] / shards
+        caps.append(Cap("--budget", amount, price if in_money else None, writes_cache))
+    if settings.max_cost is not None:
+        if price is None:
+            why = "" if has_price_library() else " (the library of prices, genai-prices, needs Python 3.11)"
+            raise UsageError(
+                f"--max_cost needs a price, and that of {settings.model} here is unknown{why}. "
+                "Give --price IN,OUT in dollars per million tokens."
+            )
+        caps.append(Cap("--max_cost", settings.max_cost / shards, price, writes_cache))
+    return caps
 
 
 class Ledger:
-    """Counts in tokens, input and output alike, or in money."""
-
-    def __init__(self, budget: int | float | str | None, prices: Prices) -> None:
-        self.on_loss: Callable[[list[int]], None] = lambda lost_tokens: None
-        self.limit, self._prices = math.inf, None
-        self.spent = 0.0
-        self.lost_tokens = [0, 0]  # input and output of requests that may have been billed, but gave no reply
-        self._held = 0.0
+    def __init__(self, caps: Sequence[Cap]) -> None:
+        self.caps = caps
         self._overcount = 1.0  # the most that the server has counted for one of our tokens
-        self._lock = threading.Lock()
-        if budget is not None:
-            match = re.fullmatch(
-                r"(\$?)(\d+(?:\.\d+)?(?:e\+?\d{1,2})?)\s*([kmb]?)", str(budget).strip().lower().replace("_", "")
-            )
-            if not match or not float(match[2]):
-                raise UsageError(
-                    f"--budget takes tokens, such as 50m, or with --price an amount such as 20, not {budget!r}."
-                )
-            if match[1] and not prices:
-                raise UsageError("A --budget in money needs --price.")
-            self.limit = float(match[2]) * _MULTIPLES[match[3]]
-            self._prices = prices if match[1] or not match[3] else None
+        self._in_flight = 0
+        self._changed = threading.Condition()
 
-    def __str__(self) -> str:
-        return dollars(self.limit) if self._prices else f"{self.limit:,.0f} tokens"
+    def cost(self, cap: Cap, sizes: Iterable[Size]) -> float:
+        return sum(cap.most((read * self._overcount, written)) for read, written in sizes)
 
-    def cost(self, input_tokens: float, output_tokens: float) -> float:
-        return money(input_tokens, output_tokens, self._prices) if self._prices else input_tokens + output_tokens
+    def in_the_way(self, sizes: Sequence[Size]) -> Cap | None:
+        """The first cap that does not leave room for these requests."""
+        return next(
+            (cap for cap in self.caps if cap.spent + cap.held + self.cost(cap, sizes) > cap.amount + 1e-9), None
+        )
 
-    def most(self, input_tokens: int, output_tokens: int) -> float:
-        return self.cost(input_tokens * self._overcount, output_tokens)
+    def check(self, sizes: Sequence[Size] = ()) -> None:
+        if cap := self.in_the_way(sizes):
+            raise OverBudget(stop_at(cap))
 
-    def affords(self, cost: float) -> bool:
-        return self.spent + self._held + cost <= self.limit
+    @contextlib.contextmanager
+    def holding(self, size: Size) -> Iterator[None]:
+        with self._changed:
+            # The requests in flight may cost less than was set aside for them.
+            self._changed.wait_for(lambda: not (self._in_flight and self.in_the_way([size])))
+            self.check([size])
+            amounts = [self.cost(cap, [size]) for cap in self.caps]
+            self._move(amounts, 1)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._move(amounts, -1)
+                self._changed.notify_all()
 
-    def hold(self, cost: float) -> None:
-        with self._lock:
-            if not self.affords(cost):
-                raise OverBudget("the budget is spent")
-            self._held += cost
+    def charge(self, billed: Reply | Expense, output_limit: int, caps: Iterable[Cap] | None = None) -> None:
+        with self._changed:
+            if (ours := billed.prompt_tokens or 0) > _LONG_ENOUGH and isinstance(billed, Reply):
+                self._overcount = max(self._overcount, (billed.input_tokens or 0) / ours)
+            for cap in self.caps if caps is None else caps:
+                cap.charge(billed, output_limit)
 
-    def release(self, cost: float) -> None:
-        with self._lock:
-            self._held -= cost
+    def _move(self, amounts: list[float], sign: int) -> None:
+        self._in_flight += sign
+        for cap, amount in zip(self.caps, amounts, strict=True):
+            cap.held += sign * amount
 
-    def charge(self, reply: Reply, output_limit: int) -> None:
-        """With no usage from the server, the reply is taken to have used its whole limit."""
-        ours = reply.prompt_tokens or 0
-        with self._lock:
-            self._overcount = max(self._overcount, (reply.input_tokens or 0) / ours if ours else 0)
-            self.spent += self.cost(
-                reply.input_tokens or ours, output_limit if reply.output_tokens is None else reply.output_tokens
-            )
 
-    def charge_lost(self, input_tokens: int, output_tokens: int) -> None:
-        with self._lock:
-            self.lost_tokens = [self.lost_tokens[0] + input_tokens, self.lost_tokens[1] + output_tokens]
-            self.spent += self.most(input_tokens, output_tokens)
-            self.on_loss(self.lost_tokens)
+def stop_at(cap: Cap) -> str:
+    return f"{cap.flag} allows {cap}, of which {cap.shown(cap.spent)} {'is' if cap.price else 'are'} spent"

@@ -81,7 +81,7 @@ def load_model(spec: ModelSpec, tokenizer: Tokenizer) -> LoadedModel:
     """The model for --backend hf."""
     if not isinstance(tokenizer, HuggingFaceTokenizer):
         raise UsageError("--backend hf needs the model's Hugging Face tokenizer. Drop --tokenizer_type.")
-    if spec.mode == "chat" and not tokenizer.has_template:
+    if spec.is_chat and not tokenizer.has_template:
         raise UsageError(f"{spec.model} has no chat template. Use --mode completion.")
     try:
         model = import_transformers().AutoModelForCausalLM.from_pretrained(

@@ -37,7 +37,7 @@ Commands:
 {_COMMAND_LIST}
 
 To start, with the endpoint's key in API_KEY:
-  ruler --url https://HOST/v1 --model NAME --tokenizer_path NAME \\
+  ruler --url https://HOST --model NAME \\
       --tasks smoke --num_samples 20 --max_seq_length 4k,32k
 
 `ruler run --help` lists every flag of a run, and so on for each command.

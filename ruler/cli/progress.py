@@ -27,6 +27,7 @@ class ConsoleProgress(Progress):
         self._total: Counter[int] = Counter()
         self._done: Counter[int] = Counter()
         self._started: dict[int, float] = {}
+        self._tallies: dict[int, str] = {}
         self._last_reply = self._last_line = time.monotonic()
         self._lock = threading.Lock()
 
@@ -58,6 +59,9 @@ class ConsoleProgress(Progress):
                 self._rows[length] = self._bars.add_task(str(length), pace="")
             self._bars.update(self._rows[length], total=self._total[length])
 
+    def tally(self, length: int, average: float, spent: float | None) -> None:
+        self._tallies[length] = f", avg {average:.1f}" + ("" if spent is None else f", ${spent:,.2f} spent")
+
     def advance(self, length: int) -> None:
         now = time.monotonic()
         started = self._started.setdefault(length, self._last_reply)  # a length's clock starts when its turn comes
@@ -66,7 +70,7 @@ class ConsoleProgress(Progress):
         done, total = self._done[length], self._total[length]
         rate = done / max(now - started, 1e-6)
         speed = f"{rate:,.1f}/s" if rate >= 1 else f"{60 * rate:.1f}/min"
-        pace = f"{speed}, {timedelta(seconds=round(max(0, total - done) / rate))} left"
+        pace = f"{speed}, {timedelta(seconds=round(max(0, total - done) / rate))} left{self._tallies.get(length, '')}"
         if self._bars:
             self._bars.update(self._rows[length], completed=done, pace=pace)
         elif now - self._last_line >= _LOG_SECONDS:

@@ -6,10 +6,15 @@ from ruler.cli.output import finish
 from ruler.cli.progress import ConsoleProgress
 
 _SEARCH = [
-    Flag("max_seq_length", "LIST", "The candidate lengths.", "Search", "4k, 8k, 16k and so on, up to --claimed"),
+    Flag(
+        "max_seq_length",
+        "LIST",
+        "The candidate lengths.",
+        "Search",
+        "4k, 8k, 16k and so on, up to --claimed or the served window",
+    ),
     Flag("confidence", "P", "The confidence in the result.", "Search", 0.95, type=float),
     Flag("resolution", "LENGTH", "Then narrow the cliff down to this step, such as 8k.", "Search"),
-    Flag("budget", "AMOUNT", "The most to spend: tokens, such as 50m, or with --price an amount of money.", "Search"),
     Flag("dry_run", None, "Print the candidates and the range of the cost, and send nothing.", "Search"),
 ]
 
@@ -24,9 +29,7 @@ def command(claimed: str | None, **values: Any) -> None:
 
     settings = flags.settings_from(values)
     bar = api.as_bar(values["threshold"], values["keep"], values["baseline_length"])
-    wishes = {
-        name: values[name] for name in ("confidence", "resolution", "budget", "dry_run") if values[name] is not None
-    }
+    wishes = {name: values[name] for name in ("confidence", "resolution", "dry_run") if values[name] is not None}
     with ConsoleProgress() as progress:
         ending = api.search_job(settings, None, claimed, bar, progress, **wishes)
     finish(ending)

@@ -7,6 +7,7 @@ from ruler.core.errors import UsageError
 
 MAX_LENGTH = 16 * 1024**2
 
+_SHORTEST_IN_RANGE = 129  # in 4-128k, the 4 has lost its k
 Length = int | str
 Lengths = Length | Sequence[Length]
 
@@ -14,12 +15,28 @@ _POWER_OF_TWO_FOR = {1000 * 2**power: 1024 * 2**power for power in range(2, 11)}
 
 
 def parse_lengths(given: Lengths, flag: str) -> list[int]:
-    """Read `4k,32k,128000`, in the order given."""
+    """Read `4k,32k,128000`, in the order given. `4k-128k` stands for the doubling lengths."""
     parts = str(given).split(",") if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
     filled = [part for part in parts if str(part).strip()]
     if any(re.fullmatch(r"0\d+", str(part).strip()) for part in filled):
         raise UsageError(f"{flag}: commas separate lengths, so write {given!r} without a thousands separator.")
-    return [parse_length(part, flag) for part in filled or [""]]
+    return [length for part in filled or [""] for length in _one_or_range(part, flag)]
+
+
+def _one_or_range(given: Length, flag: str) -> list[int]:
+    ends = re.fullmatch(r"\s*(\d[^-\u2013]*)[-\u2013]\s*(\d.*)", str(given))
+    if not ends:
+        return [parse_length(given, flag)]
+    shortest, longest = (parse_length(end, flag) for end in ends.groups())
+    if shortest > longest or shortest < _SHORTEST_IN_RANGE:
+        raise UsageError(f"{flag}: write a range from short to long, with both units, such as 4k-128k, not {given!r}.")
+    return doubling(shortest, longest)
+
+
+def doubling(shortest: int, longest: int) -> list[int]:
+    """The shortest length and its doubles, up to and with the longest."""
+    doubles = (shortest * 2**power for power in range(longest.bit_length()))
+    return [*(length for length in doubles if length < longest), longest]
 
 
 def parse_length(given: Length, flag: str) -> int:

@@ -18,6 +18,9 @@ class Progress:
     def advance(self, length: int) -> None:
         """One sample is done."""
 
+    def tally(self, length: int, average: float, spent: float | None) -> None:
+        """A length's average score so far, and the dollars that this job has spent, if the price is known."""
+
 
 class LoggedProgress(Progress):
     """The default in Python: notes and warnings go to the `ruler` logger."""

@@ -105,6 +105,8 @@ class Completion:
     output_tokens: int | None = None  # with those of the reasoning
     reasoning_tokens: int | None = None
     seconds: float | None = None
+    first_token_seconds: float | None = None  # when the reply was streamed
+    received: float | None = None  # Unix time
     served_by: str | None = None  # the model's name, as the server gave it
 
     @property
@@ -114,6 +116,22 @@ class Completion:
             return False
         blank = not (self.raw.strip() or self.reasoning)
         return self.output_tokens == 0 or (blank and self.output_tokens is None and self.finish_reason is None)
+
+
+@dataclass(frozen=True)
+class Expense:
+    """A request that may have been billed, and gave no row in the reply log: a probe, or a reply that was lost."""
+
+    task: str
+    index: int
+    received: Seconds
+    prompt_tokens: Count
+    input_tokens: Count | None = None
+    cached_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    output_tokens: Count | None = None
+    is_lost: bool = False  # the counts are then the most that it can have taken
+    for_search: bool = False
 
 
 @dataclass(frozen=True)
@@ -150,6 +168,7 @@ class Reply:
     undercounted: bool = False  # `input_tokens` leaves out a part that the model is shown to have read
     redone: str | None = None  # "all" or "empty", if --redo asked for it
     distractors_in_raw: list[Any] | None = None  # for when the answer is found anew
+    first_token_seconds: Seconds | None = None
     empty_tries: Count = 0  # how often this sample first came back with nothing generated
 
     @property

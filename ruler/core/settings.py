@@ -36,8 +36,8 @@ def _null_as_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.strip().lower() in ("null", "none", "") else value
 
 
-def _without_percent_sign(value: Any) -> Any:
-    return value.rstrip("% ") if isinstance(value, str) else value
+def _without_unit(value: Any) -> Any:
+    return value.strip("$% ") if isinstance(value, str) else value
 
 
 def _from_json(value: Any) -> Any:
@@ -61,14 +61,16 @@ class ModelSpec:
     """Where the model is, how it counts tokens and samples, what it costs, and how hard it may be driven."""
 
     url: str | None = setting(None, "Model", "URL",
-        "The endpoint: a full URL, or a base URL that ends in /v1.", secret=True, nemo=False)
+        "The endpoint: its host, its base URL, or the full URL of a route.", secret=True, nemo=False)
     model: str | None = setting(None, "Model", "NAME",
-        "The name that the endpoint knows the model by.", changes=REPLIES, nemo=False)
-    mode: str = setting("chat", "Model", "chat|completion",
-        "The kind of route.", changes=PROMPTS, choices=("chat", "completion"), nemo=False)
+        "The name that the endpoint knows the model by. A server with one model is asked.", changes=REPLIES, nemo=False)
+    mode: str = setting("chat", "Model", "ROUTE",
+        "chat, completion, messages (Anthropic's API) or responses (OpenAI's).",
+        changes=PROMPTS, choices=("chat", "completion", "messages", "responses"), nemo=False)
     tokenizer_path: PathLike | None = setting(None, "Model", "NAME|PATH",
         "The model's tokenizer: a hub name, folder, tokenizer.json, .model file or tiktoken name. Without it, "
-        "--model is tried.", changes=PROMPTS, nemo="extra.tokenizer")
+        "one is looked for, or lengths are calibrated against the server's count.",
+        changes=PROMPTS, nemo="extra.tokenizer")
     tokenizer_type: str = setting("hf", "Model", "TYPE",
         "hf, openai (tiktoken), nemo or sentencepiece; or server or gemini, to calibrate against the endpoint's count.",
         changes=PROMPTS, choices=("hf", "openai", "nemo", "sentencepiece", "server", "gemini"),
@@ -85,6 +87,8 @@ class ModelSpec:
     tokens_to_generate: int | None = setting(None, "Sampling", "N",
         "The most tokens in a reply, in place of each task's own limit. The prompts stay the same.",
         changes=REPLIES, between=(1, MAX_LENGTH), per_suite=True, nemo="max_new_tokens")
+    reasoning: bool = setting(False, "Sampling", None,
+        "Set up for a reasoning model: no answer prefix, and a reply limit of up to 16,384 tokens.", changes=PROCESS)
     stop: Sequence[str] = setting((), "Sampling", "TEXT", "A stop string; repeat the flag for more. \\n is a newline.",
         changes=REPLIES, repeatable=True, parse=_one_or_more)
     extra_body: Mapping[str, Any] = setting({}, "Sampling", "JSON", "Fields to add to each request; null removes one.",
@@ -92,7 +96,8 @@ class ModelSpec:
         expected="""a JSON object in single quotes, such as '{"reasoning_effort": "none"}'""")
 
     api_key_env: str | None = setting(None, "Access", "NAME",
-        "The environment variable that holds the key, in place of API_KEY.", changes=PROCESS, nemo=False)
+        "The environment variable that holds the key, in place of API_KEY or the vendor's usual one.",
+        changes=PROCESS, nemo=False)
     header: Sequence[str] = setting((), "Access", "'NAME: VALUE'", "A header to add; repeat the flag for more.",
         changes=PROCESS, secret=True, repeatable=True, parse=_one_or_more, expected="texts of the form 'Name: value'")
     provider: str | None = setting(None, "Access", "NAME",
@@ -114,8 +119,13 @@ class ModelSpec:
         "Stream the replies, which keeps gateways from cutting long requests.", changes=PROCESS)
     status_url: str | None = setting(None, "Requests", "URL",
         "Where to poll NVCF jobs, if not on the endpoint's host.", changes=PROCESS, secret=True)
-    price: str | float | None = setting(None, "Requests", "IN[,OUT]", "The price of a million input and output tokens.",
-        changes=PROCESS)
+    price: str | float | None = setting(None, "Cost", "IN,OUT",
+        "Dollars per million input and output tokens, in place of the known price. A third figure is for tokens read "
+        "from a cache, and a fourth for those written to one.", changes=PROCESS)
+    max_cost: float | None = setting(None, "Cost", "DOLLARS",
+        "The most that the model's folder may cost, over all resumptions.", between=(0, 10**9), parse=_without_unit)
+    budget: str | float | None = setting(None, "Cost", "AMOUNT",
+        "The most to spend: tokens, such as 50m, or with --price an amount of money.")
 
     backend: str = setting("http", "In-process model", "http|hf",
         "hf runs --model in this process, with no server.", changes=REPLIES, choices=("http", "hf"), nemo=False)
@@ -125,17 +135,24 @@ class ModelSpec:
         changes=REPLIES, choices=("auto", "float32", "float16", "bfloat16"), nemo=False)
 
     @property
-    def prices(self) -> tuple[float, float] | None:
-        """The price of a million input tokens and of a million output tokens."""
+    def is_chat(self) -> bool:
+        """Whether a prompt is sent as messages."""
+        return self.mode != "completion"
+
+    @property
+    def prices(self) -> tuple[float, ...] | None:
+        """The price of a million input and output tokens, and then those of cached tokens if they are given."""
         if self.price is None:
             return None
         try:
             prices = [float(part.strip().lstrip("$")) for part in str(self.price).split(",")]
         except ValueError:
             prices = []
-        if len(prices) not in (1, 2) or not all(0 <= price < math.inf for price in prices):
-            raise UsageError(f"--price takes IN or IN,OUT per million tokens, such as 0.15,0.60, not {self.price!r}.")
-        return prices[0], prices[-1]
+        if not 1 <= len(prices) <= 4 or not all(0 <= price < math.inf for price in prices):
+            raise UsageError(
+                f"--price takes IN, IN,OUT or IN,OUT,CACHED per million tokens, such as 0.15,0.60, not {self.price!r}."
+            )
+        return prices[0], *(prices[1:] or prices)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +165,7 @@ class Settings(ModelSpec):
         "Task names, categories or groups, such as smoke; see `ruler tasks`.",
         parse=_as_sequence, nemo="extra.subtasks")
     max_seq_length: Lengths = setting(4000, "Tasks", "LIST",
-        "Lengths in tokens, such as 4k,32k,128k. Here k is 1024 and m is 1024².",
+        "Lengths in tokens, such as 4k,32k, or 4k-128k for the doubling lengths. Here k is 1024 and m is 1024².",
         parse=_as_sequence, expected="lengths such as 4000, 32k or 1m")
     num_samples: int = setting(500, "Tasks", "N",
         "Samples per task.", changes=PROCESS, between=(1, MAX_SAMPLES), per_suite=True, nemo="limit_samples")
@@ -186,7 +203,7 @@ class Settings(ModelSpec):
         "Go on, and score the replies, when the server truncates prompts.", changes=PROCESS)
     allow_failures: float = setting(0.0, "Results", "PERCENT",
         "Score a task on its answered samples if at most this share of its samples keeps failing.",
-        changes=PROCESS, between=(0, MOST_FAILURES), parse=_without_percent_sign)
+        changes=PROCESS, between=(0, MOST_FAILURES), parse=_without_unit)
     redo: str | Sequence[str] | None = setting(None, "Results", "TASKS|empty",
         "Ask again for all samples of these tasks; or, with empty, only for those where nothing was generated.",
         parse=_as_sequence)
@@ -214,7 +231,7 @@ class Settings(ModelSpec):
             object.__setattr__(self, name, checked_setting(Settings, name, getattr(self, name)))
             given |= {name} if getattr(self, name) != DEFAULTS[name] else set()
         object.__setattr__(self, "given", tuple(name for name in DECLARED if name in given))
-        if self.renders_template and self.mode == "chat":
+        if self.renders_template and self.is_chat:
             raise UsageError("--chat_template is for a completions endpoint: add --mode completion, or drop it.")
         _ = self.lengths, self.prices, self.share  # parse now, so that a mistake shows before any work
 

@@ -4,37 +4,24 @@ from __future__ import annotations
 
 import math
 import shlex
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 
-from ruler.ask.backend import Backend, PastWindow, Ungenerated
+from ruler.ask.backend import Backend, OverBudget, PastWindow, Ungenerated
 from ruler.ask.dispatch import Dispatcher
-from ruler.ask.function import FunctionBackend, ModelFunction
-from ruler.ask.http.client import HttpBackend
-from ruler.ask.loaded_model import LoadedModel, load_model
 from ruler.ask.pool import Job
 from ruler.core.errors import UsageError
-from ruler.core.records import Reply, Sample
+from ruler.core.records import Sample
 from ruler.core.settings import MOST_FAILURES
+from ruler.jobs.calibrator import Calibrator
+from ruler.jobs.meter import Meter
 from ruler.jobs.witness import FolderWitness
-from ruler.plan.cost import Usage
-from ruler.plan.plan import Plan
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.recorder import Recorder
-
-
-def open_backend(plan: Plan, function: ModelFunction | None) -> Backend:
-    settings = plan.settings
-    if function is None and settings.backend == "http":
-        return HttpBackend(settings, settings.random_seed, plan.prefills, plan.progress)
-    threads = settings.threads if function and settings.was_given("threads") else 1
-    function = load_model(settings, plan.prompts.tokenizer) if function is None else function
-    return FunctionBackend(function, threads, function.window if isinstance(function, LoadedModel) else None)
 
 
 class Connection:
@@ -42,56 +29,60 @@ class Connection:
         self,
         folder: ModelFolder,
         backend: Backend,
+        meter: Meter,
+        calibrator: Calibrator,
         work: Callable[[Connection, Job], object],
         on_done: Callable[[Job], None],
-        for_search: bool,
     ) -> None:
-        self._folder, self._plan, self.backend = folder, folder.plan, backend
-        self._recorder = Recorder(folder, for_search)
-        self.witness = FolderWitness(folder, backend, self._recorder, self._count)
+        self._folder, self._plan, self.backend, self._meter = folder, folder.plan, backend, meter
+        self.calibrator, self._on_done = calibrator, on_done
+        self._recorder = Recorder(folder, meter.for_search)
+        self.witness = FolderWitness(folder, backend, self._recorder, meter)
         self.dispatcher = Dispatcher(
-            partial(work, self), on_done, backend, self.witness, self._plan.settings, self._plan.progress
+            partial(work, self), self._done, backend, self.witness, self._plan.settings, self._plan.progress
         )
-        self.usage = Usage()
-        self._counting = threading.Lock()
+        self._scores: dict[int, dict[str, list[float]]] = {}  # each task's sum and count, by length
 
-    def answer(
-        self, job: Job, pay_again: Callable[[], None] | None = None, on_reply: Callable[[Reply], None] | None = None
-    ) -> Sample:
+    def answer(self, job: Job) -> Sample:
         """Build the sample, ask the model, score the reply, and append it to the log."""
-        folder, accepted = self._folder.lengths[job.length], self.dispatcher.silence.accepted.get(job)
+        folder, silence = self._folder.lengths[job.length], self.dispatcher.silence
         built = self._folder.source(job.task, job.length).build(job.sample)
-        completion = accepted or self.backend.complete(self._plan.request(job.task, built.sample), pay_again)
-        reply = self._recorder.reply(folder, job.task, built, completion)
-        is_generated = self._recorder.generation.is_generated(completion, reply)
-        if not accepted and (is_generated or completion.input_tokens):
-            self._count(reply)
-        if not (accepted or is_generated):
-            raise Ungenerated(completion)
-        if empty_tries := 0 if accepted else self.dispatcher.silence.turns[job]:
-            reply = replace(reply, empty_tries=empty_tries)
-        if on_reply:
-            on_reply(reply)
-        self._recorder.append(folder, built.sample, reply)
+        if accepted := silence.accepted.get(job):
+            self._recorder.append(folder, built.sample, self._recorder.reply(folder, job.task, built, accepted))
+            return built.sample
+        request, (most_input, _) = self._plan.request(job.task, built.sample), self._plan.size(job.task, job.length)
+        with self._meter.asking(self.backend, job, request, most_input) as completion:
+            reply = self._recorder.reply(folder, job.task, built, completion)
+            if not self._recorder.generation.is_generated(completion, reply):
+                raise Ungenerated(completion)
+            reply = replace(reply, empty_tries=silence.turns[job]) if job in silence.turns else reply
+            self._recorder.append(folder, built.sample, reply)
         return built.sample
 
-    def _count(self, reply: Reply) -> None:
-        with self._counting:
-            self.usage.add(reply)
+    def _done(self, job: Job) -> None:
+        replies, by_task = self._folder.lengths[job.length].replies, self._scores[job.length]
+        total, count = by_task.get(job.task, (0, 0))
+        by_task[job.task] = [total + replies[job.task][job.sample].score, count + 1]
+        average = 100 * sum(total / count for total, count in by_task.values()) / len(by_task)
+        self._plan.progress.tally(job.length, average, self._meter.used.spent)
+        self._on_done(job)
 
     def prepare(self, lengths: Sequence[int]) -> None:
         """Give up the lengths that cannot fit, and put all that the prompts depend on on disk before any is sent."""
         window, folders = self.backend.window, [self._folder.lengths[length] for length in lengths]
         for length, folder in zip(lengths, folders, strict=True):
-            folder.manifest.provider, folder.manifest.given_up = self.backend.provider, None
+            folder.manifest.provider, folder.manifest.window = self.backend.provider, self._plan.known.window
+            folder.manifest.given_up = folder.manifest.given_up_as = None
+            folder.manifest.found |= self._plan.known.found
+            saved = {name: [reply.score for reply in folder.replies[name].values()] for name in self._plan.tasks}
+            self._scores[length] = {name: [sum(scores), len(scores)] for name, scores in saved.items() if scores}
             add_once(folder.manifest.listed_models, list(filter(None, [self.backend.listed_model])))
             needed = self._plan.window_needed(length)
             if needed > (self._plan.settings.tpm or needed):
                 raise UsageError(f"One request at length {length} is more than --tpm allows. Raise --tpm.")
-            fits = needed <= (window or needed)
-            if not fits:
+            if needed > (window or needed):
                 self.dispatcher.give_up(length, PastWindow(f"the server's context window is {window} tokens", window))
-            self._folder.fix_prompts(length, self.backend.count_tokens if fits else None)
+            self._folder.fix_prompts(length)
             self._recorder.open(folder)
             folder.save()
         self._folder.check_other_jobs()
@@ -113,10 +104,32 @@ class Connection:
             return ""
         return f" If that lasts, --allow_failures {share} scores the task on the samples that were answered."
 
+    def enter_outcome(self, length: int) -> None:
+        manifest, fault = self._folder.lengths[length].manifest, self.dispatcher.reason_for(length)
+        manifest.given_up, manifest.given_up_as = self.why_given_up(length), None
+        if fault:
+            is_capped = isinstance(fault, OverBudget)
+            manifest.given_up_as = (
+                "capped" if is_capped else "not_testable" if self.is_untestable(length) else "refused"
+            )
+
+    def is_untestable(self, length: int) -> bool:
+        """Whether a reasoning model's reply limit does not fit in the window beside this length."""
+        is_past_window = isinstance(self.dispatcher.reason_for(length), PastWindow)
+        return self._plan.reasons and is_past_window and length > (self.longest_testable(length) or 0)
+
+    def longest_testable(self, length: int) -> int | None:
+        window = getattr(self.dispatcher.reason_for(length), "window", None) or self._plan.known.window
+        return window and max(0, window - (self._plan.window_needed(length) - length))
+
     def why_given_up(self, length: int) -> str | None:
         fault = self.dispatcher.reason_for(length)
-        if fault is None:
-            return None
+        if fault is None or isinstance(fault, OverBudget):
+            return f"{fault}." if fault else None
+        if self.is_untestable(length):
+            limit, testable = max(self._plan.max_tokens.values()), self.longest_testable(length)
+            longest_one = f" The longest length that is testable is {testable}." if testable else ""
+            return f"the window does not hold the reply limit of {limit:,} tokens beside the prompt.{longest_one}"
         if not (isinstance(fault, PastWindow) and fault.window):
             return f"{fault}." if length in self.dispatcher.given_up else "not tried, as a shorter length was given up."
         longest = fault.window - (self._plan.window_needed(length) - length)

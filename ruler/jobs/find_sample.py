@@ -10,7 +10,6 @@ from ruler.core.progress import Progress
 from ruler.core.records import Reply, Sample
 from ruler.core.settings import DECLARED, PROMPTS, Settings, settings_that_change
 from ruler.plan.prompts import Prompts
-from ruler.plan.source import Scale
 from ruler.record.finding import find_models
 from ruler.record.manifest import Manifest
 from ruler.record.nvidia.reading import DataFile
@@ -73,5 +72,7 @@ def _rebuild(manifest: Manifest, name: str, index: int, moved: dict[str, Any], p
     task = Task(
         name, entry.family or "", family, entry.args, entry.category, scorer_of(family), entry.answer_tokens or 0, ""
     )
-    scale = Scale.of(entry.calibration, manifest.margin)
-    return Prompts(settings, progress).source(task, manifest.length, scale).build(index).sample
+    prompts = Prompts(settings, progress)
+    if manifest.tokenizer and not moved.get("tokenizer_path"):
+        prompts.choice = manifest.tokenizer
+    return prompts.source(task, manifest.length, manifest.scale(name)).build(index).sample

@@ -1,11 +1,17 @@
 """Writes the data files only."""
 
+import contextlib
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
-from ruler.core.errors import UsageError
+from ruler.ask.backend import OverBudget
+from ruler.ask.dispatch import Unreachable
+from ruler.core.errors import RulerError, UsageError
 from ruler.core.records import Sample
-from ruler.jobs.connection import open_backend
+from ruler.jobs.calibrator import Calibrator
+from ruler.jobs.meter import Meter
+from ruler.jobs.target import Target
 from ruler.plan.plan import Plan
 from ruler.record.length_folder import LengthFolder, writing_to
 from ruler.record.manifest import add_once
@@ -13,22 +19,40 @@ from ruler.record.model_folder import ModelFolder
 from ruler.record.nvidia.writing import write_data
 
 
-def generate(plan: Plan) -> Path:
+def generate(plan: Plan, target: Target) -> Path:
     """Returns the model's folder."""
     settings = plan.settings
     with ModelFolder(plan, origin=None) as model_folder:
         folders = [model_folder.open(length) for length in settings.lengths]
         model_folder.check_storage(sum(settings.lengths) * sum(plan.samples.values()), 0)
+        target.choose_tokenizer(plan.prompts)
+        if plan.prompts.is_calibrated:
+            _calibrate(model_folder, target)
         model_folder.load_tokenizer()
-        if plan.prompts.is_calibrated and not settings.url:
-            raise UsageError(f"--url is missing, and --tokenizer_type {settings.tokenizer_type} needs the server.")
-        count_at_server = open_backend(plan, None).count_tokens if plan.prompts.is_calibrated else None
         for length in settings.lengths:
-            model_folder.fix_prompts(length, count_at_server)
+            model_folder.fix_prompts(length)
         model_folder.check_fit(settings.lengths[0])
         for folder in folders:
             _write_length(model_folder, folder)
         return model_folder.path
+
+
+def _calibrate(folder: ModelFolder, target: Target) -> None:
+    plan, meter = folder.plan, Meter(folder)
+    if not target.endpoint:
+        raise UsageError("--url is missing, and lengths that are calibrated need the server.")
+    with contextlib.closing(target.open_backend(plan)) as backend:
+        calibrator = Calibrator(folder, target, backend, meter)
+        try:
+            calibrator.fit_estimate(plan.settings.lengths[0])
+            for length, name in product(plan.settings.lengths, plan.tasks):
+                calibrator.calibrate(length, name)
+        except Unreachable as error:
+            raise target.unreachable(error) from error
+        except OverBudget as fault:
+            raise RulerError(f"The probes were stopped, as {fault}.") from None
+    if meter.used.requests:
+        plan.progress.note(meter.used.line("Used"))
 
 
 def _write_length(model_folder: ModelFolder, folder: LengthFolder) -> None:

@@ -1,4 +1,4 @@
-"""What a search is to find: in which suite, among which lengths, against which bar, and for how much."""
+"""What a search is to find: in which suite, among which lengths, and against which bar."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from statistics import fmean
 
 from ruler.analyse.search_plan import RelativeSearchPlan, SearchPlan, doubling_lengths
 from ruler.core.errors import UsageError
-from ruler.core.lengths import counterpart
+from ruler.core.lengths import MAX_LENGTH, counterpart
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
+from ruler.jobs.target import Target
 from ruler.plan.plan import Plan, choose_tasks, suites_of
 from ruler.suites.catalog import chosen_suite
 from ruler.suites.family import Task
@@ -25,26 +26,27 @@ class Goal:
     claimed: int | None
     confidence: float
     resolution: int | None
-    budget: float | str | None
+    chose_lengths: bool  # whether the candidates follow from the served window, and from no flag
 
     @classmethod
     def of(
         cls,
-        settings: Settings,
+        target: Target,
         asked: Bar,
-        claimed: int | None,
         confidence: float,
         resolution: int | None,
-        budget: float | str | None,
         progress: Progress,
     ) -> Goal:
+        settings, claimed = target.settings, target.known.claimed
         if asked.threshold in (0, 100) or asked.keep == 100:
             raise UsageError("A search needs a --threshold between 0 and 100, or a --keep under 100.")
         if not 0.5 <= confidence <= 0.999999:
             raise UsageError(f"--confidence must be from 0.5 to 0.999999, such as 0.95, not {confidence}.")
         if settings.shard:
             raise UsageError("A search cannot be sharded, as each round depends on the one before. Drop --shard.")
-        lengths = _candidates(settings, claimed)
+        has_lengths = settings.max_seq_length != Settings.max_seq_length
+        lengths = settings.lengths if has_lengths else _candidates(claimed or target.window())
+        chose_lengths = not (has_lengths or claimed)
         suite, tasks = _one_suite(settings, progress)
         asked.check_applies([suite.bar])
         bar = asked.over(suite.bar)
@@ -59,7 +61,7 @@ class Goal:
                     "Give longer candidates, or a shorter --baseline_length."
                 )
         return cls(
-            replace(settings, max_seq_length=lengths), suite, tasks, bar, claimed, confidence, resolution, budget
+            replace(settings, max_seq_length=lengths), suite, tasks, bar, claimed, confidence, resolution, chose_lengths
         )
 
     def search_plan(self, plan: Plan) -> SearchPlan:
@@ -72,12 +74,12 @@ class Goal:
         )
 
 
-def _candidates(settings: Settings, claimed: int | None) -> list[int]:
-    if settings.max_seq_length != Settings.max_seq_length:
-        return settings.lengths
-    if claimed is None:
-        raise UsageError("A search needs --claimed, such as 128k, or a list of lengths in --max_seq_length.")
-    return doubling_lengths(claimed)
+def _candidates(longest: int | None) -> list[int]:
+    if longest is None:
+        raise UsageError(
+            "A search needs --claimed, such as 128k, or lengths in --max_seq_length, as the server gives no window."
+        )
+    return doubling_lengths(min(longest, MAX_LENGTH))
 
 
 def _one_suite(settings: Settings, progress: Progress) -> tuple[Suite, list[Task]]:

@@ -1,12 +1,12 @@
 """Gets a search the replies that it asks for: from the folder where they are there, else from the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count, islice
 
 from ruler.analyse.search_plan import JUST_UNDER
-from ruler.ask.backend import PastWindow, Transient
+from ruler.ask.backend import OverBudget, PastWindow
 from ruler.ask.dispatch import Dispatcher
-from ruler.ask.ledger import Ledger, OverBudget
+from ruler.ask.ledger import Size
 from ruler.ask.pool import Job
 from ruler.ask.witness import ENOUGH_FAILURES
 from ruler.core.errors import KEPT, RulerError
@@ -23,16 +23,16 @@ _FEWEST_TRIED = 20  # to judge a rate of failure by
 class LengthRefused(Exception):
     """The length is more than the model's window."""
 
-    def __init__(self, length: int, longest_fitting: int | None) -> None:
-        self.length, self.longest_fitting = length, longest_fitting
+    def __init__(self, length: int, longest_fitting: int | None, is_untestable: bool = False) -> None:
+        self.length, self.longest_fitting, self.is_untestable = length, longest_fitting, is_untestable
 
 
 class Rounds:
-    def __init__(self, session: Session, ledger: Ledger) -> None:
-        self._session, self._folder, self._plan, self._ledger = session, session.folder, session.folder.plan, ledger
+    def __init__(self, session: Session, before_connecting: Callable[[], None]) -> None:
+        self._session, self._folder, self._plan = session, session.folder, session.folder.plan
+        self._ledger, self._before_connecting = session.meter.ledger, before_connecting
         self._prepared: set[int] = set()
         self._asked: set[Job] = set()  # queued or in flight
-        self._over_budget = False
 
     def replies(
         self, length: int, wanted: Mapping[str, range], look_ahead: bool = True
@@ -44,6 +44,8 @@ class Rounds:
         jobs = [Job(length, task, index) for task, indexes in wanted.items() for index in indexes]
         if missing := [job for job in jobs if not self._is_settled(job)]:
             connection = self._connected(length)
+            for task in wanted if not connection.dispatcher.is_given_up(length) else ():
+                connection.calibrator.calibrate(length, task)
             self._fetch(connection.dispatcher, missing, wanted if look_ahead else None)
             if self._unsettled(missing) and not connection.witness.answered_at(length):
                 self._try_further(connection, missing, wanted)
@@ -92,10 +94,11 @@ class Rounds:
         return [job for job in jobs if not self._is_settled(job)]
 
     def _connected(self, length: int) -> Connection:
-        connection = self._session.connection or self._session.connect(length, self._ask, self._done, for_search=True)
+        if not self._session.connection:
+            self._before_connecting()
+        connection = self._session.connection or self._session.connect(length, Connection.answer, self._done)
         if length not in self._prepared:
             self._prepared.add(length)
-            connection.witness.before_probe = self._pay_for_probe
             connection.prepare([length])
         return connection
 
@@ -106,8 +109,7 @@ class Rounds:
         self.drop_unsent()
         if not self._affords([job for job in missing if job not in self._asked]):
             dispatcher.run()  # what is in flight may cost less than was set aside
-            if not self._affords([job for job in missing if not self._is_answered(job)]):
-                raise OverBudget
+            self._ledger.check(self._sizes([job for job in missing if not self._is_answered(job)]))
         self._queue(dispatcher, [job for job in missing if job not in self._asked and not self._is_answered(job)])
 
     def _send_ahead(self, dispatcher: Dispatcher, length: int, wanted: Mapping[str, range]) -> None:
@@ -130,36 +132,11 @@ class Rounds:
             self._plan.progress.plan(jobs[0].length, len(jobs))
             dispatcher.add(jobs)
 
+    def _sizes(self, jobs: Sequence[Job]) -> list[Size]:
+        return [self._plan.size(job.task, job.length) for job in jobs]
+
     def _affords(self, jobs: Sequence[Job]) -> bool:
-        return self._ledger.affords(sum(self._ledger.most(*self._plan.size(job.task, job.length)) for job in jobs))
-
-    def _pay_for_probe(self, input_tokens: int, output_tokens: int) -> None:
-        if not self._ledger.affords(self._ledger.most(input_tokens, output_tokens)):
-            raise OverBudget("the budget is spent")
-        self._ledger.charge_lost(input_tokens, output_tokens)
-
-    def _ask(self, connection: Connection, job: Job) -> None:
-        ledger, size = self._ledger, self._plan.size(job.task, job.length)
-        cost = ledger.most(*size)
-
-        def pay_again() -> None:
-            ledger.charge_lost(*size)
-            if not ledger.affords(0):
-                raise OverBudget("the budget is spent")
-
-        try:
-            ledger.hold(cost)
-            try:
-                connection.answer(job, pay_again, lambda reply: ledger.charge(reply, size[1]))
-            except Transient as fault:
-                if fault.billable:
-                    ledger.charge_lost(*size)
-                raise
-            finally:
-                ledger.release(cost)
-        except OverBudget:
-            self._over_budget = True
-            raise
+        return not self._ledger.in_the_way(self._sizes(jobs))
 
     def _done(self, job: Job) -> None:
         self._asked.discard(job)
@@ -168,10 +145,12 @@ class Rounds:
     def _check(self, connection: Connection, unanswered: list[Job]) -> None:
         if not unanswered:
             return
-        if self._over_budget:
-            raise OverBudget
         job = unanswered[0]
         fault = connection.dispatcher.reason_for(job.length)
+        if isinstance(fault, OverBudget):
+            raise fault
+        if connection.is_untestable(job.length):
+            raise LengthRefused(job.length, connection.longest_testable(job.length), is_untestable=True)
         if isinstance(fault, PastWindow):
             extra = self._plan.window_needed(job.length) - job.length
             fitting = fault.window and fault.window - extra

@@ -7,14 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import takewhile
 
-from ruler.ask.dispatch import Dispatcher
-from ruler.ask.function import ModelFunction
+from ruler.ask.backend import OverBudget
+from ruler.ask.ledger import caps_of
 from ruler.ask.pool import Job
 from ruler.core.errors import KEPT, RulerError
 from ruler.core.records import Reply
+from ruler.jobs.affording import cost_of_finishing, expected_sizes
 from ruler.jobs.anchor import LONGEST_ANCHOR, check_anchor
+from ruler.jobs.calibrator import most_probes
 from ruler.jobs.connection import Connection
 from ruler.jobs.session import Outcome, Session
+from ruler.jobs.target import Target
 from ruler.plan.cost import Estimate
 from ruler.plan.plan import Plan
 from ruler.record.layout import LengthPaths
@@ -43,14 +46,19 @@ def dry_run(folder: ModelFolder) -> list[str]:
             result.manifest.tasks[row.task].finished *= row.reason == "empty"
         folder.request_all(result.manifest)
         estimates[length] = _estimate(plan, result.manifest, _missing_in(plan, result.manifest, result.replies))
-    lines = [estimate.line(f"{length:>8}", plan.settings.prices) for length, estimate in estimates.items()]
-    return [*lines, sum(estimates.values(), Estimate()).line("To send", plan.settings.prices)]
+    price, total = plan.known.price, sum(estimates.values(), Estimate())
+    lines = [estimate.line(f"{length:>8}", price) for length, estimate in estimates.items()]
+    if (probes := most_probes(folder, [length for length, each in estimates.items() if each.requests])).requests:
+        lines.append(probes.line("Probes, if the server's usage must stand in for a tokenizer", price))
+        total.money += probes.money
+    caps = caps_of(plan.settings, price, plan.writes_cache)
+    return [*lines, total.line("To send", price), *(f"{cap.flag} allows {cap}" for cap in caps)]
 
 
-def run(folder: ModelFolder, function: ModelFunction | None) -> Outcome:
+def run(folder: ModelFolder, target: Target) -> Outcome:
     """Raises what is wrong before any request; what goes wrong later is in the outcome."""
     with folder:
-        return _Run(Session(folder, function)).outcome()
+        return _Run(Session(folder, target)).outcome()
 
 
 def _missing_in(plan: Plan, manifest: Manifest, replies: Mapping[str, Mapping[int, Reply]]) -> Missing:
@@ -90,8 +98,7 @@ class _Run:
             if not session.connection:
                 raise
             outcome.error = error
-        used = session.connection and session.connection.usage.line(self._settings.prices)
-        outcome.last_lines = [used or self._reused()]
+        outcome.last_lines = [session.used() or ("Nothing was sent." if outcome.error else self._reused())]
         return outcome
 
     def _missing_in(self, folder: LengthFolder) -> Missing:
@@ -105,7 +112,7 @@ class _Run:
             unsaved = [name for name in missing if self._session.files.are_due(folder, name)]
             saved_tokens += 2 * length * sum(len(manifest.indexes(manifest.tasks[name].requested)) for name in unsaved)
             spooled_tokens = max(spooled_tokens, length * max(map(len, missing.values())))
-        self._plan.progress.note(total.line("To send", self._settings.prices))
+        self._plan.progress.note(total.line("To send", self._plan.known.price))
         prompt_tokens = saved_tokens + spooled_tokens if self._settings.save_prompts else 0
         self._model_folder.check_storage(prompt_tokens, total.requests)
 
@@ -118,8 +125,7 @@ class _Run:
             for name, indexes in self._missing[length].items()
             if not indexes and session.files.are_due(folder, name)
         ]
-        if unfinished:
-            connection = session.connect(unfinished[0], self._ask, self._done)
+        if connection := self._connect(unfinished) if unfinished else None:
             connection.prepare(unfinished)
         elif unwritten and self._settings.save_prompts:
             self._model_folder.load_tokenizer()
@@ -130,7 +136,7 @@ class _Run:
                     f"To ask the model again, add --redo {name}."
                 )
             session.files.write(folder, name)
-        if not unfinished:
+        if not connection:
             return
 
         shortest = min(self._folders)
@@ -140,11 +146,28 @@ class _Run:
                 self._plan.progress.plan(length, sum(map(len, self._missing[length].values())))
         with ThreadPoolExecutor(1) as planner:
             try:
-                self._send_all(connection.dispatcher, planner, shortest if gated else None)
+                self._send_all(connection, planner, shortest if gated else None)
             finally:
                 self._ended.set()
+                connection.backend.stopping.set()  # or the planner's probes would go on
         for length in unfinished:
             self._wind_up(connection, length)
+
+    def _connect(self, unfinished: list[int]) -> Connection | None:
+        """None if a cap leaves no room for the first of these lengths."""
+        try:
+            self._check_affordable(unfinished[0])
+            return self._session.connect(unfinished[0], self._ask, self._done)
+        except OverBudget as fault:
+            for manifest in (self._folders[length].manifest for length in unfinished):
+                manifest.given_up, manifest.given_up_as = f"{fault}.", "capped"
+            return None
+
+    def _check_affordable(self, length: int) -> None:
+        """A part of a length gives no score, so none is begun that cannot be finished."""
+        if (ledger := self._session.meter.ledger).caps:
+            due = {name: len(indexes) for name, indexes in self._missing[length].items()}
+            ledger.check(expected_sizes(self._model_folder, length, due))
 
     def _wind_up(self, connection: Connection, length: int) -> None:
         """Score the tasks that some failure kept from ending in the usual way, where that can be done."""
@@ -154,17 +177,25 @@ class _Run:
             if self._due[length, name] and not (failed and is_given_up) and connection.excuse(length, name, failed):
                 self._session.files.write(folder, name)
 
-    def _send_all(self, dispatcher: Dispatcher, planner: ThreadPoolExecutor, anchor: int | None) -> None:
+    def _send_all(self, connection: Connection, planner: ThreadPoolExecutor, anchor: int | None) -> None:
         """The next task is set up on the planner's thread, while this one keeps the pool full."""
+        dispatcher = connection.dispatcher
         for length, missing in self._missing.items():
-            for name, indexes in missing.items():
-                if indexes and not dispatcher.is_given_up(length):
-                    jobs = planner.submit(self._jobs, length, name)
-                    dispatcher.run(until=jobs.done)
-                    dispatcher.run(until=dispatcher.is_running_low)
-                    dispatcher.add(jobs.result())
-                    if dispatcher.threads >= _LARGE_POOL:  # an error here comes again when the sample is sent
-                        planner.submit(self._count_ahead, jobs.result())
+            try:
+                if self._session.meter.ledger.caps and any(missing.values()):
+                    dispatcher.finish()  # to see what the shorter lengths have really cost
+                    if not dispatcher.is_given_up(length):
+                        self._check_affordable(length)
+                for name, indexes in missing.items():
+                    if indexes and not dispatcher.is_given_up(length):
+                        jobs = planner.submit(self._jobs, connection, length, name)
+                        dispatcher.run(until=jobs.done)
+                        dispatcher.run(until=dispatcher.is_running_low)
+                        dispatcher.add(jobs.result())
+                        if dispatcher.threads >= _LARGE_POOL:  # an error here comes again when the sample is sent
+                            planner.submit(self._count_ahead, jobs.result())
+            except OverBudget as fault:
+                dispatcher.give_up(length, fault)
             if length == anchor:
                 dispatcher.finish()
                 if not dispatcher.is_given_up(length):
@@ -177,7 +208,8 @@ class _Run:
         for job in takewhile(lambda _: not self._ended.is_set(), jobs):
             source.count_ahead(job.sample)
 
-    def _jobs(self, length: int, name: str) -> list[Job]:
+    def _jobs(self, connection: Connection, length: int, name: str) -> list[Job]:
+        connection.calibrator.calibrate(length, name)
         indexes = self._model_folder.source(name, length).in_cache_order(self._missing[length][name])
         return [Job(length, name, index) for index in indexes]
 
@@ -196,7 +228,7 @@ class _Run:
             self._session.files.write(self._folders[job.length], job.task)
 
     def _incomplete(self) -> RulerError | None:
-        lines, connection = [], self._session.connection
+        lines, capped, connection = [], {}, self._session.connection
         for length, folder in self._folders.items():
             missing = {
                 name: indexes
@@ -204,7 +236,12 @@ class _Run:
                 if len(indexes) > self._plan.allowed_failures(name)
                 or not folder.is_settled(name, folder.manifest.tasks[name].requested)
             }
-            if missing and folder.manifest.given_up:
+            kind = folder.manifest.given_up_as
+            if missing and kind == "capped":
+                capped[length] = {name: len(indexes) for name, indexes in missing.items()}
+            elif missing and kind == "not_testable" and length > min(self._folders):
+                continue  # the report says so, and it is no fault
+            elif missing and folder.manifest.given_up:
                 lines.append(f"Length {length} was given up: {folder.manifest.given_up}")
             elif connection:
                 for name, indexes in missing.items():
@@ -213,6 +250,10 @@ class _Run:
                         f"{name} at {length} is incomplete: {len(indexes)} failed, such as sample {indexes[0]}: "
                         f"{reason}.{connection.failure_advice(name, len(indexes))}"
                     )
+        if capped:
+            why = self._folders[min(capped)].manifest.given_up
+            finishing = cost_of_finishing(self._model_folder, self._session.meter.ledger, capped)
+            lines.append(f"It stopped short of length {min(capped)}, as {why} {finishing}")
         return RulerError("\n".join(["The run is incomplete.", *lines, KEPT])) if lines else None
 
     def _reused(self) -> str:

@@ -1,26 +1,24 @@
 """Finds the effective length with as few tokens as it can, using a full run's own samples and folder."""
 
-import contextlib
+import math
 import time
 from collections import defaultdict
 
 from ruler.analyse.standing import average_of
-from ruler.ask.function import ModelFunction
-from ruler.ask.ledger import Ledger, OverBudget
+from ruler.ask.backend import OverBudget
+from ruler.ask.ledger import Cap, caps_of
 from ruler.core.errors import RulerError, UsageError
 from ruler.jobs.anchor import LONGEST_ANCHOR, anchor_task, check_anchor
 from ruler.jobs.goal import Goal
 from ruler.jobs.rounds import LengthRefused, Rounds
 from ruler.jobs.session import Outcome, Session
-from ruler.plan.cost import Estimate
+from ruler.jobs.target import Target
+from ruler.plan.cost import Estimate, Spending
 from ruler.plan.plan import Plan
-from ruler.record.layout import lengths_in
 from ruler.record.length_folder import writing_to
-from ruler.record.log import read_log
-from ruler.record.manifest import load_manifest
 from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import score_tasks
-from ruler.record.search_file import LostTokens, SearchedLength, SearchRecord, load_lost_tokens
+from ruler.record.search_file import SearchedLength, SearchRecord
 
 _ANCHOR_SAMPLES = 20
 _QUICK_SAMPLES = 130  # about what a length far from the bar takes
@@ -28,20 +26,25 @@ _VERDICTS = {"pass": "passes", "fail": "fails", "too_close": "is too close to ca
 
 
 def dry_run(plan: Plan, goal: Goal) -> list[str]:
-    lengths, prices = plan.settings.lengths, plan.settings.prices
-    quick = {name: min(most, max(1, _QUICK_SAMPLES // len(plan.tasks))) for name, most in plan.samples.items()}
+    lengths, price = plan.settings.lengths, plan.known.price
+    caps = caps_of(plan.settings, price, plan.writes_cache)
     return [
         f"Candidates: {', '.join(map(str, lengths))}" + (" (the first is the baseline)" if goal.bar.keep else ""),
-        _at_every_length(plan, quick).line("If every length passes easily, about", prices),
-        _at_every_length(plan, plan.samples).line("The full matrix", prices),
+        _quick_estimate(plan).line("If every length passes easily, about", price),
+        _at_every_length(plan, plan.samples).line("The full matrix", price),
         *(["--redo takes saved replies out of the scores at every candidate length."] if plan.redone else []),
-        *([f"Budget: {Ledger(goal.budget, prices)}"] if goal.budget else []),
+        *(f"{'Budget' if cap.flag == '--budget' else 'Cap'}: {cap}" for cap in caps),
     ]
 
 
-def search(folder: ModelFolder, goal: Goal, function: ModelFunction | None) -> Outcome:
+def search(folder: ModelFolder, goal: Goal, target: Target) -> Outcome:
     with folder:
-        return _Search(Session(folder, function), goal).outcome()
+        return _Search(Session(folder, target, goal.suite.name), goal).outcome()
+
+
+def _quick_estimate(plan: Plan) -> Estimate:
+    each = max(1, _QUICK_SAMPLES // len(plan.tasks))
+    return _at_every_length(plan, {name: min(most, each) for name, most in plan.samples.items()})
 
 
 def _at_every_length(plan: Plan, counts: dict[str, int]) -> Estimate:
@@ -53,11 +56,10 @@ class _Search:
         self._session, self._goal, self._folder, self._plan = session, goal, session.folder, session.folder.plan
         self._settings = self._plan.settings
         self._steps = goal.search_plan(self._plan)
-        self._ledger = Ledger(goal.budget, self._settings.prices)
-        self._rounds = Rounds(session, self._ledger)
+        self._rounds = Rounds(session, self._ask_for_a_cap)
+        self._cap: Cap | None = None  # the one that stopped it
         self._anchor: dict[int, dict[str, int]] = {}
         self._stop: str | None = None
-        self._earlier_tokens = 0
         self._scores: dict[int, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))  # as taken
 
     def outcome(self) -> Outcome:
@@ -65,7 +67,6 @@ class _Search:
         for length in self._settings.lengths:
             self._open(length)
         self._folder.redo()
-        self._charge_earlier_spending()
         for line in dry_run(self._plan, self._goal):
             self._plan.progress.note(line)
         saved_tokens = 2 * _QUICK_SAMPLES * sum(self._settings.lengths) if self._settings.save_prompts else 0
@@ -91,16 +92,15 @@ class _Search:
             raise
         self._save()
         if not (outcome.error or self._steps.passes or self._steps.fails):
-            if self._stop:
-                outcome.error = RulerError(f"The budget of {self._ledger} ran out before any verdict. Raise --budget.")
+            if cap := self._cap:
+                outcome.error = RulerError(f"The budget of {cap} ran out before any verdict. Raise {cap.flag}.")
             elif baseline := self._steps.baseline:
                 more = "more --num_samples, " if self._steps.tests[baseline].verdict == "too_close" else ""
                 outcome.error = RulerError(
                     f"The search has no verdict, as the score at the baseline, {baseline}, is not clearly above "
                     f"chance. Give a shorter --baseline_length, {more}or a fixed bar with --threshold."
                 )
-        used = session.connection and session.connection.usage.line(self._settings.prices)
-        outcome.last_lines = [used or "Nothing was sent: the verdict rests on saved replies."]
+        outcome.last_lines = [session.used() or "Nothing was sent: the verdict rests on saved replies."]
         return outcome
 
     def _open(self, length: int) -> None:
@@ -110,34 +110,26 @@ class _Search:
                 f"Another harness made the samples at {length}, and they are no fair draw. Add --run_name NAME."
             )
 
-    def _charge_earlier_spending(self) -> None:
-        """The budget is for the suite's whole search, however often it is resumed."""
-        suite = self._goal.suite.name
-        limit = self._plan.suite_settings[suite].tokens_to_generate
-        for paths in lengths_in(self._folder.path):
-            manifest, replies = load_manifest(paths), read_log(paths.log).paid_for
-            names = [name for name, entry in manifest.tasks.items() if entry.suite == suite] if manifest else []
-            for reply in (reply for reply in replies if reply.task in names and reply.for_search):
-                self._ledger.charge(reply, limit or (reply.length or 0) - (reply.prompt_tokens or 0))
-                self._earlier_tokens += reply.input_tokens or reply.prompt_tokens or 0
-        self._ledger.charge_lost(*load_lost_tokens(self._folder.path, suite))
-        self._ledger.on_loss = self._save_loss
-
-    def _save_loss(self, lost_tokens: list[int]) -> None:
-        with writing_to(self._folder.path):
-            LostTokens(lost_tokens).save(self._folder.path, self._goal.suite.name)
+    def _ask_for_a_cap(self) -> None:
+        price = self._plan.known.price
+        if self._goal.chose_lengths and price and not price.is_free and not self._session.meter.ledger.caps:
+            quick = _quick_estimate(self._plan).money
+            raise UsageError(
+                f"This search climbs to the served window, {self._settings.lengths[-1]:,} tokens, and can cost as much "
+                f"as the lines above say. Nothing was sent. Add a cap, such as --max_cost {math.ceil(quick)}."
+            )
 
     def _climb(self) -> None:
         try:
             self._check_anchor()
             while (length := self._steps.next_length()) is not None:
                 self._take_round(length)
-        except OverBudget:
-            self._stop = f"The search stopped at its budget of {self._ledger}. A larger --budget goes on from here."
+        except OverBudget as fault:
+            cap = self._cap = next(cap for cap in self._session.meter.ledger.caps if str(fault).startswith(cap.flag))
+            self._stop = f"The search stopped at its budget of {cap}. A larger {cap.flag} goes on from here."
         self._rounds.drop_unsent()
         if self._session.connection:
-            with contextlib.suppress(OverBudget):  # for a probe, on behalf of samples that were only sent ahead
-                self._session.connection.dispatcher.run()
+            self._session.connection.dispatcher.run()
 
     def _take_round(self, length: int) -> None:
         self._open(length)
@@ -156,7 +148,15 @@ class _Search:
                     f"The server refuses the baseline, {steps.baseline}, as too long. "
                     f"Give a shorter --baseline_length{fitting}."
                 ) from None
-            steps.refuse(length, refusal.longest_fitting)
+            if not refusal.is_untestable:
+                steps.refuse(length, refusal.longest_fitting)
+                return
+            steps.leave_untested(length, refusal.longest_fitting)
+            if not steps.taken() and steps.next_length() is None:
+                raise RulerError(
+                    f"No candidate is testable: the window does not hold the reply limit beside {length} tokens. "
+                    "Give a lower --tokens_to_generate, or shorter lengths."
+                ) from None
             return
         steps.record(length, scores)
         for each, by_task in scores.items():
@@ -211,7 +211,7 @@ class _Search:
                     self._session.files.write(folder, task)
 
     def _save(self) -> None:
-        steps, goal, taken, connection = self._steps, self._goal, self._taken(), self._session.connection
+        steps, goal, taken, meter = self._steps, self._goal, self._taken(), self._session.meter
         if not (taken or steps.refused):
             return
         lengths = {}
@@ -239,8 +239,8 @@ class _Search:
             fails=steps.fails,
             finished=self._stop is None,
             lengths=lengths,
-            input_tokens=self._earlier_tokens + (connection.usage.input_tokens if connection else 0),
-            lost_tokens=self._ledger.lost_tokens,
+            input_tokens=Spending.of(meter.searched, None).input_tokens,
+            lost_tokens=meter.lost_tokens,
             full_tokens=_at_every_length(self._plan, self._plan.samples).input_tokens,
             notes=[*notes, *filter(None, [self._stop])],
         )

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ruler.ask.dispatch import Unreachable
-from ruler.ask.function import ModelFunction
-from ruler.ask.http import discovery
-from ruler.ask.http.endpoint import Endpoint
-from ruler.ask.http.transport import Transport
-from ruler.ask.loaded_model import LoadedModel, check_installed
+from ruler.ask.loaded_model import check_installed
 from ruler.ask.pool import Job
-from ruler.core import container
-from ruler.core.errors import RulerError, UsageError
+from ruler.core.errors import RulerError
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
-from ruler.jobs.connection import Connection, open_backend
+from ruler.jobs.calibrator import Calibrator
+from ruler.jobs.connection import Connection
+from ruler.jobs.meter import Meter
 from ruler.jobs.rescore import rescore
+from ruler.jobs.target import Target
 from ruler.plan.plan import Plan
-from ruler.record.identity import Origin
 from ruler.record.layout import lengths_in
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
@@ -41,59 +36,46 @@ class Outcome:
     last_lines: list[str] = field(default_factory=list)
 
 
-def folder_for(
-    settings: Settings, tasks: Sequence[Task], progress: Progress, function: ModelFunction | None = None
-) -> ModelFolder:
-    if function is None and settings.backend == "http":
-        endpoint = Endpoint(settings)
-        origin = Origin(settings.backend, endpoint.shown, endpoint.recorded)
-    elif function is None:
-        origin = Origin(settings.backend)
-    elif callable(function) and not hasattr(function, "generation_config"):
-        origin = Origin("python")
-    else:
-        raise UsageError(
-            "`model` takes a function from a request to the reply's text. For a transformers model, give "
-            "ruler.LoadedModel(model, tokenizer). A model's name goes in Settings(model=...)."
-        )
-    tokenizer = function.tokenizer if isinstance(function, LoadedModel) else None
-    return ModelFolder(Plan(settings, tasks, progress, tokenizer), origin)
+def folder_for(target: Target, settings: Settings, tasks: Sequence[Task], progress: Progress) -> ModelFolder:
+    return ModelFolder(Plan(settings, tasks, progress, target.known), target.origin)
 
 
 class Session:
     """Use it in a `with` block: leaving waits for replies in flight, and brings every file up to date."""
 
-    def __init__(self, folder: ModelFolder, function: ModelFunction | None) -> None:
-        self.folder, self._function = folder, function
+    def __init__(self, folder: ModelFolder, target: Target, searched_suite: str | None = None) -> None:
+        self.folder, self._target = folder, target
+        self.meter = Meter(folder, searched_suite)
         self.files = TaskFiles(folder)
         self.connection: Connection | None = None  # a job that finds every reply in the folder never connects
         if folder.has_moved and folder.listed_names.known:  # even then, the scores must be those of this server's model
-            with contextlib.closing(Transport(1)) as transport:
-                spec = folder.plan.settings
-                folder.listed_names.check(discovery.identify(Endpoint(spec), spec, transport).listed_model)
+            folder.listed_names.check(target.served.listed_model)
         if folder.has_other_markers:
             rescore(lengths_in(folder.path), folder.plan.settings.reasoning_markers, folder.plan.progress)
 
     def connect(
-        self,
-        first_length: int,
-        work: Callable[[Connection, Job], object],
-        on_done: Callable[[Job], None],
-        for_search: bool = False,
+        self, first_length: int, work: Callable[[Connection, Job], object], on_done: Callable[[Job], None]
     ) -> Connection:
         """Load the tokenizer and the data, check all that can be checked without a request, and connect."""
-        folder, plan, backend = self.folder, self.folder.plan, None
-        if self._function is None and plan.settings.backend == "hf":
+        folder, plan, target = self.folder, self.folder.plan, self._target
+        if target.function is None and plan.settings.backend == "hf":
             check_installed()
-        folder.load_tokenizer()
-        if plan.prompts.is_calibrated:
-            backend = open_backend(plan, self._function)
-            folder.fix_prompts(first_length, backend.count_tokens)
-        folder.check_fit(first_length)
-        backend = backend or open_backend(plan, self._function)
+        target.choose_tokenizer(plan.prompts)
+        if not plan.prompts.is_calibrated:
+            folder.load_tokenizer()
+            folder.check_fit(first_length)
+        backend = target.open_backend(plan)
         folder.listed_names.check(backend.listed_model)
-        self.connection = Connection(folder, backend, work, on_done, for_search)
+        calibrator = Calibrator(folder, target, backend, self.meter)
+        if plan.prompts.is_calibrated:
+            calibrator.fit_estimate(first_length)
+            folder.load_tokenizer()
+            folder.check_fit(first_length)
+        self.connection = Connection(folder, backend, self.meter, calibrator, work, on_done)
         return self.connection
+
+    def used(self) -> str | None:
+        return self.meter.used.line("Used") if self.connection else None
 
     def __enter__(self) -> Session:
         return self
@@ -113,12 +95,7 @@ class Session:
             if self.connection or not error:  # else it was refused before anything was sent
                 self._save_all(failing=error is not None)
         if isinstance(error, Unreachable):
-            url = Endpoint(self.folder.plan.settings).shown
-            local = urlsplit(url).hostname in container.LOOPBACK_HOSTS
-            hint = f" {container.LOCALHOST_HINT}" if local and container.in_container() else ""
-            raise RulerError(
-                f"Nothing answers at {url}: {error}. Check --url, and that the server is up.{hint}"
-            ) from error
+            raise self._target.unreachable(error) from error
 
     def _save_all(self, failing: bool) -> None:
         plan = self.folder.plan
@@ -126,7 +103,8 @@ class Session:
             if self.connection:
                 add_once(folder.manifest.adaptations, self.connection.backend.adaptations)
                 add_once(folder.manifest.remarks, plan.prompts.materials.remarks.get(length, []))
-                folder.manifest.given_up = self.connection.why_given_up(length)
+                folder.manifest.found |= plan.known.found
+                self.connection.enter_outcome(length)
             try:
                 if folder.is_in_use:  # a search opens every candidate, and may reach only some
                     folder.write_scores()

@@ -1,22 +1,18 @@
 """What the dispatcher needs to know to place a fault: the folder's replies, and the outcome of a probe."""
 
-from collections.abc import Callable
-
-from ruler.ask.backend import Backend, Fault
+from ruler.ask.backend import Backend, Fault, OverBudget
 from ruler.ask.pool import Job
-from ruler.core.records import Completion, Reply
+from ruler.core.records import Completion
+from ruler.jobs.meter import Meter
 from ruler.plan.source import Built
 from ruler.record.model_folder import ModelFolder
 from ruler.record.recorder import Recorder
 
 
 class FolderWitness:
-    def __init__(
-        self, folder: ModelFolder, backend: Backend, recorder: Recorder, on_reply: Callable[[Reply], None]
-    ) -> None:
+    def __init__(self, folder: ModelFolder, backend: Backend, recorder: Recorder, meter: Meter) -> None:
         self._folder, self._plan, self._backend = folder, folder.plan, backend
-        self._recorder, self._on_reply = recorder, on_reply
-        self.before_probe: Callable[[int, int], None] = lambda input_tokens, output_tokens: None
+        self._recorder, self._meter = recorder, meter
 
     def samples_at(self, length: int) -> int:
         return sum(len(self._folder.lengths[length].manifest.indexes(count)) for count in self._plan.samples.values())
@@ -41,12 +37,11 @@ class FolderWitness:
 
     def _answers(self, job: Job, built: Built) -> bool:
         request = self._plan.request(job.task, built.sample)
-        self.before_probe(request.prompt_tokens, request.max_tokens)
         try:
-            completion = self._backend.complete(request)
+            with self._meter.asking(self._backend, job, request, built.sample.length) as completion:
+                reply = self._recorder.reply(self._folder.lengths[job.length], job.task, built, completion)
+                return self._recorder.generation.is_generated(completion, reply) and not completion.filtered
+        except OverBudget:
+            raise
         except Fault:
             return False
-        reply = self._recorder.reply(self._folder.lengths[job.length], job.task, built, completion)
-        if is_generated := self._recorder.generation.is_generated(completion, reply):
-            self._on_reply(reply)
-        return is_generated and not completion.filtered

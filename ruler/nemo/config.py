@@ -9,6 +9,7 @@ from typing import Any
 import click
 import yaml
 
+from ruler.ask.http.endpoint import mode_for
 from ruler.cli.flags import settings_from
 from ruler.cli.program import load_command
 from ruler.core.errors import UsageError, suggestion
@@ -37,7 +38,8 @@ class RunConfig:
             raise UsageError(f"There is no evaluation type {self.type!r}. {suggestion(self.type, known)}")
         if self.endpoint["type"] not in _MODES:
             raise UsageError(f"target.api_endpoint.type must be chat or completions, not {self.endpoint['type']}.")
-        self.mode = _MODES[self.endpoint["type"]]
+        native = self.endpoint["type"] == "chat" and self.endpoint.get("url") and mode_for(self.endpoint["url"])
+        self.mode = native or _MODES[self.endpoint["type"]]
         self.command = "search" if self.type.startswith("ruler-search-") else "run"
         if self.command == "run" and "max_seq_length" not in self.extra:
             raise UsageError(

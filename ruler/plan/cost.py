@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ruler.core.records import Reply
-
-Prices = tuple[float, float] | None
-
-
-def money(input_tokens: float, output_tokens: float, prices: tuple[float, float]) -> float:
-    return (input_tokens * prices[0] + output_tokens * prices[1]) / 1e6
+from ruler.core.records import Expense, Reply
+from ruler.plan.prices import Price, input_of
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.2g}"
+    return (
+        f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.{len(str(int(1 / max(amount, 1e-9)))) + 1}f}"
+    )
+
+
+def dollars_at_most(amount: float) -> str:
+    """Rounded up, so that it stays a bound."""
+    shown = dollars(amount)
+    step = 10.0 ** -len(shown.partition(".")[2])
+    return shown if float(shown[1:].replace(",", "")) >= amount - 1e-12 else dollars(amount + step / 2)
 
 
 @dataclass
 class Estimate:
-    """Upper bounds: prompts are taken as full, and replies as long as their limit."""
+    """Upper bounds: prompts are taken as full and uncached, and replies as long as their limit."""
 
     requests: int = 0
     done: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    money: float = 0.0
 
     def __add__(self, other: Estimate) -> Estimate:
         return Estimate(
             *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
-    def line(self, label: str, prices: Prices) -> str:
-        cost = f", at most {dollars(money(self.input_tokens, self.output_tokens, prices))}" if prices else ""
+    def line(self, label: str, price: Price | None) -> str:
+        cost = f", at most {dollars_at_most(self.money)}" if price else ""
         done = f"; {self.done:,} already done" if self.done else ""
         return (
             f"{label}: {self.requests:,} requests, {self.input_tokens:,} input tokens, "
@@ -41,26 +47,57 @@ class Estimate:
 
 
 @dataclass
-class Usage:
+class Spending:
+    price: Price | None
     requests: int = 0
+    unscored: int = 0  # of those: probes, and replies that were turned down
+    uncounted: int = 0  # of those: replies for which the server gave no usage
     input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
     output_tokens: int = 0
-    uncounted: int = 0  # replies for which the server gave no usage
+    reasoning_tokens: int = 0
+    money: float = 0.0
+    lost: int = 0  # requests that gave no reply, and may have been billed. They are in no figure above
+    lost_money: float = 0.0
 
-    def add(self, reply: Reply) -> None:
+    @classmethod
+    def of(cls, billed: Iterable[Reply | Expense], price: Price | None) -> Spending:
+        spending = cls(price)
+        for each in billed:
+            spending.add(each)
+        return spending
+
+    @property
+    def spent(self) -> float | None:
+        return self.money if self.price else None
+
+    def add(self, billed: Reply | Expense) -> None:
+        money = self.price.of(billed) if self.price else 0
+        if isinstance(billed, Expense) and billed.is_lost:
+            self.lost, self.lost_money = self.lost + 1, self.lost_money + money
+            return
         self.requests += 1
-        self.input_tokens += reply.input_tokens or reply.prompt_tokens or 0
-        self.output_tokens += reply.output_tokens or 0
-        self.uncounted += reply.input_tokens is None
+        self.unscored += isinstance(billed, Expense)
+        self.uncounted += billed.input_tokens is None and bool(input_of(billed))
+        self.input_tokens += input_of(billed)
+        self.cached_tokens += billed.cached_tokens or 0
+        self.cache_write_tokens += billed.cache_write_tokens or 0
+        self.output_tokens += billed.output_tokens or 0
+        self.reasoning_tokens += getattr(billed, "reasoning_tokens", None) or 0
+        self.money += money
 
-    def line(self, prices: Prices) -> str:
-        cost = f", {dollars(money(self.input_tokens, self.output_tokens, prices))}" if prices else ""
-        source = (
-            f" ({self.uncounted:,} replies came with no usage: input by our count, output unknown)"
-            if self.uncounted
-            else ""
-        )
+    def line(self, label: str) -> str:
+        cost = dollars(self.money) if self.price else "cost unknown"
+        at_most = f" up to {dollars_at_most(self.lost_money)}" if self.price else ""
+        remarks = {
+            f"{self.cached_tokens:,} input tokens came from a cache": self.cached_tokens,
+            f"{self.unscored:,} requests were probes or are unscored": self.unscored,
+            f"{self.uncounted:,} replies came with no usage: input by our count, output unknown": self.uncounted,
+            f"{self.lost:,} lost requests may add{at_most or ' to that'}": self.lost,
+        }
+        details = "; ".join(remark for remark, applies in remarks.items() if applies)
         return (
-            f"Used: {self.requests:,} requests, {self.input_tokens:,} input tokens, "
-            f"{self.output_tokens:,} output tokens{cost}{source}"
+            f"{label}: {self.requests:,} requests, {self.input_tokens:,} input tokens, "
+            f"{self.output_tokens:,} output tokens, {cost}{details and f' ({details})'}"
         )

@@ -1,20 +1,23 @@
 """What a job will ask: which tasks, how many samples of each, and with what limit on the reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 from ruler.core.errors import UsageError
 from ruler.core.files import as_path
+from ruler.core.long_text import LongText
 from ruler.core.progress import Progress
-from ruler.core.records import Request, Sample
+from ruler.core.records import Prompt, Request, Sample, Turn
 from ruler.core.settings import Settings
 from ruler.plan.cost import Estimate
+from ruler.plan.known import Known
 from ruler.plan.prompts import Prompts
 from ruler.suites.catalog import built_in_tasks, load_catalog, select, suite_of
 from ruler.suites.family import Task
 from ruler.suites.suite import Suite
-from ruler.text.tokenizers import Tokenizer
+
+_LEAST_REPLY_LIMIT = 16  # that every provider takes
 
 
 def choose_tasks(settings: Settings, progress: Progress) -> list[Task]:
@@ -30,15 +33,18 @@ def suites_of(tasks: Sequence[Task]) -> list[Suite]:
 
 
 class Plan:
-    """Making one reads the user's files, but loads no tokenizer and uses no network."""
+    """Making one reads the user's files, but loads no tokenizer."""
 
-    def __init__(
-        self, settings: Settings, tasks: Sequence[Task], progress: Progress, models_tokenizer: Tokenizer | None = None
-    ) -> None:
-        self.settings, self.progress = settings, progress
+    def __init__(self, settings: Settings, tasks: Sequence[Task], progress: Progress, known: Known) -> None:
+        self.settings, self.progress, self.known = settings, progress, known
         self.say_once = cache(progress.note)
-        self.prompts = Prompts(settings, progress, models_tokenizer)
+        self.prompts = Prompts(settings, progress, known.tokenizer)
         self.suite_settings = {suite.name: suite.settings_for(settings) for suite in suites_of(tasks)}
+        for name, own in self.suite_settings.items():
+            if own.reasoning and own.tokens_to_generate is None:
+                self.suite_settings[name] = replace(own, tokens_to_generate=known.reply_limit(name))
+        # We ask for no cache that costs extra, but a user may.
+        self.writes_cache = any("cache" in name for name in settings.extra_body)
         own_tokens = self.prompts.own_wording.answer_tokens if self.prompts.own_wording else {}
         self.tasks: dict[str, Task] = {}
         self.samples: dict[str, int] = {}
@@ -66,9 +72,13 @@ class Plan:
         return int(self.settings.allow_failures * self.samples[name] / 100 + 1e-9)
 
     @property
+    def reasons(self) -> bool:
+        return any(own.reasoning for own in self.suite_settings.values())
+
+    @property
     def prefills(self) -> bool:
         """Whether a chat server is asked to continue a reply that we have begun."""
-        return any(own.mode == "chat" and own.answer_prefix == "assistant" for own in self.suite_settings.values())
+        return any(own.is_chat and own.answer_prefix == "assistant" for own in self.suite_settings.values())
 
     def size(self, name: str, length: int) -> tuple[int, int]:
         """The most input tokens and output tokens of one request."""
@@ -79,11 +89,30 @@ class Plan:
         return length + max(self.max_tokens[name] - task.answer_tokens for name, task in self.tasks.items())
 
     def estimate(self, length: int, due: Mapping[str, int], done: int = 0) -> Estimate:
-        tokens = (sum(count * self.size(name, length)[side] for name, count in due.items()) for side in (0, 1))
-        return Estimate(sum(due.values()), done, *tokens)
+        each = [self.estimate_of([self.size(name, length)], count) for name, count in due.items()]
+        return sum(each, Estimate(done=done))
+
+    def estimate_of(self, sizes: Iterable[tuple[int, int]], times: int = 1) -> Estimate:
+        total, price = Estimate(), self.known.price
+        for read, written in sizes:
+            money = price.most(read, written, self.writes_cache) if price else 0
+            total += Estimate(times, 0, times * read, times * written, times * money)
+        return total
 
     def request(self, name: str, sample: Sample) -> Request:
-        own, tokens = self.settings, sample.prompt_tokens or sample.length
-        return Request(
-            sample.prompt, self.max_tokens[name], tokens, own.mode, own.temperature, own.top_p, own.top_k, own.stop
-        )
+        return self._request(sample.prompt, sample.prompt_tokens or sample.length, self.max_tokens[name])
+
+    def probe(self, text: str, tokens: int) -> Request:
+        """A request that serves only to have a text counted."""
+        prompt = Prompt(LongText(text), "", [Turn("user", LongText(text))] if self.settings.is_chat else [])
+        return self._request(prompt, tokens, self.probe_limit)
+
+    @property
+    def probe_limit(self) -> int:
+        # A budget for thinking must lie under the reply's limit.
+        return max(self.max_tokens.values()) if "thinking" in self.settings.extra_body else _LEAST_REPLY_LIMIT
+
+    def _request(self, prompt: Prompt, tokens: int, limit: int) -> Request:
+        own = self.settings
+        mode = "chat" if own.is_chat else own.mode
+        return Request(prompt, limit, tokens, mode, own.temperature, own.top_p, own.top_k, own.stop)

@@ -1,10 +1,8 @@
 """The tokenizer, the wording and the sample sources of a job. Each loads only when a prompt is first needed."""
 
 import hashlib
-import statistics
 import threading
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 
 from ruler.core.errors import UsageError
@@ -12,6 +10,7 @@ from ruler.core.files import MEGABYTE, as_path, read_text
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.plan.source import SampleSource, Scale
+from ruler.plan.tokenizer_choice import CALIBRATED_KINDS, NO_TOKENIZER, TokenizerChoice, find_tokenizer
 from ruler.suites.catalog import SUITES, suite_of
 from ruler.suites.family import Task
 from ruler.suites.materials import Materials
@@ -20,10 +19,8 @@ from ruler.text import corpora, datafiles
 from ruler.text.counting import PieceCounter
 from ruler.text.framing import Framing
 from ruler.text.own_material import read_corpus
-from ruler.text.tokenizers import RoughTokenizer, Tokenizer, load_tokenizer, tiktoken_knows
+from ruler.text.tokenizers import Tokenizer
 
-_CALIBRATED = ("server", "gemini")
-_CALIBRATION_SAMPLES, _SHORTEST_CALIBRATION = 5, 4000
 _SHORT_LENGTH = 128
 _SURELY_FITS = 16  # times the length that usually does, even with a tokenizer that is far off
 
@@ -40,7 +37,9 @@ class Prompts:
         self._template = read_text(as_path(template), limit=MEGABYTE) if template else None
         self._sources: dict[tuple[str, int], SampleSource] = {}
         self._locks: dict[tuple[str, int], threading.Lock] = {}
-        self.is_calibrated = settings.tokenizer_type in _CALIBRATED
+        kind, path = settings.tokenizer_type, settings.tokenizer_path and str(settings.tokenizer_path)
+        # It may be replaced until the tokenizer is first used.
+        self.choice = TokenizerChoice(kind, path or None) if path or kind in CALIBRATED_KINDS else None
 
     @cached_property
     def file_hashes(self) -> dict[str, str]:
@@ -53,41 +52,38 @@ class Prompts:
         }
         return {name: hashlib.sha256(repr(content).encode()).hexdigest() for name, content in contents.items()}
 
+    @property
+    def is_calibrated(self) -> bool:
+        return bool(self.choice and self.choice.is_calibrated)
+
     @cached_property
     def tokenizer(self) -> Tokenizer:
         settings = self._settings
-        kind, trust = settings.tokenizer_type, settings.trust_remote_code
-        if self.is_calibrated:
-            return (
-                load_tokenizer(str(settings.tokenizer_path), "hf", trust)
-                if settings.tokenizer_path
-                else RoughTokenizer()
-            )
-        if settings.tokenizer_path:
-            return load_tokenizer(str(settings.tokenizer_path), kind, trust)
-        if self._models_tokenizer:
+        if self.choice is None and self._models_tokenizer:
             return self._models_tokenizer
-        missing = (
-            "--tokenizer_path is missing. Give the model's own tokenizer, as a wrong one gives wrong lengths; "
-            "for a model with none in public, see --tokenizer_type."
-        )
-        if not settings.model:
-            raise UsageError(missing)
-        if kind == "hf" and settings.backend == "http" and tiktoken_knows(settings.model):
-            kind = "openai"
-        try:
-            tokenizer = load_tokenizer(settings.model, kind, trust)
-        except UsageError as error:
-            if settings.backend == "hf":
-                raise
-            raise UsageError(f"{missing}\n--model was tried in its place. {error}") from error
-        self._progress.note(f"No --tokenizer_path: using the tokenizer of --model, {settings.model}.")
-        return tokenizer
+        if self.choice is None:
+            if not settings.model:
+                raise UsageError(NO_TOKENIZER)
+            is_hosted = settings.backend == "http"
+            try:
+                self.choice = find_tokenizer(
+                    settings.model, settings.tokenizer_type, is_hosted, settings.trust_remote_code
+                )
+            except UsageError as error:
+                if not is_hosted:
+                    raise
+                raise UsageError(f"{NO_TOKENIZER}\n--model was tried in its place. {error}") from error
+            self._progress.note(f"No --tokenizer_path: using the tokenizer of --model, {settings.model}.")
+        return self.choice.load(settings.trust_remote_code)
 
     @cached_property
     def tokenizer_sha256(self) -> str:
-        kind, digest = self._settings.tokenizer_type, self.tokenizer.fingerprint()
-        return hashlib.sha256(f"{kind} {digest}".encode()).hexdigest() if self.is_calibrated else digest
+        digest, choice = self.tokenizer.fingerprint(), self.choice
+        return (
+            hashlib.sha256(f"{choice.kind} {digest}".encode()).hexdigest()
+            if choice and choice.is_calibrated
+            else digest
+        )
 
     @cached_property
     def _framing(self) -> Framing:
@@ -97,11 +93,12 @@ class Prompts:
             options |= given
         return Framing(
             self.tokenizer,
-            settings.mode == "chat",
+            settings.is_chat,
             settings.answer_prefix,
             settings.renders_template,
             self._template,
             options,
+            self.choice.overhead if self.choice else None,
         )
 
     def framing(self, task: Task) -> Framing:
@@ -128,7 +125,7 @@ class Prompts:
         reasons = []
         if self.is_calibrated:
             reasons.append("a local count is calibrated against the server's, with a margin for its spread")
-        if self._framing.reserved_tokens:
+        elif self._framing.reserved_tokens:
             reasons.append(
                 f"the tokenizer has no chat template, so {self._framing.reserved_tokens} tokens are kept free for it"
             )
@@ -145,7 +142,7 @@ class Prompts:
         key = task.name, length
         with self._locks.setdefault(key, threading.Lock()):
             source = self._sources.get(key)
-            if source is None:
+            if source is None or source.scale != scale:
                 source = self._sources[key] = SampleSource(task, length, self.materials, self.framing(task), scale)
             return source
 
@@ -161,14 +158,8 @@ class Prompts:
         """Free a finished task's filler, which can take several times the memory of a prompt."""
         self._sources.pop((name, length), None)
 
-    def calibration(self, task: Task, length: int, count_at_server: Callable[[str], int]) -> dict[str, float]:
-        """How many tokens the server counts for each of ours, from a few of the task's prompts."""
-        source = SampleSource(task, max(length, _SHORTEST_CALIBRATION), self.materials, self.framing(task), Scale())
-        indexes = range(task.samples_for(_CALIBRATION_SAMPLES))
-        texts = (str(source.build(index).sample.prompt.text) for index in indexes)
-        ratios = [count_at_server(text) / self.materials.count(text) for text in texts]
-        mean, spread = statistics.fmean(ratios), statistics.stdev(ratios) if len(ratios) > 1 else 0
-        return asdict(Scale(round(mean, 5), round(1.01 * (mean + 5 * spread), 5)))
+    def uncalibrated_source(self, task: Task, length: int) -> SampleSource:
+        return SampleSource(task, length, self.materials, self.framing(task), Scale())
 
     def check_fit(self, length: int, tasks: list[tuple[Task, int, Scale]]) -> None:
         """Refuse, before any request, damaged data, and a length that some of each task's samples do not fit in."""

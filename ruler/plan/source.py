@@ -42,9 +42,9 @@ class Scale:
         return cls(scale.expected, scale.most / (1 - margin / 100))
 
 
-def falls_short(tokens: int, length: int, margin: float) -> bool:
+def falls_short(tokens: int, length: int, scale: Scale) -> bool:
     """Whether a sample leaves more of its length empty than whole documents or a calibration account for."""
-    return tokens < _LEAST_FILL * length * (1 - margin / 100) - _LARGEST_PIECE
+    return tokens < _LEAST_FILL * length * scale.expected / scale.most - _LARGEST_PIECE
 
 
 class Built(NamedTuple):
@@ -72,15 +72,15 @@ class SampleSource(Source):
     """A source that generates its samples. Sample i depends only on the settings and on i."""
 
     def __init__(self, task: Task, length: int, materials: Materials, framing: Framing, scale: Scale) -> None:
-        self.task, self.length = task, length
-        self._materials, self._framing, self._scale = materials, framing, scale
+        self.task, self.length, self.tokenizer = task, length, framing.tokenizer
+        self._materials, self._framing, self.scale = materials, framing, scale
         self.family = task.family(task.family.Args(**task.args), length, materials)
         self._overhead = task.answer_tokens + framing.reserved_tokens
         self._limit = int((length - self._overhead) / scale.most)
         self._turn = threading.Semaphore(2 if task.family._counts_as_it_builds else 1)
         self._measures: dict[tuple[int, ...], Any] = {}
         self._frames: dict[Any, int] = {}
-        self._pieces_add_up: bool | None = None
+        self._pieces_add_up: bool | None = None if self.tokenizer.adds_up else False
 
     def build(self, index: int) -> Built:
         with self._turn:
@@ -90,7 +90,7 @@ class SampleSource(Source):
                 f"--max_seq_length {self.length} is too small for sample {index} of {self.task.name}. "
                 f"The smallest length that works is {self.length_that_works([index])}."
             )
-        tokens = round(tokens * self._scale.expected)
+        tokens = round(tokens * self.scale.expected)
         sample = Sample(
             index=index,
             prompt=self._prompt(draft),
@@ -102,6 +102,12 @@ class SampleSource(Source):
             metadata=self._as_json(draft.metadata) if draft.metadata else {},
         )
         return Built(sample, draft.distractors_in)
+
+    def smallest_or_full(self, index: int) -> Sample:
+        """For a probe: the sample without its answers, even if it does not fit."""
+        with self._turn:
+            draft, tokens = self._fit(index)
+        return Sample(index, self._prompt(draft), [], self.length, tokens)
 
     def in_cache_order(self, indexes: Iterable[int]) -> list[int]:
         """Longest shared start first: each prompt then begins with what the server has just read."""
@@ -121,9 +127,9 @@ class SampleSource(Source):
             most = max(self._measure(self._draft(index, 0))[0] for index in indexes)
         if most <= self._limit:
             return self.length
-        needed = max(self.length + 1, math.ceil(most * self._scale.most) + self._overhead)
+        needed = max(self.length + 1, math.ceil(most * self.scale.most) + self._overhead)
         # Asked again there, as some tasks change with the length.
-        return SampleSource(self.task, needed, self._materials, self._framing, self._scale).length_that_works(indexes)
+        return SampleSource(self.task, needed, self._materials, self._framing, self.scale).length_that_works(indexes)
 
     def _fit(self, index: int) -> tuple[Draft, int]:
         """The longest draft that fits, with its tokens; or the smallest, if none does."""
@@ -223,9 +229,10 @@ class SampleSource(Source):
             self._pieces_add_up = self._sum(probe) == self._whole(probe)
         if self._pieces_add_up and all(map(is_exact, _texts(draft))):
             return self._sum(draft), True
-        self._materials.remark(
-            self.length, "token counts do not add up piece by piece here, so prompts are tokenized whole (slower)."
-        )
+        if self.tokenizer.adds_up:
+            self._materials.remark(
+                self.length, "token counts do not add up piece by piece here, so prompts are tokenized whole (slower)."
+            )
         return self._whole(draft), False
 
 

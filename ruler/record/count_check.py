@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from ruler.core.records import Reply
 
 _TOLERANCE_TOKENS = 48  # a chat template that we could not see
-_TOLERANCE = 0.02
+_TOLERANCE, _CALIBRATED_TOLERANCE = 0.02, 0.2
 _CLEARLY_CUT = 0.6  # no real tokenizer is that much better than another on these prompts
 _EDGE = 0.03  # of the prompt: a needle's depth is its place in the context, which is not quite the whole prompt
+OVER_LENGTH = "the prompt is over its length. The report counts such prompts"
 TRUNCATION_FIX = "Raise the server's context size (for Ollama, OLLAMA_CONTEXT_LENGTH)"
 _FLAT_REPLIES = 8
 _FLAT_SPREAD = 16  # prompts closer in size than this may get one count by chance, so it takes more of them
@@ -19,6 +20,8 @@ class CountCheck:
 
     length: int
     approximate: bool
+    is_calibrated: bool
+    has_margin: bool
     undercounts: bool = False
     _warned: set[str] = field(default_factory=set)
     _alike: list[Reply] | None = field(default_factory=list)  # so far, while the server's count has not varied
@@ -32,7 +35,7 @@ class CountCheck:
         ours, theirs = reply.prompt_tokens, reply.input_tokens
         if not ours or not theirs:
             return [reply]
-        is_low = theirs < (1 - _TOLERANCE) * ours - _TOLERANCE_TOKENS
+        is_low = theirs < (1 - (_CALIBRATED_TOLERANCE if self.is_calibrated else _TOLERANCE)) * ours - _TOLERANCE_TOKENS
         if self.undercounts:
             return [replace(reply, undercounted=is_low)]
         self._takes_it_whole |= not is_low
@@ -78,15 +81,18 @@ class CountCheck:
         self._stuck_at = theirs
         return self._alike
 
+    def _is_expected(self, reply: Reply, ours: int, theirs: int) -> bool:
+        fits = theirs - ours + (reply.length or 0) <= self.length
+        if self.is_calibrated:
+            return fits and not reply.looks_truncated
+        tolerance = 3 * _TOLERANCE if self.approximate else _TOLERANCE
+        is_covered = self.has_margin and theirs > ours and fits
+        return is_covered or abs(theirs - ours) <= max(_TOLERANCE_TOKENS, tolerance * ours)
+
     def warning(self, reply: Reply) -> str | None:
         """What to tell the user about this reply's count, each kind once."""
         ours, theirs = reply.prompt_tokens, reply.input_tokens
-        tolerance = 3 * _TOLERANCE if self.approximate else _TOLERANCE
-        if (
-            not ours
-            or not theirs
-            or (abs(theirs - ours) <= max(_TOLERANCE_TOKENS, tolerance * ours) and not reply.truncated)
-        ):
+        if not ours or not theirs or (self._is_expected(reply, ours, theirs) and not reply.truncated):
             return None
         if reply.undercounted:
             meaning = (
@@ -95,12 +101,19 @@ class CountCheck:
         elif reply.looks_truncated:
             others = "" if reply.truncated else ", or the count leaves out a cached part, or the tokenizer is far off"
             meaning = f"the prompt was truncated{others}. {TRUNCATION_FIX}"
+        elif self.is_calibrated:
+            meaning = OVER_LENGTH
         else:
             meaning = "the tokenizer is probably wrong for this model, so lengths are off. Check --tokenizer_path"
         if meaning in self._warned:
             return None
         self._warned.add(meaning)
         return f"At {self.length} the server counted {theirs} prompt tokens where we count {ours}: {meaning}."
+
+
+def meaning_of(warning: str) -> str:
+    """What warnings at several lengths have in common."""
+    return warning.partition(": ")[2]
 
 
 def _is_clearly_cut(reply: Reply) -> bool:

@@ -40,6 +40,10 @@ class LengthPaths:
         return self.root / "manifest.json"
 
     @property
+    def expenses(self) -> Path:
+        return self.root / "expenses.ndjson"
+
+    @property
     def pred(self) -> Path:
         return self.named_summary.parent if self.named_summary else self.root / "pred"
 

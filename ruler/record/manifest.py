@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, StrictInt
 from typing_extensions import TypedDict
@@ -16,7 +16,11 @@ from typing_extensions import TypedDict
 from ruler.core.checks import as_record, damaged
 from ruler.core.errors import RulerError
 from ruler.core.files import write_whole
+from ruler.core.records import Count
 from ruler.core.settings import DECLARED, MAX_SAMPLES, check_recorded
+from ruler.plan.prices import Price
+from ruler.plan.source import Scale
+from ruler.plan.tokenizer_choice import CALIBRATED_KINDS, TokenizerChoice, is_openai_model
 from ruler.record.layout import LengthPaths
 from ruler.suites.catalog import SUITES, built_in_scorers, suite_of
 from ruler.suites.family import Task
@@ -104,6 +108,12 @@ class Manifest:
     tasks: dict[str, TaskEntry] = field(default_factory=dict)
     usage: dict[str, int] = field(default_factory=dict)
     given_up: str | None = None  # why the latest run did not finish this length
+    given_up_as: Literal["refused", "not_testable", "capped"] | None = None
+    claimed: Count | None = None
+    window: Count | None = None  # as the server, or else the library of prices, gives it
+    price: Price | None = None
+    found: dict[str, str] = field(default_factory=dict)  # what no flag gave, and how it was found
+    tokenizer: TokenizerChoice | None = None
     adaptations: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
@@ -143,6 +153,20 @@ class Manifest:
     def margin(self) -> float:
         return float(self.settings.get("margin") or 0)
 
+    def scale(self, name: str) -> Scale:
+        return Scale.of(self.tasks[name].calibration, self.margin)
+
+    @property
+    def tokenizer_choice(self) -> TokenizerChoice | None:
+        """An older folder has only the settings that led to it."""
+        kind, path, model = (self.settings.get(name) for name in ("tokenizer_type", "tokenizer_path", "model"))
+        if self.tokenizer or not (self.tokenizer_sha256 and kind):
+            return self.tokenizer
+        if path or kind in CALIBRATED_KINDS:
+            return TokenizerChoice(kind, path)
+        is_openai = kind == "hf" and self.settings.get("backend") != "hf" and is_openai_model(model or "")
+        return TokenizerChoice("openai" if is_openai else kind, model) if model else None
+
     def request(self, name: str, count: int, stopped_early: bool = False) -> None:
         """Ask for a task's first `count` samples. If it has finished more, its score stays the one that it has."""
         entry = self.tasks[name]
@@ -156,6 +180,15 @@ class Manifest:
     def generated_here(self) -> dict[str, TaskEntry]:
         """The tasks whose prompts we build. The others go on from the data file of the harness that began them."""
         return {name: entry for name, entry in self.tasks.items() if not entry.made_elsewhere}
+
+
+def latest_price(manifests: Iterable[Manifest]) -> Price | None:
+    return max(filter(None, (each.price for each in manifests)), key=lambda price: price.stated, default=None)
+
+
+def latest(manifests: Iterable[Manifest], name: Literal["claimed", "window"]) -> int | None:
+    values = (getattr(each, name) for each in sorted(manifests, key=lambda each: each.updated, reverse=True))
+    return next(filter(None, values), None)
 
 
 def load_manifest(paths: LengthPaths) -> Manifest | None:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.progress import Progress
+from ruler.record.expenses import append_expenses, read_expenses
 from ruler.record.finding import find_models
 from ruler.record.layout import SHARDS, LengthPaths
 from ruler.record.length_folder import LengthFolder, writing_to
-from ruler.record.manifest import add_once
+from ruler.record.manifest import add_once, latest_price
 from ruler.record.merge_checks import check_alike, check_one_run, settle_conflicts, stamp
 from ruler.record.nvidia.writing import replacing_rows
 from ruler.record.reading import LengthResult, read_length
@@ -98,6 +99,9 @@ def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool, prog
     manifest.bind({entry.suite: first.settings_of(entry.suite) for entry in first.tasks.values()})
     for name in ("options", "provider", "tokenizer_sha256", "approximate", "data_sha256", "declared_markers"):
         setattr(manifest, name, copy.deepcopy(getattr(first, name)))
+    for name in ("tokenizer", "claimed", "window", "found"):
+        setattr(manifest, name, copy.deepcopy(getattr(first, name) or getattr(manifest, name)))
+    manifest.price = latest_price([manifest, *(shard.manifest for shard in shards)])
     given = (each.reasoning_markers for each in (manifest, *(shard.manifest for shard in shards)))
     manifest.reasoning_markers = next(filter(None, given), None)
     manifest.created = min(manifest.created, *(shard.manifest.created for shard in shards))
@@ -111,6 +115,9 @@ def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool, prog
         if not folder.replies[name]:
             joined.finished = joined.exported = 0
     folder.save()
+    known = set(read_expenses(folder.paths))
+    with writing_to(folder.paths.root):
+        append_expenses(folder.paths, (each for shard in shards for each in shard.expenses if each not in known))
     former = {stamp(reply) for reply in folder.log.former if not replaces}
     for name in first.tasks:
         missing = set(folder.missing(name, manifest.tasks[name].requested))

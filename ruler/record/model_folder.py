@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ruler.core import container
 from ruler.core.errors import RulerError, UsageError
-from ruler.core.records import Reply
+from ruler.core.records import Expense, Reply
 from ruler.core.settings import PROCESS, settings_that_change
 from ruler.plan.plan import Plan
-from ruler.plan.source import Scale, Source
+from ruler.plan.source import Source
 from ruler.record.compatibility import as_recorded
+from ruler.record.expenses import billed, read_expenses
 from ruler.record.identity import Identity, Origin
-from ruler.record.layout import LengthPaths, folder_of, lengths_in
+from ruler.record.layout import BENCHMARK, LengthPaths, folder_of, lengths_in
 from ruler.record.length_folder import LengthFolder, is_locked
 from ruler.record.log import read_log
 from ruler.record.manifest import Manifest, TaskEntry, add_once, load_manifest
@@ -34,15 +36,16 @@ class ModelFolder:
     """Use it in a `with` block. Making one checks the folder against the plan, and writes nothing."""
 
     def __init__(self, plan: Plan, origin: Origin | None) -> None:
-        self.plan, self._origin = plan, origin
+        self.plan, self.origin = plan, origin
         self._identity = Identity(plan, origin)
         self.path = folder_of(plan.settings)
         self.lengths: dict[int, LengthFolder] = {}
         self._committing = threading.Lock()
         self._manifests = {paths: load_manifest(paths) for paths in lengths_in(self.path)}
+        begun = {paths: manifest for paths, manifest in self._manifests.items() if manifest and paths.has_content}
+        self.has_tokenizer = self._adopt_tokenizer(begun.values())
         for paths, manifest in self._manifests.items():
             self._identity.check(paths, manifest)
-        begun = {paths: manifest for paths, manifest in self._manifests.items() if manifest and paths.has_content}
         self._identity.check_margin(
             {
                 paths.root: each.margin
@@ -58,13 +61,29 @@ class ModelFolder:
         if plan.settings.share:
             self._warn_of_unlike_lengths(self.path.parent.parent)
 
+    def _adopt_tokenizer(self, manifests: Iterable[Manifest]) -> bool:
+        """A job that names no other tokenizer goes on with the folder's."""
+        prompts, settings = self.plan.prompts, self.plan.settings
+        saved = next(filter(None, (manifest.tokenizer_choice for manifest in manifests)), None)
+        is_open = prompts.choice is None and settings.backend == "http" and not self.plan.known.tokenizer
+        is_same = (
+            saved and prompts.choice and prompts.choice.kind == saved.kind and not (prompts.choice.path or saved.path)
+        )
+        if saved and (is_open or is_same):
+            prompts.choice = saved
+        return saved is not None
+
     def _warn_of_unlike_lengths(self, joined: Path) -> None:
         try:
-            identity = Identity(self.plan, self._origin and replace(self._origin, url=None))
+            identity = Identity(self.plan, self.origin and replace(self.origin, url=None))
             for paths in lengths_in(joined):
                 identity.check(paths, load_manifest(paths))
         except UsageError as refusal:
             self.plan.progress.warn(f"`ruler merge` will need --output for this shard, as {refusal}")
+
+    @property
+    def recorded_settings(self) -> dict[str, dict[str, Any]]:
+        return self._identity.by_suite
 
     @property
     def has_moved(self) -> bool:
@@ -104,18 +123,20 @@ class ModelFolder:
         manifest.bind(self._identity.by_suite)
         manifest.settings["margin"] = margin
         manifest.reasoning_markers = list(settings.reasoning_markers) or manifest.reasoning_markers or self._markers
+        known = self.plan.known
+        manifest.claimed, manifest.price = known.claimed or manifest.claimed, known.price or manifest.price
         manifest.shard = list(settings.share) if settings.share else None
-        if self._origin:
+        if self.origin:
             options = {name: getattr(settings, name) for name in settings_that_change(PROCESS)}
             without_secrets = {
-                name: self._origin.options.get(name) for name in options if name in ("header", "status_url")
+                name: self.origin.options.get(name) for name in options if name in ("header", "status_url")
             }
             manifest.options = as_recorded(options | without_secrets)
-            add_once(manifest.endpoints, [self._origin.url] if self._origin.url else [])
+            add_once(manifest.endpoints, [self.origin.url] if self.origin.url else [])
         for name, task in self.plan.tasks.items():
             entry = manifest.tasks.setdefault(name, TaskEntry.of(task))
             entry.chance = task.chance
-            entry.allow_truncation = settings.allow_truncation if self._origin else entry.allow_truncation
+            entry.allow_truncation = settings.allow_truncation if self.origin else entry.allow_truncation
             if name in manifest.generated_here:  # its question file may have moved, or its scorer changed
                 entry.args, entry.metric = dict(task.args), TaskEntry.of(task).metric
 
@@ -130,6 +151,19 @@ class ModelFolder:
         for paths in lengths_in(self.path):
             folder = self.lengths.get(paths.length)
             yield from (folder.log if folder and not folder.is_held else read_log(paths.log)).in_force
+
+    def suite_of(self, task: str) -> str | None:
+        """That of a task which an earlier job ran."""
+        return next((each.tasks[task].suite for each in self._manifests.values() if each and task in each.tasks), None)
+
+    def billed(self) -> list[Reply | Expense]:
+        """Every request that the folder has paid for."""
+        roots = (root for root in (self.path / BENCHMARK).glob("*") if root.is_dir())
+        return [
+            each
+            for paths in map(LengthPaths, roots)
+            for each in billed(read_log(paths.log).paid_for, read_expenses(paths))
+        ]
 
     def redo(self) -> None:
         """Withdraw the replies that --redo names, at the lengths that are open."""
@@ -171,35 +205,29 @@ class ModelFolder:
         folder = self.lengths[length]
         entry = folder.manifest.tasks[name]
         if entry.made_elsewhere:
-            return folder.data_file(name, chat=self.plan.settings.mode == "chat")
-        return self.plan.prompts.source(self.plan.tasks[name], length, self._scale(name, length))
-
-    def _scale(self, name: str, length: int) -> Scale:
-        manifest = self.lengths[length].manifest
-        return Scale.of(manifest.tasks[name].calibration, manifest.margin)
+            return folder.data_file(name, chat=self.plan.settings.is_chat)
+        return self.plan.prompts.source(self.plan.tasks[name], length, folder.manifest.scale(name))
 
     def load_tokenizer(self) -> None:
         self._identity.check_tokenizer()
-        if approximate := self.plan.prompts.approximate(self.plan.settings.margin):
+        prompts = self.plan.prompts
+        if not prompts.is_calibrated and (approximate := prompts.approximate(self.plan.settings.margin)):
             self.plan.say_once(f"Lengths are approximate: {approximate}.")
 
-    def fix_prompts(self, length: int, count_at_server: Callable[[str], int] | None) -> None:
+    def fix_prompts(self, length: int) -> None:
         """Enter all that a length's prompts depend on in its manifest, so that later jobs build the same ones."""
         prompts, manifest = self.plan.prompts, self.lengths[length].manifest
         manifest.tokenizer_sha256, manifest.approximate = prompts.tokenizer_sha256, prompts.approximate(manifest.margin)
-        manifest.data_sha256 = prompts.data_sha256
+        manifest.data_sha256, manifest.tokenizer = prompts.data_sha256, prompts.choice
         for name in self.generated_tasks(length):
             entry, framing = manifest.tasks[name], prompts.framing(self.plan.tasks[name])
             entry.continues_turn, entry.opens_reasoning = framing.continues_turn, framing.opens_reasoning()
             entry.thinking_off_tokens = framing.thinking_off_tokens()
             manifest.declared_markers = list(map(list, framing.declared_markers))
-        for name in self.generated_tasks(length) if prompts.is_calibrated else ():
-            if count_at_server and manifest.tasks[name].calibration is None:
-                manifest.tasks[name].calibration = prompts.calibration(self.plan.tasks[name], length, count_at_server)
 
     def check_fit(self, length: int) -> None:
-        plan, names = self.plan, self.generated_tasks(length)
-        plan.prompts.check_fit(length, [(plan.tasks[n], plan.samples[n], self._scale(n, length)) for n in names])
+        plan, names, manifest = self.plan, self.generated_tasks(length), self.lengths[length].manifest
+        plan.prompts.check_fit(length, [(plan.tasks[n], plan.samples[n], manifest.scale(n)) for n in names])
 
     def check_storage(self, prompt_tokens: int, replies: int) -> None:
         """`prompt_tokens` are those that will be written, every copy counted."""
@@ -211,7 +239,7 @@ class ModelFolder:
         existing = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
         needed = prompt_tokens * _BYTES_PER_PROMPT_TOKEN + replies * _BYTES_PER_REPLY
         if needed > (free := shutil.disk_usage(existing).free):
-            fix = "add --no_save_prompts, " if prompt_tokens and self._origin else ""
+            fix = "add --no_save_prompts, " if prompt_tokens and self.origin else ""
             raise RulerError(
                 f"This needs about {needed / 1e9:,.2f} GB in {self.path}, and {free / 1e9:,.2f} GB are free. "
                 f"Free some space, {fix}or change --result_dir."

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from ruler.core.errors import RulerError
-from ruler.core.records import Reply
+from ruler.core.records import Expense, Reply
+from ruler.plan.cost import Spending
+from ruler.plan.prices import Price
+from ruler.record.expenses import billed, read_expenses
 from ruler.record.finding import find_models
 from ruler.record.layout import BENCHMARK, LengthPaths, lengths_in
 from ruler.record.log import LogContent, read_log
-from ruler.record.manifest import Manifest, TaskEntry, load_manifest
+from ruler.record.manifest import Manifest, TaskEntry, latest, latest_price, load_manifest
 from ruler.record.nvidia.reading import read_foreign
 from ruler.record.search_file import SearchRecord, load_search
 from ruler.suites.catalog import SUITES, built_in_scorers, built_in_tasks
@@ -55,6 +59,8 @@ class LengthResult:
     tasks: Mapping[str, TaskResult]
     log: LogContent  # with the replies that another program left
     ignored_files: Sequence[str] = ()
+    expenses: Sequence[Expense] = ()
+    price: Price | None = None  # the model folder's
 
     @property
     def length(self) -> int:
@@ -68,6 +74,11 @@ class LengthResult:
     @property
     def scored(self) -> dict[str, TaskResult]:
         return {name: task for name, task in self.tasks.items() if task.score is not None}
+
+    @property
+    def billed(self) -> list[Reply | Expense]:
+        """Every request that was paid for, of every suite."""
+        return billed(self.log.paid_for, self.expenses)
 
     @property
     def with_reasoning(self) -> list[Reply]:
@@ -86,6 +97,14 @@ class ModelResult:
     folder: Path
     lengths: Sequence[LengthResult]
     searches: Mapping[str, SearchRecord] = field(default_factory=dict)  # by suite
+
+    def stored(self, name: Literal["claimed", "window"]) -> int | None:
+        return latest((result.manifest for result in self.lengths), name)
+
+    @property
+    def spending(self) -> Spending:
+        price = self.lengths[0].price if self.lengths else None
+        return Spending.of((each for result in self.lengths for each in result.billed), price)
 
     def only(self, suite: Suite) -> ModelResult:
         """Without the tasks of other suites, and without the lengths that then have none."""
@@ -113,6 +132,8 @@ def read_models(start: Path) -> list[ModelResult]:
 def read_model(folder: Path, only: Sequence[LengthPaths] | None = None, start: Path | None = None) -> ModelResult:
     everything = lengths_in(folder)
     lengths = [read_length(paths) for paths in only or everything]
+    price = latest_price(result.manifest for result in lengths)
+    lengths = [replace(result, price=price) for result in lengths]
     names = (result.manifest.options.get("run_name") or result.manifest.settings.get("model") for result in lengths)
     below = start is not None and start in folder.parents
     parts = folder.relative_to(start).parts if start and below else [folder.resolve().name]
@@ -128,7 +149,7 @@ def read_length(paths: LengthPaths) -> LengthResult:
     for name, task in foreign.tasks.items():
         manifest.tasks[name], log.replies[name] = task.entry, task.replies
     tasks = score_tasks(manifest, log.replies)
-    return LengthResult(paths, manifest, tasks, log, foreign.ignored)
+    return LengthResult(paths, manifest, tasks, log, foreign.ignored, read_expenses(paths), manifest.price)
 
 
 def is_answer(reply: Reply | None, entry: TaskEntry) -> bool:

@@ -11,7 +11,7 @@ from ruler.core.errors import RulerError
 from ruler.core.records import Completion, Reply, Sample
 from ruler.plan.source import Built, falls_short
 from ruler.record.answers import AnswerFinder, is_misfiled
-from ruler.record.count_check import TRUNCATION_FIX, CountCheck
+from ruler.record.count_check import TRUNCATION_FIX, CountCheck, meaning_of
 from ruler.record.generation_check import GenerationCheck
 from ruler.record.length_folder import LengthFolder
 from ruler.record.manifest import add_once
@@ -37,16 +37,19 @@ class Recorder:
         self._served = ServedNames(model_folder.path, names, plan.settings.same_endpoint, plan.progress)
         self._finders: dict[int, AnswerFinder] = {}
         self._checks: dict[int, CountCheck] = {}
+        self._first_warnings: dict[str, str] = {}
         self._truncations: Counter[int] = Counter()
         self._warned_of_markers, self._warn_once = False, cache(plan.progress.warn)
 
     def open(self, folder: LengthFolder) -> None:
         """Call it before a length's first reply, once its manifest says how the template marks reasoning."""
-        length = folder.manifest.length
+        manifest, length = folder.manifest, folder.manifest.length
         bring_up_to_date(folder, self._plan.progress)
         self._finders[length] = answer_finder(folder)
         undercounts = any(reply.undercounted for reply in folder.log.in_force)
-        self._checks[length] = CountCheck(length, bool(folder.manifest.approximate), undercounts)
+        self._checks[length] = CountCheck(
+            length, bool(manifest.approximate), self._plan.prompts.is_calibrated, manifest.margin > 0, undercounts
+        )
 
     def reply(self, folder: LengthFolder, task: str, built: Built, completion: Completion) -> Reply:
         sample, finder, raw = built.sample, self._finders[folder.manifest.length], completion.raw
@@ -70,7 +73,8 @@ class Recorder:
             input_tokens=completion.input_tokens,
             output_tokens=completion.output_tokens,
             seconds=completion.seconds,
-            received=round(time.time(), 3),
+            received=completion.received or round(time.time(), 6),
+            first_token_seconds=completion.first_token_seconds,
             for_search=self._for_search,
             metadata=dict(sample.metadata),
             cached_tokens=completion.cached_tokens,
@@ -117,13 +121,13 @@ class Recorder:
 
     def _warn(self, folder: LengthFolder, reply: Reply) -> None:
         if warning := self._checks[folder.manifest.length].warning(reply):
-            self._plan.progress.warn(warning)
+            self._warn_once(self._first_warnings.setdefault(meaning_of(warning), warning))
             warnings = folder.manifest.warnings
             warnings[:] = [each for each in warnings if not (reply.undercounted and TRUNCATION_FIX in each)]
             add_once(warnings, [warning])
             folder.save()
         length = folder.manifest.length
-        if reply.length and falls_short(reply.length, length, folder.manifest.margin):
+        if reply.length and falls_short(reply.length, length, folder.manifest.scale(reply.task)):
             self._warn_once(
                 f"At {length}, prompts of {reply.task} fall short of the length. The report says by how much."
             )

@@ -58,28 +58,12 @@ class SearchRecord:
         return (self.threshold, self.keep) == (usual.bar.threshold, usual.bar.keep) and is_short
 
     def save(self, model_folder: Path, suite: str) -> None:
-        write_whole(_path(model_folder, "search", suite), json.dumps(asdict(self), indent=2) + "\n")
+        write_whole(_path(model_folder, suite), json.dumps(asdict(self), indent=2) + "\n")
 
 
 def load_search(model_folder: Path, suite: str) -> SearchRecord | None:
-    return read_versioned(SearchRecord, _path(model_folder, "search", suite))
+    return read_versioned(SearchRecord, _path(model_folder, suite))
 
 
-@dataclass(frozen=True)
-class LostTokens:
-    """What a suite's searches may have been billed for without a reply. It is saved at each loss, to outlast a kill."""
-
-    lost_tokens: _TokenPair
-    format: int = FORMAT
-
-    def save(self, model_folder: Path, suite: str) -> None:
-        write_whole(_path(model_folder, "lost", suite), json.dumps(asdict(self)) + "\n")
-
-
-def load_lost_tokens(model_folder: Path, suite: str) -> list[int]:
-    saved = read_versioned(LostTokens, _path(model_folder, "lost", suite)) or load_search(model_folder, suite)
-    return saved.lost_tokens if saved else [0, 0]
-
-
-def _path(model_folder: Path, name: str, suite: str) -> Path:
-    return model_folder / (f"{name}.json" if suite == DEFAULT_SUITE.name else f"{name}-{suite}.json")
+def _path(model_folder: Path, suite: str) -> Path:
+    return model_folder / ("search.json" if suite == DEFAULT_SUITE.name else f"search-{suite}.json")

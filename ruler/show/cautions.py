@@ -1,15 +1,19 @@
 """What in one length's replies may make its scores other than the model's own."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from ruler.analyse.scorecard import LengthCard, Scorecard
 from ruler.core.records import Reply
 from ruler.plan.source import falls_short
+from ruler.record.count_check import OVER_LENGTH, meaning_of
 from ruler.record.nvidia.reading import first_row
 from ruler.record.reading import LengthResult
 from ruler.text.reasoning import marker_like, reasoning_format
+
+_FULL_FROM, _LEAST_FILL = 4000, 0.95
 
 
 def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
@@ -19,7 +23,7 @@ def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
     yield from _misplaced_prefix(card, result, replies)
     for name, task in result.tasks.items():
         sizes = [reply.length for reply in task.replies if reply.length]
-        if short := [size for size in sizes if falls_short(size, result.length, result.manifest.margin)]:
+        if short := [size for size in sizes if falls_short(size, result.length, result.manifest.scale(name))]:
             yield (
                 f"{len(short)} of the {len(sizes)} prompts of {name} fall short of the length, with {min(short):,} "
                 "tokens in the shortest. Its score is not one for this length."
@@ -86,3 +90,24 @@ def _misplaced_prefix(card: Scorecard, result: LengthResult, replies: Sequence[R
         yield f"warning: an earlier ruler put the answer prefix inside the reasoning or before a header, so {fix}"
     elif not prompt:
         yield f"made by an earlier ruler. If the template opens the reasoning, the answer prefix lay in it, and {fix}"
+
+
+def count_cautions(card: Scorecard) -> Iterator[str]:
+    """How the prompts' sizes, by the server's own count, differ from their lengths. Each is said once."""
+    warnings = [warning for length in card.lengths for warning in length.result.manifest.warnings]
+    yield from {meaning_of(each): each for each in reversed(warnings) if OVER_LENGTH not in each}.values()
+    excesses, fills = [], defaultdict(list)
+    for result in (length.result for length in card.lengths if length.result.manifest.approximate):
+        for name, task in result.tasks.items():
+            counted = [r for r in task.replies if r.input_tokens and not (r.looks_truncated or r.undercounted)]
+            sizes = [(r.input_tokens or 0) + (task.entry.answer_tokens or 0) for r in counted]
+            excesses += [size / result.length - 1 for size in sizes if size > result.length]
+            sizes = sizes or [reply.length for reply in task.replies if reply.length]
+            fill = fmean(sizes) / result.length + result.manifest.margin / 100 if sizes else 1
+            if task.entry.calibration and result.length >= _FULL_FROM and fill < _LEAST_FILL:
+                fills[name].append(f"{int(100 * fmean(sizes) / result.length)}% at {result.length}")
+    if excesses:
+        yield f"By the server's count, {len(excesses):,} prompts were over their length, by up to {max(excesses):.1%}."
+    if fills:
+        each = "; ".join(f"{name} fills {', '.join(shares)}" for name, shares in fills.items())
+        yield f"With no tokenizer, a wider margin keeps some tasks within their length. On average, {each}."

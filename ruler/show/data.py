@@ -10,6 +10,7 @@ from ruler.analyse.gates import OUTCOMES
 from ruler.analyse.intervals import Interval, interval
 from ruler.analyse.ranking import Comparison, Pair
 from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard, length_card
+from ruler.plan.cost import Spending
 from ruler.show.notes import notes
 from ruler.show.versus import caveats
 from ruler.version import __version__
@@ -67,6 +68,11 @@ def _bounds(bounds: Interval | None) -> list[float] | None:
     return [round(bounds.low, 2), round(bounds.high, 2)] if bounds else None
 
 
+def _spending(spending: Spending) -> dict[str, Any]:
+    counts = {name: value for name, value in vars(spending).items() if name not in ("price", "money", "lost_money")}
+    return {"spent": spending.spent, **counts, "lost_at_most": spending.lost_money if spending.price else None}
+
+
 def _model(model: Assessment) -> dict[str, Any]:
     """At the top stands the official verdict, with the tasks, the speed and the notes of every suite."""
     gate, official = model.gate and asdict(model.gate), {card.length: card for card in model.official.lengths}
@@ -85,6 +91,8 @@ def _model(model: Assessment) -> dict[str, Any]:
         "notes": list(dict.fromkeys(note for card in cards for note in notes(card))),
         "lengths": list(map(_length, lengths)),
         "gate": gate,
+        "cost": {**_spending(spending := model.model.spending), "price": spending.price and asdict(spending.price)},
+        "found": {name: how for result in model.model.lengths for name, how in result.manifest.found.items()},
         "suites": {
             card.suite.name: {**_verdict(card), "gate": gate if card.suite is model.gated else None}
             for card in model.cards
@@ -96,6 +104,7 @@ def _verdict(card: Scorecard) -> dict[str, Any]:
     base = card.baseline
     return {
         "claimed_length": card.claimed,
+        "claim_is_served_window": card.claim_is_window,
         "threshold": _rounded(card.threshold),
         "keep": card.bar.keep,
         "baseline": base
@@ -129,6 +138,8 @@ def _length(card: LengthCard) -> dict[str, Any]:
         "categories": {name: _rounded(score) for name, score in card.categories.items()},
         "server_prompt_tokens": _rounded(card.server_tokens),
         "speed": card.speed and {name: _rounded(value) for name, value in asdict(card.speed).items()},
+        "cost": {**_spending(card.spending), "per_request": card.request_cost},
+        "given_up_as": card.result.manifest.given_up_as,
         "tasks": {name: _task(task) for name, task in card.tasks.items()},
     }
 

@@ -19,10 +19,14 @@ def tag(suite: Suite) -> str:
     return "" if suite is DEFAULT_SUITE else f" ({suite.name})"
 
 
+def claim_name(card: Scorecard) -> str:
+    return "served window" if card.claim_is_window else "claimed length"
+
+
 def verdict_lines(model: Assessment, card: Scorecard) -> list[str]:
     """Scripts grep these, so their beginnings never change."""
     first_claiming = next((each for each in model.cards if each.claimed), None)
-    claimed = [f"claimed length  : {card.claimed}"] if card is first_claiming else []
+    claimed = [f"{claim_name(card):<16}: {card.claimed}"] if card is first_claiming else []
     # A gate follows its suite's verdict, or the last verdict if the model has no results in that suite.
     gated = next((each for each in model.cards if each.suite is model.gated), model.cards[-1])
     gate = gate_lines(model.gate, model.gated) if model.gate and model.gated and card is gated else []
@@ -69,7 +73,7 @@ def _effective(card: Scorecard) -> str:
             if card.baseline and card.counted[-1].length == card.baseline.length
             else why
         )
-        text += f", a lower bound: {(not card.search and _left_open(card)) or why}"
+        text += f", a lower bound: {_left_open(card) or why}"
     return text + (" [screening read]" if card.is_screening else "") + (" [mixed settings]" if card.mixed else "")
 
 
@@ -77,6 +81,10 @@ def _left_open(card: Scorecard) -> str | None:
     """The next length that was begun and has no verdict, and how it looks so far."""
     for length in (each for each in card.lengths if each.length > (card.effective_length or 0)):
         result = length.result
+        if result.manifest.given_up_as == "not_testable":
+            return f"{length.length} is not testable"
+        if card.search:
+            continue
         answers = [
             [reply.score for reply in result.replies.get(name, {}).values() if is_answer(reply, task.entry)]
             or task.scores
@@ -84,6 +92,8 @@ def _left_open(card: Scorecard) -> str | None:
         ]
         means = [100 * fmean(scores) for scores in answers if scores]
         so_far = f" (avg {fmean(means):.1f} so far, on {len(means)} of {len(card.task_set)} tasks)" if means else ""
+        if result.manifest.given_up_as == "capped":
+            return f"the cap on spending did not reach for {length.length}{so_far}"
         if result.manifest.given_up:
             return f"{length.length} was refused or given up{so_far}"
         if means:

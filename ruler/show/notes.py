@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ruler.analyse.bar import CLEARLY_ABOVE
 from ruler.analyse.scorecard import LengthCard, Scorecard
-from ruler.show.cautions import cautions
+from ruler.show.cautions import cautions, count_cautions
 from ruler.show.commands import bar_flags, completing_notes, run_command
 from ruler.show.findings import task_word
 
@@ -19,7 +19,8 @@ def notes(card: Scorecard) -> list[str]:
     for length in card.lengths:
         for note in (*cautions(card, length), *_length_notes(card, length)):
             grouped.setdefault(note, []).append(length.length)
-        found += length.result.manifest.warnings + length.result.manifest.adaptations
+        found += length.result.manifest.adaptations
+    found += count_cautions(card)
     found += [f"At {', '.join(map(str, lengths))}: {note}" for note, lengths in grouped.items()]
     return list(dict.fromkeys(found))
 
@@ -94,7 +95,8 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
     due = {name: len(manifest.indexes(task.entry.requested)) - len(task.failed) for name, task in result.tasks.items()}
     unfinished = [task for name, task in result.tasks.items() if task.answered < due[name]]
     if manifest.given_up and (unfinished or len(result.scored) < len(result.tasks)):
-        yield f"given up: {manifest.given_up}"
+        what = {"not_testable": "not testable", "capped": "unfinished"}.get(manifest.given_up_as or "", "given up")
+        yield f"{what}: {manifest.given_up}"
     elif unfinished:
         counts = ", ".join(f"{task.name} ({task.answered} of {task.entry.requested})" for task in unfinished)
         earlier = any(task.score is not None for task in unfinished)
@@ -113,7 +115,8 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
         )
     if any(not task.scores for task in result.scored.values()):
         yield "only a summary is left, so intervals assume the widest spread, and wrong answers cannot be sorted."
-    if manifest.approximate and result.scored:
+    is_checked = any(task.entry.calibration for task in result.tasks.values()) and length.server_tokens
+    if manifest.approximate and result.scored and not is_checked:
         yield f"lengths are approximate: {manifest.approximate}."
     if result.log.damaged_lines:
         yield f"the reply log has {len(result.log.damaged_lines)} damaged lines, which are passed over."

@@ -55,9 +55,10 @@ def _headline(card: Scorecard) -> str:
     effective = card.effective_length
     if effective is None:
         return f"There is no effective length: {findings.why_no_verdict(card)}"
-    claim = f" of the {short_length(card.claimed)} claimed" if card.claimed else ""
+    given = f"{short_length(card.claimed or 0)} {'served' if card.claim_is_window else 'claimed'}"
+    claim = f" of the {given}" if card.claimed else ""
     if not effective:
-        return f"No length tested reaches the bar{claim and f'; {short_length(card.claimed or 0)} is claimed'}"
+        return f"No length tested reaches the bar{claim and f' ({given})'}"
     return f"Effective length: {'at least ' if card.is_lower_bound else ''}{short_length(effective)} tokens{claim}"
 
 
@@ -86,6 +87,7 @@ def _section(model: Assessment, card: Scorecard, with_chart: bool) -> dict[str, 
     if manifests:
         latest = max(manifests, key=lambda manifest: manifest.updated)
         settings |= {
+            **latest.found,
             "endpoint": ", ".join(latest.endpoints) or "in process",
             "run": f"{latest.created}, ruler {latest.ruler_version}",
         }
@@ -99,7 +101,8 @@ def _section(model: Assessment, card: Scorecard, with_chart: bool) -> dict[str, 
         "chart": inline_svg(draw_curves([([card], [])], "svg")) if with_chart and card.counted else None,
         "scores": tables.score_tables(card),
         "why": tables.depth_tables(card, DEPTH_BINS) + tables.wrong_answer_tables(card),
-        "speed": tables.speed_tables(card),
+        "speed": tables.speed_tables(card) + tables.cost_tables(card),
+        "cost": tables.cost_lines(model.model.spending),
         "examples": _examples(card),
         "settings": settings,
     }

@@ -141,7 +141,8 @@ def _model_blocks(model: Assessment) -> list[Block]:
         blocks.append(Lines(findings.verdict_lines(model, card), verbatim=True))
         blocks += [Lines(notes), *tables.wrong_answer_tables(card)]
         blocks += [*tables.depth_tables(card, _TEXT_DEPTH_BINS, card.suite.chief_depths), *tables.speed_tables(card)]
-    return blocks
+        blocks += tables.cost_tables(card)
+    return [*blocks, Lines(tables.cost_lines(model.model.spending))]
 
 
 def _comparison_blocks(comparison: Comparison) -> list[Block]:

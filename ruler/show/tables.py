@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ruler.analyse.breakdown import DEPTH_BINS, WRONG_KINDS, Breakdown
 from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard
+from ruler.plan.cost import Spending, dollars
 from ruler.show.blocks import MISSING, Cell, Row, Table, score_text
 from ruler.suites.catalog import DEFAULT_SUITE
 
@@ -180,7 +181,38 @@ def speed_tables(card: Scorecard) -> list[Table]:
         row("prompt tokens, server's count", lambda length: length.server_tokens),
         row("median latency, s", lambda length: length.speed.median_seconds if length.speed else None, ".2f"),
         row("95th percentile, s", lambda length: length.speed.p95_seconds if length.speed else None, ".2f"),
+        row(
+            "median time to first token, s",
+            lambda each: each.speed.median_first_token_seconds if each.speed else None,
+            ".2f",
+        ),
         row("input tokens/s", lambda length: length.speed.input_tokens_per_second if length.speed else None),
         row("output tokens/s", lambda length: length.speed.output_tokens_per_second if length.speed else None, ",.1f"),
     ]
     return _table(card, "Speed", "length", rows)
+
+
+def cost_tables(card: Scorecard) -> list[Table]:
+    def row(label: str, text: Callable[[LengthCard, Spending], object]) -> Row:
+        texts = [text(length, length.spending) if length.spending.requests else None for length in card.lengths]
+        return Row(label, [Cell(each) if isinstance(each, str) else MISSING for each in texts])
+
+    def share(part: int, whole: int) -> str | None:
+        return f"{part / whole:.0%}" if part and whole else None
+
+    rows = [
+        row("money spent", lambda _, spent: dollars(spent.money) if spent.price else "unknown"),
+        row("one request", lambda length, _: length.request_cost is not None and dollars(length.request_cost)),
+        row("input tokens", lambda _, spent: f"{spent.input_tokens:,}"),
+        row("  from a cache", lambda _, spent: share(spent.cached_tokens, spent.input_tokens)),
+        row("  written to a cache", lambda _, spent: share(spent.cache_write_tokens, spent.input_tokens)),
+        row("output tokens", lambda _, spent: spent.output_tokens and f"{spent.output_tokens:,}"),
+        row("  of reasoning", lambda _, spent: share(spent.reasoning_tokens, spent.output_tokens)),
+    ]
+    return _table(card, "Cost", "length", rows)
+
+
+def cost_lines(spending: Spending) -> list[str]:
+    """For a model's whole folder."""
+    price = [f"Price: {spending.price}."] if spending.price else []
+    return [spending.line("Spent in all"), *price] if spending.requests else []

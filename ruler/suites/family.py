@@ -78,6 +78,7 @@ class Family(ABC):
     version: ClassVar[int] = 1  # raise it when the same seed gives other prompts
     shares_start = False  # whether drafts have a `shared_start` worth ordering the requests by
     _answers_are_random = False  # whether a right answer proves that the model read the needle
+    _has_few_words = False  # whether one dear word can change a whole prompt's count, so that none can be foreseen
     _counts_as_it_builds = False  # whether `build` waits for the tokenizer, and is safe on two threads meanwhile
 
     def __init__(self, args: Any, length: int, materials: Materials) -> None:

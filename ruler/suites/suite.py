@@ -88,7 +88,8 @@ class Suite:
 
     def settings_for(self, settings: Settings) -> Settings:
         """The settings, with this suite's defaults for those that the user did not give."""
-        missing = {name: value for name, value in self.defaults.items() if not settings.was_given(name)}
+        defaults = {**self.defaults, **({"answer_prefix": "none"} if settings.reasoning else {})}
+        missing = {name: value for name, value in defaults.items() if not settings.was_given(name)}
         return replace(settings, **missing) if missing else settings
 
     def texts(self, own: Mapping[str, str]) -> Mapping[str, str]:

@@ -13,6 +13,7 @@ from ruler.text.tokenizers import Tokenizer
 
 # Kept free in chat mode when the template is unknown. Llama 3.2's takes 35 tokens, and SmolLM2's 30.
 TEMPLATE_MARGIN = 40
+_FURTHER_TURNS = 12  # tokens for the turns of a worked example and a prefill
 
 Exchange = tuple[str, str]  # a worked example's question and answer
 
@@ -25,6 +26,7 @@ class Framing:
     render_template: bool = False
     template: str | None = None  # in place of the tokenizer's own
     template_options: Mapping[str, Any] = field(default_factory=dict)  # such as enable_thinking
+    measured_overhead: int | None = None  # what the server was seen to add to a message
 
     def __post_init__(self) -> None:
         if not self.render_template:
@@ -39,6 +41,8 @@ class Framing:
 
     @property
     def reserved_tokens(self) -> int:
+        if self.measured_overhead is not None:
+            return self.measured_overhead + _FURTHER_TURNS * (self.answer_prefix == "assistant")
         return TEMPLATE_MARGIN if self.chat and not self.tokenizer.has_template else 0
 
     def prefix_sent(self, prefix: str) -> str:

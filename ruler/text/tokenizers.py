@@ -30,6 +30,7 @@ class Tokenizer(ABC):
     renders_templates = False
     has_template = False
     response_template: Any = None  # the format of a reply, where the tokenizer declares it
+    adds_up = True  # whether a text's count may be the sum of its words' counts
     beats_lookups = False  # whether it counts a paragraph faster than its words can be looked up
 
     @abstractmethod
@@ -60,7 +61,7 @@ class HuggingFaceTokenizer(Tokenizer):
     def __init__(self, tokenizer: Any) -> None:
         self.inner = tokenizer
         self.has_template = bool(tokenizer.chat_template)
-        self.response_template = getattr(tokenizer, "response_template", None)
+        self.response_template = getattr(tokenizer, "response_template", tokenizer.init_kwargs.get("response_template"))
         self._fast = getattr(tokenizer, "backend_tokenizer", None)
         with_specials = tokenizer.encode("a")
         self._adds_bos = with_specials[:1] == [tokenizer.bos_token_id]
@@ -150,7 +151,7 @@ class SentencePieceTokenizer(Tokenizer):
 
 
 class RoughTokenizer(Tokenizer):
-    """Splits text about as tokenizers do. It is only ever used calibrated against a server's count."""
+    """Splits text about as tokenizers do. Folders that were calibrated with it go on with it."""
 
     _TOKEN = re.compile(r"[A-Za-z]{1,6}|\d|\S|\n")
 

@@ -1,8 +1,11 @@
 """The client for OpenAI-compatible endpoints and NVCF: one request in, one completion out, with bounded retries."""
 
+import contextlib
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential, wait_random
@@ -15,6 +18,7 @@ from ruler.ask.http.pacing import Pacer
 from ruler.ask.http.parameters import RequestBuilder
 from ruler.ask.http.server_error import ServerError
 from ruler.ask.http.transport import Transport
+from ruler.ask.http.wire import first_token_seconds
 from ruler.core import clock
 from ruler.core.errors import RulerError
 from ruler.core.long_text import to_json
@@ -32,51 +36,72 @@ _LONGEST_NAME = 300
 
 
 class HttpBackend(Backend):
-    def __init__(self, spec: ModelSpec, seed: int | None, prefills: bool, progress: Progress) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        endpoint: Endpoint,
+        served: discovery.Served,
+        seed: int | None,
+        prefills: bool,
+        progress: Progress,
+        found: Callable[[str, str], None],
+    ) -> None:
         super().__init__(spec.threads)
-        self._spec, self._progress = spec, progress
-        self._endpoint = endpoint = Endpoint(spec)
+        self._spec, self._endpoint, self._served, self._progress, self._found = spec, endpoint, served, progress, found
         self._transport = Transport(spec.threads)
-        endpoint.provider, self.window, self.listed_model = discovery.identify(endpoint, spec, self._transport)
-        self.provider = endpoint.provider.name
+        self.provider, self.window, self.listed_model = served.provider.name, served.window, served.listed_model
         self._jobs = nvcf.Jobs(spec, endpoint, self._transport)
         self._builder = RequestBuilder(spec, endpoint, seed, prefills, self._adapted)
         self._pacer = Pacer(spec.threads, spec.rpm, spec.tpm, self.stopping)
         self._has_answered = False
+        self._new_route: str | None = None
+        self._moving = threading.Lock()
 
     def complete(self, request: Request, pay_again: Callable[[], None] | None = None) -> Completion:
-        completion = self._with_retries(lambda: self._attempt(request), pay_again)
-        self._has_answered = True
+        try:
+            completion = self._with_retries(lambda: self._attempt(request), pay_again)
+        except NotFound as error:
+            raise self._with_served_names(error) from None
+        with self._moving:
+            if self._new_route and not self._has_answered:
+                self._found("route", f"{self._new_route}, as nothing is served at the URL itself")
+            self._has_answered = True
         return completion
 
-    def count_tokens(self, text: str) -> int:
-        kind = self._spec.tokenizer_type
-        problem = "it has no such route"
-        for route in discovery.tokenize_routes(self._endpoint, self._spec.model or "", text, kind):
-            try:
-                return self._with_retries(lambda route=route: self._count(route))  # type: ignore[misc]
-            except (Fault, NotFound) as fault:
-                problem = str(fault)
-                if isinstance(fault, Transient):
-                    break
-        raise RulerError(
-            f"--tokenizer_type {kind}: {self._endpoint.origin} does not count tokens ({problem}). "
-            "Check --url, or give the model's tokenizer, or a similar one, "
-            "with --tokenizer_path and --tokenizer_type hf."
-        )
+    def counting_route(self) -> Callable[[str], int | None] | None:
+        # A proxy with no routes of its own would pass a text to count on to the model.
+        has_routes = self._endpoint.has_route or self._served.has_list
+        for route in discovery.counting_routes(self._endpoint, self._spec) if has_routes else ():
+            with contextlib.suppress(Fault, RulerError):  # most servers have none; a wrong key shows with the probes
+                self._count(route, "a")
+                return partial(self._count_or_none, route)
+        return None
 
     def close(self) -> None:
         self._transport.close()
 
-    def _count(self, route: discovery.Route) -> int:
-        url, headers, body, field = route
+    def _with_served_names(self, error: NotFound) -> NotFound:
+        with contextlib.suppress(Fault, RulerError):
+            names = discovery.list_models(self._endpoint, self._transport, self._spec.timeout)
+            if names and self._spec.model not in names:
+                return NotFound(f"{error} {self._endpoint.redact(discovery.served_names(names, self._spec.model))}")
+        return error
+
+    def _count_or_none(self, route: discovery.CountingRoute, text: str) -> int | None:
+        try:
+            return self._with_retries(lambda: self._count(route, text))
+        except Rejected:
+            return None
+
+    def _count(self, route: discovery.CountingRoute, text: str) -> int:
         with self._pacer.turn(0):
-            response = self._transport.send(url, headers, self._spec.timeout, body)
+            body = route.body(self._spec.model or "", text)
+            response = self._transport.send(route.url, route.headers, self._spec.timeout, body)
         if response.status != 200:
             error = ServerError(response.status, response.json() or response.text, response.headers)
             outcome = diagnose(error, self._endpoint)
             raise Rejected("the server refuses the text") if isinstance(outcome, Completion) else outcome
-        count = discovery.token_count(response.json(), field)
+        count = discovery.token_count(response.json(), route.shape["count"])
         if count is None:
             raise Rejected("the reply holds no count")
         return count
@@ -112,11 +137,17 @@ class HttpBackend(Backend):
         return retrying(attempt)
 
     def _attempt(self, request: Request) -> Completion:
-        while True:  # each round gives up a parameter, so there are only a few
-            body = self._builder.body(request)
+        while True:  # each round gives up a parameter or a route, so there are only a few
+            body, url = self._builder.body(request), self._endpoint.url
             try:
                 return self._exchange(body, request)
+            except Transient as fault:
+                if not (fault.cause is Cause.BROKEN and self._served.has_list and self._moved_from(url)):
+                    raise
             except ServerError as error:
+                is_no_route = error.status in (404, 405) or (self._served.has_list and error.status in (200, 422))
+                if is_no_route and not error.find("unknown_model") and self._moved_from(url):
+                    continue
                 outcome = diagnose(error, self._endpoint)
                 if isinstance(outcome, Completion):
                     return outcome
@@ -125,17 +156,27 @@ class HttpBackend(Backend):
                     continue
                 raise self._after_error(outcome, error.status) from None
 
+    def _moved_from(self, url: str) -> bool:
+        """Whether there is another route to try than this one, which has never answered."""
+        with self._moving:
+            if url == self._endpoint.url and self._endpoint.other_bases and not self._has_answered:
+                self._new_route = self._endpoint.try_next_base()
+            return url != self._endpoint.url
+
     def _exchange(self, body: dict[str, Any], request: Request) -> Completion:
         payload = to_json(body)
         with self._pacer.turn(request.prompt_tokens + request.max_tokens):
             started = time.perf_counter()
             try:
-                completion = self._endpoint.wire.decode(self._jobs.post(payload))
+                response = self._jobs.post(payload)
+                completion = self._endpoint.wire.decode(response, request)
             except Fault as fault:
                 fault.args = (self._endpoint.redact(str(fault))[:600],)
                 raise
             self._pacer.succeeded()
         self._builder.accepted(body)
+        if self._spec.stream:
+            completion = replace(completion, first_token_seconds=first_token_seconds(response))
         completion = self._without_secrets(completion, request, round(time.perf_counter() - started, 4))
         if completion.is_ungenerated and not (completion.finish_reason or completion.raw or completion.reasoning):
             raise Ungenerated(completion)  # no model ends like that, so it is retried at once

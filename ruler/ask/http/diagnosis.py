@@ -56,14 +56,7 @@ def diagnose(error: ServerError, endpoint: Endpoint) -> Fault | RulerError | Com
     ):
         return Completion(finish_reason="content_filter", filtered=True)
     if status in (401, 403, 407) or (status == 400 and error.find("bad_key")):
-        state = (
-            f"Check the key in {endpoint.key_variable}"
-            if endpoint.key
-            else f"{endpoint.key_variable} is not set: export your key in it"
-        )
-        return RulerError(
-            f"The server does not accept the key ({said}). {state}, or name another variable with --api_key_env."
-        )
+        return RulerError(f"The server does not accept the key ({said}). {endpoint.key_advice}")
     if status in (404, 405, 410) or (status < 500 and status != 429 and error.find("unknown_model")):
         return NotFound(
             f"The model or the route is unknown or retired at {endpoint.shown} ({said}). Check --model and --url."

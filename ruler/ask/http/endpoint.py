@@ -8,30 +8,49 @@ from collections.abc import Container
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from ruler.ask.http.messages_wire import MessagesWire
 from ruler.ask.http.openai_wire import ChatWire, CompletionsWire
-from ruler.ask.http.providers import provider_for
+from ruler.ask.http.providers import PROVIDERS, provider_for
+from ruler.ask.http.responses_wire import ResponsesWire
 from ruler.core.errors import UsageError
 from ruler.core.secrets import HIDDEN, SECRET_NAME, SECRET_SHAPE, body_secrets, header_secrets
 from ruler.core.settings import ModelSpec
 
-WIRES = {"chat": ChatWire(), "completion": CompletionsWire()}  # by --mode
-_ROUTES = {mode: wire.route for mode, wire in WIRES.items()}
-_BASE_URL = re.compile(r"/v1(beta/openai)?$")
+WIRES = {"chat": ChatWire(), "completion": CompletionsWire(), "messages": MessagesWire(), "responses": ResponsesWire()}
+_NATIVE_MODES = ("messages", "responses")
+_BASE_URL = re.compile(r"(/v1(beta/openai)?|/endpoints/openapi)$")
 _PUBLIC_QUERY = {"api-version"}
 _SHORTEST_SECRET = 4
+
+
+def mode_for(url: str) -> str | None:
+    """The native route that a URL chooses by itself, if any."""
+    parts = _split(url.strip(), "--url")
+    path = parts.path.rstrip("/")
+    if not path and parts.hostname == "api.anthropic.com":
+        return "messages"
+    return next((mode for mode in _NATIVE_MODES if path.endswith(WIRES[mode].route)), None)
 
 
 class Endpoint:
     def __init__(self, spec: ModelSpec) -> None:
         if not spec.url:
-            raise UsageError("--url is missing. Give the endpoint, such as http://localhost:8000/v1.")
-        self.url = _with_route(spec.url.strip(), spec.mode)
+            raise UsageError("--url is missing. Give the endpoint, such as http://localhost:8000.")
         self.wire = WIRES[spec.mode]
+        self.url = _with_route(spec.url.strip(), spec.mode)
         self.parts = _split(self.url, "--url")
+        self.shown = _without_secrets(self.parts)
         self.provider = provider_for(self.url, spec.provider)
-        self.key_variable = spec.api_key_env or "API_KEY"
-        self.key = os.environ.get(self.key_variable, "").strip()
+        path = self.parts.path.rstrip("/")
+        self.has_route = path.endswith(self.wire.route)
+        # A URL with no route is tried as it is, and then with a route under each of these.
+        self.other_bases = (
+            [] if self.has_route else list(dict.fromkeys([f"{path}/v1", self.provider.base or path, path]))
+        )
+        self._base = path.removesuffix(self.wire.route) if self.has_route else self.other_bases[0]
         self._named_key = spec.api_key_env is not None
+        self.key_variable = spec.api_key_env or _key_variable(self.parts)
+        self.key = os.environ.get(self.key_variable, "").strip()
         self._own_headers = dict(map(_header, spec.header))
         self.status_url = spec.status_url
         self.pins_vendor = "provider" in spec.extra_body  # as OpenRouter's field is called
@@ -48,11 +67,6 @@ class Endpoint:
         return f"{self.parts.scheme}://{self.parts.netloc.rpartition('@')[2]}"
 
     @property
-    def shown(self) -> str:
-        """The URL with no secret in it."""
-        return _without_secrets(self.parts)
-
-    @property
     def recorded(self) -> dict[str, Any]:
         """The settings that may hold secrets, without those."""
         return {
@@ -63,24 +77,48 @@ class Endpoint:
             "status_url": self.status_url and _without_secrets(_split(self.status_url, "--status_url")),
         }
 
-    def beside(self, route: str) -> str | None:
+    def try_next_base(self) -> str:
+        """Returns the new URL, without its secrets."""
+        self._base = self.other_bases.pop(0)
+        self.url = self.beside(f".{self.wire.route}")
+        return _without_secrets(urlsplit(self.url))
+
+    def beside(self, route: str) -> str:
         """Another route of the same server: `./models` lies beside the chat route, `/info` at the root."""
-        base, matched = re.subn(f"{self.wire.route}/?$", "", self.parts.path)
-        if not matched:
-            return None
-        path = base + route[1:] if route.startswith("./") else _BASE_URL.sub("", base) + route
+        path = self._base + route[1:] if route.startswith("./") else _BASE_URL.sub("", self._base) + route
         return self.parts._replace(path=path).geturl()
 
-    def headers(self, key_header: str | None = None) -> dict[str, str]:
+    @property
+    def key_advice(self) -> str:
+        if self.key:
+            return f"Check the key in {self.key_variable}, or name another variable with --api_key_env."
+        variables = (known.key_variable for known in PROVIDERS.values() if known.key_variable)
+        others = [name for name in variables if os.environ.get(name, "").strip()]
+        if others:
+            return (
+                f"{self.key_variable} is not set. {' and '.join(others)} is, but goes only to its vendor's own host. "
+                f"To send it here, add --api_key_env {others[0]}."
+            )
+        return f"{self.key_variable} is not set: export your key in it, or name another variable with --api_key_env."
+
+    def headers(
+        self, key_header: str | None = None, speaks: str | None = None, to: str | None = None
+    ) -> dict[str, str]:
+        """`to` is the URL, where that may be on another host."""
+        wire = WIRES[speaks] if speaks else self.wire
         if self._named_key and not self.key:
             raise UsageError("--api_key_env names a variable that is not set. Give the variable's name, not the key.")
         if not (self.key.isascii() and self.key.isprintable()):
             raise UsageError(f"{self.key_variable} holds a line break or a non-ASCII character. Copy the key again.")
-        headers = {}
-        if self.key:
+        headers = dict(wire.headers)
+        is_vendors = not self._named_key and self.key_variable != "API_KEY"
+        if self.key and not (to and is_vendors and _key_variable(urlsplit(to)) != self.key_variable):
             is_entra_token = self.key.startswith("eyJ") and self.key.count(".") == 2
             name = key_header or ("Authorization" if is_entra_token else self.provider.key_header)
-            headers[name] = f"Bearer {self.key}" if name == "Authorization" else self.key
+            if wire.key_header:
+                headers[wire.key_header] = self.key
+            if not (wire.key_header and wire.counting[0] == self.provider.name):  # others who speak it differ
+                headers[name] = f"Bearer {self.key}" if name == "Authorization" else self.key
         if self.parts.username:
             headers["Authorization"] = f"Basic {self._basic_credentials()}"
         own = {name.lower() for name in self._own_headers}
@@ -96,6 +134,15 @@ class Endpoint:
     def _basic_credentials(self) -> str:
         pair = unquote(f"{self.parts.username}:{self.parts.password or ''}")
         return base64.b64encode(pair.encode()).decode() if self.parts.username else ""
+
+
+def _key_variable(parts: SplitResult) -> str:
+    """API_KEY if it is set, or else the usual variable of the vendor whose own host this is."""
+    if parts.scheme == "https" and not os.environ.get("API_KEY", "").strip():
+        for known in PROVIDERS.values():
+            if known.key_variable and re.fullmatch(known.key_hosts or "", parts.hostname or ""):
+                return known.key_variable
+    return "API_KEY"
 
 
 def _without_secrets(parts: SplitResult) -> str:
@@ -133,13 +180,16 @@ def _split(url: str, flag: str) -> SplitResult:
 def _with_route(url: str, mode: str) -> str:
     parts = _split(url, "--url")
     path = parts.path.rstrip("/")
+    if not path:
+        usual = "/v1" if mode in _NATIVE_MODES else ""
+        path = provider_for(parts._replace(path="/").geturl(), None).base or usual
     if _BASE_URL.search(path):
-        return parts._replace(path=path + _ROUTES[mode]).geturl()
-    route_mode = next((name for name, route in _ROUTES.items() if path.endswith(route)), mode)
+        return parts._replace(path=path + WIRES[mode].route).geturl()
+    route_mode = next((name for name in ("chat", "completion") if path.endswith(WIRES[name].route)), mode)
     if route_mode != mode:
         raise UsageError(
-            f"--url ends in {_ROUTES[route_mode]}, a {route_mode} route, but --mode is {mode}. "
-            f"Use --mode {route_mode}, or a URL that ends in /v1{_ROUTES[mode]}."
+            f"--url ends in {WIRES[route_mode].route}, a {route_mode} route, but --mode is {mode}. "
+            f"Use --mode {route_mode}, or a URL that ends in /v1{WIRES[mode].route}."
         )
     return url
 

@@ -28,8 +28,9 @@ class Jobs:
         poll_seconds = int(min(3600, max(1, spec.timeout - _GRACE)))
         self._read_seconds = max(spec.timeout, poll_seconds + _GRACE)
         self._headers = endpoint.headers()
-        if endpoint.provider.poll_window and "nvcf-poll-seconds" not in map(str.lower, self._headers):
-            self._headers["NVCF-POLL-SECONDS"] = str(poll_seconds)
+        wants_header = endpoint.provider.poll_window and "nvcf-poll-seconds" not in map(str.lower, self._headers)
+        self._poll_header = {"NVCF-POLL-SECONDS": str(poll_seconds)} if wants_header else {}
+        self._headers |= self._poll_header
 
     def post(self, body: bytes) -> Response:
         timeout = self._read_seconds if self._endpoint.provider.holds_requests else self._spec.timeout
@@ -59,7 +60,7 @@ class Jobs:
         known = False
         while clock.now() < deadline:
             started = clock.now()
-            response = self._get(urls[0], self._headers, deadline)
+            response = self._get(urls[0], self._endpoint.headers(to=urls[0]) | self._poll_header, deadline)
             if response.status in (404, 405):
                 if known:
                     raise Rejected("NVCF no longer knows the job")

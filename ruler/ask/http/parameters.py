@@ -6,13 +6,24 @@ from collections.abc import Callable
 from typing import Any
 
 from ruler.ask.http.endpoint import Endpoint
+from ruler.ask.http.providers import CACHE_WRITES, Provider
 from ruler.ask.http.server_error import ServerError
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.records import Request
 from ruler.core.settings import ModelSpec
 
 # When an error names two, the first is given up: `temperature` matters most to the score.
-_OPTIONAL = ("stream_options", "seed", "top_k", "top_p", "stop", "temperature")
+_OPTIONAL = (
+    *CACHE_WRITES["opt_out"],
+    "stream_options",
+    "store",
+    "seed",
+    "top_k",
+    "top_p",
+    "stop",
+    "stop_sequences",
+    "temperature",
+)
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _OURS = ("model", "messages", "prompt", "stream", "n", "truncate_prompt_tokens")
 NO_PREFILL_FIX = "Use --answer_prefix user, or --mode completion --chat_template to render the prompt here."
@@ -23,24 +34,24 @@ class RequestBuilder:
         self, spec: ModelSpec, endpoint: Endpoint, seed: int | None, prefills: bool, adapted: Callable[[str], None]
     ) -> None:
         wire, provider = endpoint.wire, endpoint.provider
-        if not spec.extra_body.keys().isdisjoint(_LIMIT_FIELDS):
+        if not spec.extra_body.keys().isdisjoint((*_LIMIT_FIELDS, wire.limit_field(provider))):
             raise UsageError(
                 "--extra_body cannot set the reply's limit, which costs and windows depend on. "
                 "Use --tokens_to_generate."
             )
-        for name in _OURS:
+        for name in (*_OURS, *wire.own_fields):
             if name in spec.extra_body:
                 raise UsageError(f"--extra_body cannot set {name!r}: that would change or cut the prompt or the reply.")
-        if prefills and provider.prefill is None:
-            raise UsageError(
-                f"{provider.name} cannot continue a reply, as --answer_prefix assistant needs. {NO_PREFILL_FIX}"
-            )
+        if prefills and (provider.prefill is None or not wire.can_prefill):
+            who = provider.name if wire.can_prefill else f"--mode {spec.mode}"
+            raise UsageError(f"{who} cannot continue a reply, as --answer_prefix assistant needs. {NO_PREFILL_FIX}")
         self._model, self._wire, self._provider, self._adapted = spec.model, wire, provider, adapted
         self._limit_field = wire.limit_field(provider)
         self._limit_renamed = False
         self._accepted: set[str] = set()
         self._lock = threading.Lock()
-        wanted = {**wire.options(spec, seed), **provider.body, **spec.extra_body}
+        opt_out = CACHE_WRITES["opt_out"] if wire.caches_by_default and _may_charge_for_cache(spec, provider) else {}
+        wanted = {**wire.options(spec, seed), **opt_out, **provider.body, **spec.extra_body}
         self._options = {name: value for name, value in wanted.items() if value is not None}
         for name in provider.refuses:
             if self._options.pop(name, None) is not None and name != "seed":
@@ -64,7 +75,11 @@ class RequestBuilder:
 
     def adapt(self, sent: dict[str, Any], error: ServerError, said: str) -> bool:
         """Whether a refused request is worth sending again in today's form."""
-        candidates = [name for name in (*_OPTIONAL, *_LIMIT_FIELDS) if name in sent and name not in self._accepted]
+        candidates = [
+            name
+            for name in (*_OPTIONAL, *_LIMIT_FIELDS, self._limit_field)
+            if name in sent and name not in self._accepted
+        ]
         named = [name for name in candidates if name == error.field("param")]
         named += [name for name in candidates if re.search(rf"\b{name}\b", error.message[:400])]
         if not named:
@@ -74,10 +89,16 @@ class RequestBuilder:
             if name in self._options:
                 del self._options[name]
                 effect = " The server's own default applies, so answers may vary." if name == "temperature" else ""
-                self._adapted(f"The server refused {name} ({said}), so it is left out.{effect}")
+                if name not in CACHE_WRITES["opt_out"]:  # a model that does not know it charges nothing for its cache
+                    self._adapted(f"The server refused {name} ({said}), so it is left out.{effect}")
             elif name == self._limit_field:
-                if self._limit_renamed or not error.find("unsupported"):
+                if self._limit_renamed or name not in _LIMIT_FIELDS or not error.find("unsupported"):
                     raise RulerError(f"The server refuses the reply's limit ({said}). Change --tokens_to_generate.")
                 self._limit_field, self._limit_renamed = _LIMIT_FIELDS[name == "max_tokens"], True
                 self._adapted(f"The server refused {name}, so {self._limit_field} is sent instead.")
         return True  # also when another thread has just made the change
+
+
+def _may_charge_for_cache(spec: ModelSpec, provider: Provider) -> bool:
+    is_newer, is_older = (re.match(CACHE_WRITES[age], spec.model or "") for age in ("newer", "older"))
+    return bool(is_newer) or (provider.hides_model_names and not is_older)

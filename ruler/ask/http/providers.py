@@ -16,6 +16,12 @@ class Provider:
     name: str
     url: str | None = None  # a pattern that recognises it
     owner: str | None = None  # or its `owned_by` in /v1/models
+    base: str | None = None  # the path of its routes, for a URL that is only its host
+    key_variable: str | None = None  # its usual one
+    key_hosts: str | None = None  # a pattern for the only hosts that are sent that variable's key unasked
+    vendor: str | None = None  # its name in genai-prices
+    has_hub_models: bool = True  # whether its models' names may be those of Hugging Face
+    hides_model_names: bool = False  # whether users name the models themselves
     key_header: str = "Authorization"
     chat_limit_field: str = "max_tokens"
     # The fields that make it continue a last assistant message; None when it cannot.
@@ -37,6 +43,7 @@ GENERIC = PROVIDERS["generic"]
 WINDOWS: dict[str, dict[str, Any]] = _DATA["windows"]
 TOKENIZERS: dict[str, dict[str, Any]] = _DATA["tokenizers"]
 FINISH_REASONS: dict[str, tuple[str, ...]] = {kind: tuple(starts) for kind, starts in _DATA["finish_reasons"].items()}
+CACHE_WRITES: dict[str, Any] = _DATA["cache_writes"]
 PHRASES = {kind: re.compile("|".join(patterns), re.IGNORECASE) for kind, patterns in _DATA["phrases"].items()}
 
 

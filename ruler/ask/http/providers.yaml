@@ -3,20 +3,31 @@ providers:
   generic:
     poll_window: true  # it may be NVCF behind another name; the header is harmless elsewhere
     window: [models, tgi_info]
-    tokenize: [vllm, llamacpp, tgi]
+    tokenize: [vllm, llamacpp, tgi, anthropic, openai]
   nvcf:
     url: '^https?://([^/]*\.)?(api\.nvidia\.com|nvcf\.nvidia\.com)[:/]|/v2/nvcf/|^https?://[^/]*\.invocation\.'
+    key_variable: NVIDIA_API_KEY
+    key_hosts: '(.+\.)?(api|nvcf)\.nvidia\.com'
     poll_window: true
     holds_requests: true
     window: []
   openai:
     url: '^https://([^/]*\.)?api\.openai\.com/'
+    base: /v1
+    key_variable: OPENAI_API_KEY
+    key_hosts: '(.+\.)?api\.openai\.com'
+    vendor: openai
+    has_hub_models: false
+    tokenize: [openai]
     chat_limit_field: max_completion_tokens
     prefill: null
     refuses: [top_k]
     window: []
   azure:
     url: '^https://[^/]*\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)/|/openai/deployments/'
+    base: /openai/v1
+    vendor: azure
+    hides_model_names: true
     key_header: api-key
     chat_limit_field: max_completion_tokens
     prefill: null
@@ -24,17 +35,42 @@ providers:
     window: []
   gemini:
     url: '^https://generativelanguage\.googleapis\.com/|/v1beta/openai(/|$)'
+    base: /v1beta/openai
+    key_variable: GEMINI_API_KEY
+    key_hosts: 'generativelanguage\.googleapis\.com'
+    vendor: google
+    has_hub_models: false
+    tokenize: [gemini]
     prefill: null
     refuses: [seed, top_k]
     window: []
+  vertex:
+    url: '^https://[^/]*aiplatform\.googleapis\.com/|/endpoints/openapi(/|$)'
+    vendor: google
+    window: []
+  bedrock:
+    url: '^https://bedrock-(runtime|mantle)\.[^/]*\.(amazonaws\.com|api\.aws)/'
+    base: /openai/v1
+    vendor: aws
+    window: []
   anthropic:
     url: '^https://api\.anthropic\.com/'
+    base: /v1
+    key_variable: ANTHROPIC_API_KEY
+    key_hosts: 'api\.anthropic\.com'
+    vendor: anthropic
+    has_hub_models: false
+    tokenize: [anthropic]
     prefill: {}
     trim_prefill: true
     refuses: [seed]
-    window: []
+    window: [anthropic_model]
   openrouter:
     url: '^https://([^/]*\.)?openrouter\.ai/'
+    base: /api/v1
+    key_variable: OPENROUTER_API_KEY
+    key_hosts: 'openrouter\.ai'
+    vendor: openrouter
     prefill: {}
     body: {plugins: [{id: context-compression, enabled: false}]}  # or it cuts the middle out of long prompts
   vllm: {owner: vllm, tokenize: [vllm]}
@@ -54,13 +90,15 @@ providers:
 # `list` names a list of models to find ours in; `fields` are dotted paths, of which the smallest value counts.
 # `implies` names the provider that a route gives away. `of_any_vendor` are the fields that do not hold for a request
 # that pins one of a router's vendors. `names` are the fields that say which model is loaded, the most exact first.
+# `speaks` names the wire format whose headers a route needs.
 windows:
   models:
     route: ./models
     list: data
-    fields: [max_model_len, meta.n_ctx, context_length, top_provider.context_length]
+    fields: [max_model_len, meta.n_ctx, context_length, top_provider.context_length, max_input_tokens]
     of_any_vendor: [context_length, top_provider.context_length]
     names: [root, id]
+  anthropic_model: {route: "./models/{model}", speaks: messages, fields: [max_input_tokens]}
   tgi_info: {route: /info, fields: [max_total_tokens], names: [model_id], implies: tgi}
   llamacpp_props: {route: /props, fields: [default_generation_settings.n_ctx]}
   ollama_ps: {route: /api/ps, list: models, by_name_only: true, fields: [context_length]}
@@ -71,15 +109,28 @@ tokenizers:
   vllm: {route: /tokenize, body: {model: MODEL, prompt: TEXT}, count: count}
   llamacpp: {route: /tokenize, body: {model: MODEL, content: TEXT}, count: tokens}
   tgi: {route: /tokenize, body: {model: MODEL, inputs: TEXT}, count: ""}
+  anthropic:
+    route: ./messages/count_tokens
+    speaks: messages
+    body: {model: MODEL, messages: [{role: user, content: TEXT}]}
+    count: input_tokens
+  openai: {route: ./responses/input_tokens, body: {model: MODEL, input: TEXT}, count: input_tokens}
   gemini:
     route: /v1beta/models/{model}:countTokens
     key_header: x-goog-api-key
     body: {contents: [{role: user, parts: [{text: TEXT}]}]}
     count: totalTokens
 
+# OpenAI's newer models charge for writing every prompt to their cache, unless a request opts out. The older ones refuse
+# that field. Where a model's name does not say which it is, the field is tried.
+cache_writes:
+  opt_out: {prompt_cache_options: {mode: explicit}}
+  newer: '(.*[/.])?gpt-(5\.([6-9]|\d\d)|[6-9]|[1-2]\d)'
+  older: '(.*[/.])?(gpt-|o\d|chatgpt)'
+
 # What a finish reason means, by how it starts.
 finish_reasons:
-  cut_off: [length, max_tokens, model_length]
+  cut_off: [length, max_tokens, max_output_tokens, model_length, model_context_window]
   filtered: [content_filter, refusal, safety]
   failed: [error, abort, insufficient_system_resource, network_error, server_error, internal, timeout, cancel, fail]
 
@@ -118,6 +169,7 @@ phrases:
     - exceeds the maximum number of tokens allowed
     - only supports up to \d
     - prompt is too long
+    - input exceeds the context window
     - exceed context limit
     - the model takes at most \d
     - input is too long

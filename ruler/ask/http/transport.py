@@ -2,7 +2,8 @@
 
 import json
 import socket
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -33,6 +34,7 @@ class Response:
     status: int
     headers: Mapping[str, str]
     body: bytes
+    arrivals: Sequence[tuple[int, float]] = ()  # how many bytes had come after how many seconds
 
     @property
     def text(self) -> str:
@@ -86,15 +88,16 @@ class Transport:
 
     def _exchange(self, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None) -> Response:
         blank, environment = self._prepared(url, tuple(headers.items()), posts=body is not None)
-        request = blank.copy()
+        request, started, arrivals = blank.copy(), time.perf_counter(), []
         request.prepare_body(body, files=None)
         with self._adapter.send(request, timeout=(min(_CONNECT_SECONDS, timeout), timeout), **environment) as reply:
             content = bytearray()
             while chunk := reply.raw.read1(MEGABYTE, decode_content=True):
                 content += chunk
+                arrivals.append((len(content), time.perf_counter() - started))
                 if len(content) > MAX_REPLY_BYTES:
                     raise Rejected(f"the reply is past the limit of {MAX_REPLY_BYTES // MEGABYTE} MB")
-            return Response(reply.status_code, reply.headers, bytes(content))
+            return Response(reply.status_code, reply.headers, bytes(content), arrivals)
 
     def close(self) -> None:
         self._prepared.cache_clear()

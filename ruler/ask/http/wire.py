@@ -2,24 +2,33 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from sseclient import SSEClient
 
 from ruler.ask.backend import Cause, Transient
-from ruler.ask.http.providers import Provider
+from ruler.ask.http.providers import FINISH_REASONS, Provider
 from ruler.ask.http.server_error import ServerError
 from ruler.ask.http.transport import Response, parse_json
+from ruler.core.files import well_formed
 from ruler.core.records import Completion, Request
 from ruler.core.settings import ModelSpec
 
 _STREAM_START = re.compile(r"\s*(data|event|error|id|retry)?:")
+_SOME_TEXT = re.compile(rb'"(?:content|text|reasoning|reasoning_content|thinking|delta)": ?"[^"]')
 _ERROR_LINE = re.compile(rb"^error:", re.MULTILINE)  # older llama.cpp sends these, which are no part of the standard
 
 
 class Wire(ABC):
     route: str  # what follows /v1 in the URL
+    own_fields: Sequence[str] = ()  # that --extra_body must not set
+    headers: Mapping[str, str] = MappingProxyType({})
+    key_header: str | None = None  # beside the provider's
+    counting: Sequence[str] = ()  # its own way to count a text, from providers.yaml
+    can_prefill = True
+    caches_by_default = False  # whether OpenAI writes a prompt to its cache unless it is told not to
 
     @abstractmethod
     def encode(self, request: Request, provider: Provider) -> dict[str, Any]:
@@ -34,7 +43,7 @@ class Wire(ABC):
         """The name of the field that limits the reply."""
 
     @abstractmethod
-    def decode(self, response: Response) -> Completion:
+    def decode(self, response: Response, request: Request) -> Completion:
         """Raises ServerError for an error under any status, and Transient for a reply that is not whole."""
 
 
@@ -56,6 +65,54 @@ def events_in(response: Response) -> Iterator[Any]:
             raise ServerError(response.status, content or event.data, response.headers)
         if event.data.strip() not in ("", "[DONE]"):
             yield content
+
+
+def object_in(event: Any, response: Response) -> dict[str, Any]:
+    """Raises if the event is an error, or no JSON object."""
+    if isinstance(event, list) and event and isinstance(event[0], dict) and "error" in event[0]:
+        event = event[0]
+    if not isinstance(event, dict):
+        kind = "an HTML page" if response.text.lstrip().startswith("<") else "cut off or not JSON"
+        raise garbled(f"the reply is {kind}")
+    if event.get("error") or "error" in (event.get("object"), event.get("type")):
+        raise ServerError(response.status, event, response.headers)
+    return event
+
+
+def first_token_seconds(response: Response) -> float | None:
+    first = _SOME_TEXT.search(response.body) if is_stream(response) else None
+    return next((round(seconds, 4) for size, seconds in response.arrivals if first and size >= first.end()), None)
+
+
+def part(content: Any, name: str) -> dict[str, Any]:
+    found = content.get(name) if isinstance(content, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def text_in(content: Any, name: str) -> str:
+    found = content.get(name) if isinstance(content, dict) else None
+    return well_formed(found) if isinstance(found, str) else ""
+
+
+def count_in(usage: Any, name: str) -> int | None:
+    value = usage.get(name) if isinstance(usage, dict) else None
+    return value if type(value) is int and 0 <= value < 10**12 else None
+
+
+def collect(content: Any, texts: list[str], reasoning: list[str]) -> None:
+    """Sort the parts of a message into its answer and its reasoning."""
+    if isinstance(content, str):
+        texts.append(content)
+    elif isinstance(content, list):
+        for each in content:
+            collect(each, texts, reasoning)
+    elif isinstance(content, dict):
+        is_answer = content.get("type", "text") in ("text", "output_text", "text_delta")
+        collect(content.get("text") or content.get("thinking"), texts if is_answer else reasoning, reasoning)
+
+
+def means(kind: str, finish: str | None) -> bool:
+    return (finish or "").startswith(FINISH_REASONS[kind])
 
 
 def garbled(message: str) -> Transient:

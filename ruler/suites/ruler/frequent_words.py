@@ -48,6 +48,7 @@ class FrequentWords(Family):
     Args = FrequentWordsArgs
     args: FrequentWordsArgs
     answer_tokens = 50
+    _has_few_words = True
 
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
         shares = self.materials.shared(("zipf", self.args, self.length), self._shares)

@@ -1,0 +1,70 @@
+"""Anthropic's Messages API."""
+
+from types import MappingProxyType
+from typing import Any
+
+from ruler.ask.http.providers import Provider
+from ruler.ask.http.transport import Response
+from ruler.ask.http.wire import Wire, collect, count_in, events_in, garbled, is_stream, means, object_in, part, text_in
+from ruler.core.files import well_formed
+from ruler.core.records import Completion, Request
+from ruler.core.settings import ModelSpec
+
+_ENDED = ("end_turn", "stop_sequence")
+
+
+class MessagesWire(Wire):
+    route = "/messages"
+    headers = MappingProxyType({"anthropic-version": "2023-06-01"})  # later versions take no temperature
+    key_header = "x-api-key"
+    own_fields = ("system",)
+    counting = ("anthropic",)
+
+    def encode(self, request: Request, provider: Provider) -> dict[str, Any]:
+        turns, prefill = request.content.turns, request.content.prefill
+        messages = [turn._asdict() for turn in turns if turn.role != "system"]
+        if prefill:
+            messages[-1]["content"] = prefill.rstrip()
+        system = [{"type": "text", "text": turn.content} for turn in turns if turn.role == "system"]
+        return {"messages": messages, **({"system": system} if system else {})}
+
+    def options(self, spec: ModelSpec, seed: int | None) -> dict[str, Any]:
+        return {
+            "temperature": spec.temperature,
+            "top_p": None if spec.top_p == 1 else spec.top_p,
+            "top_k": spec.top_k if (spec.top_k or 0) > 0 else None,
+            "stop_sequences": [text for text in spec.stop if text.strip()] or None,  # we apply the others ourselves
+            "stream": spec.stream or None,
+        }
+
+    def limit_field(self, provider: Provider) -> str:
+        return "max_tokens"
+
+    def decode(self, response: Response, request: Request) -> Completion:
+        answer: list[str] = []
+        reasoning: list[str] = []
+        usage: dict[str, Any] = {}
+        finish, served_by, has_content = "", "", False
+        for event in (object_in(each, response) for each in events_in(response)):
+            message, delta = part(event, "message") or event, part(event, "delta")
+            collect([message.get("content"), event.get("content_block"), delta], answer, reasoning)
+            usage |= {name: count for name, count in part(message, "usage").items() if count is not None}
+            finish = text_in(delta, "stop_reason") or text_in(message, "stop_reason") or finish
+            served_by, has_content = text_in(message, "model") or served_by, "content" in message
+        if means("failed", finish) or not (finish if is_stream(response) else has_content):
+            raise garbled("the stream ended early" if is_stream(response) else "the reply holds no answer")
+        plain, cached, stored = (
+            count_in(usage, f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")
+        )
+        return Completion(
+            raw=well_formed("".join(answer)),
+            reasoning=well_formed("".join(reasoning)),
+            finish_reason="length" if means("cut_off", finish) else "stop" if finish in _ENDED else finish or None,
+            filtered=means("filtered", finish),
+            input_tokens=(plain or 0) + (cached or 0) + (stored or 0) or None,
+            cached_tokens=cached,
+            cache_write_tokens=stored,
+            output_tokens=count_in(usage, "output_tokens"),
+            reasoning_tokens=count_in(part(usage, "output_tokens_details"), "thinking_tokens"),
+            served_by=served_by or None,
+        )

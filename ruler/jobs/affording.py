@@ -1,0 +1,45 @@
+"""Whether a capped run can finish a length, and what finishing the run would cost."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from statistics import fmean
+
+from ruler.ask.ledger import Cap, Ledger, Size
+from ruler.plan.calibration import usual_probes
+from ruler.record.model_folder import ModelFolder
+
+Due = Mapping[str, int]  # samples, by task
+_GROWTH = 1.2  # replies at the next length may be longer than those so far
+
+
+def expected_sizes(folder: ModelFolder, length: int, due: Due) -> list[Size]:
+    """Full, uncached prompts, and replies about as long as those so far. One request has room for its whole limit."""
+    plan, written = folder.plan, defaultdict(list)
+    for reply in folder.replies():
+        tokens = plan.max_tokens.get(reply.task, 0) if reply.output_tokens is None else reply.output_tokens
+        written[reply.task].append(tokens)
+    sizes: list[Size] = []
+    for name, count in due.items():
+        read, limit = plan.size(name, length)
+        usual = _GROWTH * fmean(written[name]) if written[name] else plan.tasks[name].answer_tokens
+        sizes += [(read, min(limit, usual))] * count
+        if count and plan.prompts.is_calibrated and not folder.lengths[length].manifest.tasks[name].calibration:
+            sizes += [(size, plan.probe_limit) for size in usual_probes(length)]
+    return [*sizes[:-1], (sizes[-1][0], max(plan.max_tokens.values()))] if sizes else []
+
+
+def cost_of_finishing(folder: ModelFolder, ledger: Ledger, due: Mapping[int, Due]) -> str:
+    likely = [size for length, each in due.items() for size in expected_sizes(folder, length, each)]
+    bounds = [
+        folder.plan.size(name, length) for length, each in due.items() for name in each for _ in range(each[name])
+    ]
+    cap: Cap = ledger.in_the_way(likely) or ledger.in_the_way(bounds) or ledger.caps[0]
+    about = ledger.cost(cap, likely)
+    most, shards = (
+        max(about, ledger.cost(cap, bounds)),
+        folder.plan.settings.share[1] if folder.plan.settings.share else 1,
+    )
+    enough = (cap.spent + most) * shards
+    flag = f"{math.ceil(100 * enough) / 100:.2f}" if cap.price else f"{math.ceil(enough / 1000)}k"
+    return f"Finishing would take about {cap.shown(about)} more, and at most {cap.shown(most)}: give {cap.flag} {flag}."

@@ -1,0 +1,99 @@
+"""Every request that may be billed passes through here: it is held against the caps, counted, and put on record."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ruler.ask.backend import Backend, Transient
+from ruler.ask.ledger import Ledger, caps_of
+from ruler.ask.pool import Job
+from ruler.core.records import Completion, Expense, Reply, Request
+from ruler.plan.cost import Spending
+from ruler.record.expenses import append_expenses
+from ruler.record.length_folder import writing_to
+from ruler.record.model_folder import ModelFolder
+from ruler.record.search_file import load_search
+from ruler.suites.catalog import suite_of
+
+
+class Meter:
+    """A cap covers all that the folder has cost. Only a search's --budget covers just the searches of its suite."""
+
+    def __init__(self, folder: ModelFolder, searched_suite: str | None = None) -> None:
+        self._folder, self._plan, self.for_search = folder, folder.plan, searched_suite is not None
+        price = self._plan.known.price
+        self.ledger = Ledger(caps_of(self._plan.settings, price, self._plan.writes_cache))
+        self.used = Spending(price)  # by this job
+        self.searched: list[Reply | Expense] = []  # by this job and by the suite's earlier searches
+        self._counting = threading.Lock()
+        earlier = folder.billed() if self.ledger.caps or searched_suite else []
+        if searched_suite:
+            self.searched = [each for each in earlier if each.for_search and self._suite(each.task) == searched_suite]
+            self._add_unlisted_losses(searched_suite)
+        for cap in self.ledger.caps:
+            for each in self.searched if searched_suite and cap.flag == "--budget" else earlier:
+                self.ledger.charge(each, self._plan.max_tokens.get(each.task, 0), [cap])
+
+    @property
+    def lost_tokens(self) -> list[int]:
+        """Of input and of output, in the suite's searches."""
+        lost = [each for each in self.searched if isinstance(each, Expense) and each.is_lost]
+        return [sum(each.input_tokens or 0 for each in lost), sum(each.output_tokens or 0 for each in lost)]
+
+    @contextlib.contextmanager
+    def asking(self, backend: Backend, job: Job, request: Request, most_input: int) -> Iterator[Completion]:
+        """A completion that is not in the log when the block ends is recorded as an expense."""
+        size = most_input, request.max_tokens
+
+        def record(*counts: int | None, received: float | None = None) -> None:
+            stamp = received or round(time.time(), 6)
+            expense = Expense(job.task, job.sample, stamp, request.prompt_tokens, *counts)  # type: ignore[arg-type]
+            self._record(job.length, replace(expense, is_lost=received is None, for_search=self.for_search), size[1])
+
+        def pay_again() -> None:
+            record(size[0], None, None, size[1])
+            self.ledger.check()
+
+        with self.ledger.holding(size):
+            try:
+                got = replace(backend.complete(request, pay_again), received=round(time.time(), 6))
+            except Transient as fault:
+                if fault.billable:
+                    record(size[0], None, None, size[1])
+                raise
+            try:
+                yield got
+            finally:
+                reply = self._folder.lengths[job.length].replies[job.task].get(job.sample)
+                if reply and reply.received == got.received:
+                    self._charge(reply, size[1])
+                elif got.input_tokens or not (got.is_ungenerated or got.filtered):
+                    counts = got.input_tokens, got.cached_tokens, got.cache_write_tokens, got.output_tokens
+                    record(*counts, received=got.received)
+
+    def _record(self, length: int, expense: Expense, output_limit: int) -> None:
+        self._charge(expense, output_limit)
+        paths = self._folder.lengths[length].paths
+        with self._counting, writing_to(paths.root):
+            append_expenses(paths, [expense])
+
+    def _charge(self, billed: Reply | Expense, output_limit: int) -> None:
+        self.ledger.charge(billed, output_limit)
+        with self._counting:
+            self.used.add(billed)
+            self.searched += [billed] if self.for_search else []
+
+    def _suite(self, task: str) -> str | None:
+        return (
+            suite_of(self._plan.tasks[task].category).name if task in self._plan.tasks else self._folder.suite_of(task)
+        )
+
+    def _add_unlisted_losses(self, suite: str) -> None:
+        """An earlier release kept only their sum, in the search's file."""
+        if search := load_search(self._folder.path, suite):
+            read, written = (
+                max(0, total - listed) for total, listed in zip(search.lost_tokens, self.lost_tokens, strict=True)
+            )
+            self.searched.append(Expense("", 0, 0, 0, read, None, None, written, is_lost=True))
