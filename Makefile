@@ -24,7 +24,7 @@ $(VENV)/.with-torch: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.with-server: $(VENV)/.installed $(VENV)/.with-torch
-	$(BIN)/python -m pip install --quiet 'transformers[serving]'
+	$(BIN)/python -m pip install --quiet 'transformers[serving]' gguf
 	@touch $@
 
 demo: $(VENV)/.with-torch

@@ -148,8 +148,8 @@ def test_a_vendors_key_does_not_follow_a_status_url_elsewhere(run, hosted, serve
 
 
 def test_a_released_command_for_anthropic_keeps_its_route(run, hosted):
-    vendor = hosted("api.anthropic.com", models=[{"id": "acme/small", "max_input_tokens": 200_000}])
-    assert "served window   : 200000" in run(url="https://api.anthropic.com/v1").out
+    vendor = hosted("api.anthropic.com", models=[{"id": "claude", "max_input_tokens": 200_000}])
+    assert "served window   : 200000" in run(url="https://api.anthropic.com/v1", model="claude").out
     assert {request.path for request in vendor.posts} == {"/v1/chat/completions"}
 
 
@@ -176,3 +176,9 @@ def test_a_length_that_leaves_no_room_to_reason_is_not_testable(run, cli, folder
         assert "8192 is not testable" in searched.out
         none = run("search", url=vendor.url, max_seq_length="32k", run_name="none", no_anchor_gate=True, **flags)
         assert none.code == 1 and "No candidate is testable" in none.err
+
+
+def test_a_model_that_is_named_after_a_file_here_gets_a_folder_beside_it(run, job, folder):
+    job["result_dir"].mkdir()
+    (job["result_dir"] / "m.gguf").write_text("weights")
+    assert run(model="m.gguf").code == 0 and scores(folder(model="m.gguf-results")) == {"niah_single_1": 100}

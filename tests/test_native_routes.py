@@ -37,7 +37,7 @@ def changed(vendor, change):
 @pytest.mark.parametrize("streams", [None, True])
 @pytest.mark.parametrize("mode", NATIVE)
 def test_a_native_route_gets_the_prompts_of_chat_mode_and_gives_its_usage(run, vendor, folder, mode, streams):
-    flags = {"tasks": "niah_single_2,vt", "threads": 1, "stream": streams}
+    flags = {"tasks": "niah_single_2,vt", "threads": 1, "stream": streams, "tokens_to_generate": 200}
     run(url=vendor.url, run_name="chat", **flags)
     before = vendor.cached
     assert run(url=f"{vendor.url}/{mode}", **flags).code == 0 and manifest(folder())["settings"]["mode"] == mode

@@ -3,58 +3,26 @@
 import dataclasses
 import re
 import shutil
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
-import requests
 
 import ruler
 from tests.conftest import ROOT
-from tests.support.ports import free_port
+from tests.support.llama_cpp import MODEL, serving
 from tests.support.recount import check_lengths
 from tests.support.results import replies, scores
 
 pytestmark = pytest.mark.real
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    port = free_port()
     program = shutil.which("transformers", path=Path(sys.executable).parent)
-    command = [
-        program,
-        "serve",
-        MODEL,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--device",
-        "cpu",
-        "--dtype",
-        "float32",
-    ]
-    log = tmp_path_factory.mktemp("serve") / "log"
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
-        try:
-            deadline = time.monotonic() + 600
-            while not is_up(port):
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(1)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            process.kill()
-
-
-def is_up(port):
-    try:
-        return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
-    except requests.RequestException:
-        return False
+    command = [program, "serve", MODEL, "--device", "cpu", "--dtype", "float32"]
+    with serving(command, tmp_path_factory.mktemp("serve") / "log") as origin:
+        yield f"{origin}/v1"
 
 
 @pytest.fixture

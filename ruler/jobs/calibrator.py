@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 from filelock import FileLock
@@ -63,8 +63,8 @@ class Calibrator:
             return
 
         def measure() -> Scale:
-            source, job = self._plan.prompts.uncalibrated_source(task, length), Job(length, name, _PROBE)
-            scale = calibration.calibrate(source, lambda text: self._count_text(job, text), self._route is not None)
+            source_at, job = partial(self._plan.prompts.source, task, length), Job(length, name, _PROBE)
+            scale = calibration.calibrate(source_at, partial(self._count_text, job), self._route is not None)
             if scale is None:
                 raise self._cannot_count()
             return scale

@@ -34,16 +34,24 @@ def most_first_probes() -> list[int]:
     return [PROBE_BYTES + _FRAME] * (len(TYPICAL) + 1)
 
 
-def calibrate(source: SampleSource, count: Count, is_free: bool) -> Scale | None:
+def calibrate(source_at: Callable[[Scale], SampleSource], count: Count, is_free: bool) -> Scale | None:
     """The result depends on the task, the length and the server alone. None if the server counted nothing."""
+    source = source_at(Scale())
     tokenizer, few_words = source.tokenizer, source.task.family._has_few_words
-    size = min(_PROBE_TOKENS, _PROBE_SHARE * source.length)
-    ratios: list[float] = []
-    for number in range(_MOST_FREE_PROBES if is_free else _MOST_PROBES):
+
+    def ratio_of(number: int) -> float | None:
         sample = source.smallest_or_full(number % source.task.samples_for(_MOST_FREE_PROBES))
-        text = _excerpt(str(sample.prompt.text), size / (sample.prompt_tokens or 1), random.Random(number))
-        if theirs := count(text):
-            ratios.append(theirs / tokenizer.count(text))
+        share = min(_PROBE_TOKENS, _PROBE_SHARE * source.length) / source.scale.expected / (sample.prompt_tokens or 1)
+        text = _excerpt(str(sample.prompt.text), share, random.Random(number))
+        theirs = count(text)
+        return theirs / tokenizer.count(text) if theirs else None
+
+    # The ratio can change with a prompt's size, as when its items are numbered. So the first probe only finds that.
+    first = max(_PLAUSIBLE_RATIO, ratio_of(0) or 1)
+    source = source_at(Scale(first, first * (1 + _SMALL_MARGIN)))
+    ratios: list[float] = []
+    for number in range(1, _MOST_FREE_PROBES if is_free else _MOST_PROBES):
+        ratios += filter(None, [ratio_of(number)])
         if len(ratios) >= _FEWEST_PROBES and not few_words and _reach(ratios) <= _SMALL_MARGIN:
             break
     if len(ratios) < _FEWEST_PROBES:
@@ -51,10 +59,11 @@ def calibrate(source: SampleSource, count: Count, is_free: bool) -> Scale | None
     mean = statistics.fmean(ratios)
     if mean < _PLAUSIBLE_RATIO and not tokenizer.adds_up:
         return Scale(1.0, 1 + _USUAL_MARGINS[1])  # the replies' counts then give the truncation away
-    margin = _reach(ratios) * (1.25 if few_words else 1)
-    if not few_words and statistics.stdev(ratios) < _WIDE_SPREAD * mean:
-        # A rare prompt that is a little too long is reported, and does less harm than making all of them short.
-        margin = min(margin, max(_USUAL_MARGINS[0], max(ratios) / mean - 0.995), _USUAL_MARGINS[1])
+    spread, highest = statistics.stdev(ratios) / mean, max(ratios) / mean - 1
+    # A rare prompt that is a little too long is reported, and does less harm than making all of them short.
+    usual = min(max(_USUAL_MARGINS[0], highest + 0.005), _USUAL_MARGINS[1])
+    margin = min(_reach(ratios), usual if spread < _WIDE_SPREAD else highest + spread)
+    margin = 1.25 * _reach(ratios) if few_words else margin
     return Scale(round(mean, 4), round(mean * (1 + max(_LEAST_MARGIN, margin)), 4))
 
 

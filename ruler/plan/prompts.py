@@ -158,9 +158,6 @@ class Prompts:
         """Free a finished task's filler, which can take several times the memory of a prompt."""
         self._sources.pop((name, length), None)
 
-    def uncalibrated_source(self, task: Task, length: int) -> SampleSource:
-        return SampleSource(task, length, self.materials, self.framing(task), Scale())
-
     def check_fit(self, length: int, tasks: list[tuple[Task, int, Scale]]) -> None:
         """Refuse, before any request, damaged data, and a length that some of each task's samples do not fit in."""
         too_small, skipped = {}, False

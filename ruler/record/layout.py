@@ -101,6 +101,8 @@ def model_folder(result_dir: Path, name: str) -> Path:
     if not parts or len(parts) > DEEPEST_SEARCH - 2:
         raise UsageError(f"{name!r} cannot name a folder. Give --run_name a plain name.")
     ours = result_dir.joinpath(*parts)
+    if ours.is_file():  # a server may name its model after a file that lies here
+        ours = ours.with_name(f"{ours.name}-results")
     theirs = result_dir / re.sub(r"[^A-Za-z0-9_-]", "_", name)[:200]
     return theirs if not lengths_in(ours) and _begun_elsewhere(theirs) else ours
 
