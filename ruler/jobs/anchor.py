@@ -14,7 +14,7 @@ _LOWEST_SCORE = 75
 _MOST_NULLS = 0.1
 _EXAMPLES = 3
 _OUT_OF_TOKENS = (
-    "a reasoning model that runs out of tokens: raise --tokens_to_generate, and use --answer_prefix none, "
+    "a reasoning model that runs out of tokens: add --reasoning, or raise --tokens_to_generate, "
     "under a new --run_name"
 )
 _CAUSES = [
