@@ -138,7 +138,7 @@ def test_a_cap_holds_with_long_replies_lost_ones_and_many_threads(priced, vendor
     assert 45 < vendor.bill <= 60
 
 
-def test_only_what_is_in_flight_at_a_kill_escapes_the_cap(priced, job, vendor):
+def test_what_is_in_flight_at_a_kill_counts_against_the_cap(priced, job, vendor):
     reached, released = threading.Event(), threading.Event()
 
     def hanging(request):
@@ -155,7 +155,7 @@ def test_only_what_is_in_flight_at_a_kill_escapes_the_cap(priced, job, vendor):
         assert reached.wait(120)
         process.kill()
     released.set()
-    assert priced(**flags).code == 1 and vendor.bill <= 50 + 5
+    assert priced(**flags).code == 1 and vendor.bill <= 50
 
 
 def test_shards_share_a_cap_and_their_merge_keeps_the_bill(priced, cli, vendor, folder):

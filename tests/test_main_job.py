@@ -65,7 +65,7 @@ def test_the_files_have_nvidias_shape(run, folder, server):
 
 def test_a_finished_run_sends_nothing_and_says_so(run, server, monkeypatch):
     run()
-    monkeypatch.setattr("ruler.plan.prompts.load_tokenizer", None)
+    monkeypatch.setattr("ruler.plan.tokenizer_choice.load_tokenizer", None)
     ran = run(threads=9, timeout=5)
     assert (ran.code, len(server.posts), len(server.gets)) == (0, 4, 2)
     assert "Nothing was sent: the scores are reused, from replies of 20" in ran.out
@@ -180,9 +180,9 @@ def test_a_dry_run_prices_what_is_missing_and_sends_nothing(run, server, tmp_pat
     server.stop()
     ran = run(dry_run=True, num_samples=10, max_seq_length="1k,2k", price="100,1000")
     assert ran.out.splitlines() == [
-        "    1024: 7 requests, 6,272 input tokens, up to 896 output tokens, at most $1.52; 3 already done",
+        "    1024: 7 requests, 6,272 input tokens, up to 896 output tokens, at most $1.53; 3 already done",
         "    2048: 10 requests, 19,200 input tokens, up to 1,280 output tokens, at most $3.20",
-        "To send: 17 requests, 25,472 input tokens, up to 2,176 output tokens, at most $4.72; 3 already done",
+        "To send: 17 requests, 25,472 input tokens, up to 2,176 output tokens, at most $4.73; 3 already done",
     ]
     assert not list(tmp_path.rglob("2048"))
 

@@ -57,4 +57,4 @@ def test_a_proxy_that_is_down_stops_the_run(run, server, monkeypatch):
 
 def test_a_thread_keeps_its_connection(run, server):
     run(num_samples=20, threads=1)
-    assert (len(server.posts), server.counts["connections"]) == (20, 1)
+    assert (len(server.posts), server.counts["connections"]) == (20, 2)  # the other asks the server what it is

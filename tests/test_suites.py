@@ -100,7 +100,7 @@ def test_a_folder_without_ruler_tasks_shows_no_ruler_verdict(hard, cli, job):
     )
     (model,) = json.loads(cli("report", job["result_dir"], format="json").out)["models"]
     assert (model["effective_length"], list(model["suites"])) == (None, ["hard"])
-    assert model.keys() - model["suites"]["hard"].keys() == {"name", "folder", "suites"}
+    assert model.keys() - model["suites"]["hard"].keys() == {"name", "folder", "suites", "cost", "found"}
     assert ruler.report(job["result_dir"], suite="hard").effective_length == 2048
 
 

@@ -29,7 +29,6 @@ from tests.support.results import summary
         ({"url": "http://127.0.0.1:99999/v1"}, "must start with http://"),
         ({"url": "http://127.0.0.1:9/v1/completions"}, "Use --mode completion"),
         ({"url": "http://127.0.0.1:9/v1/chat/completions", "mode": "completion"}, "Use --mode chat"),
-        ({"tokenizer_path": None, "model": "./absent"}, "--tokenizer_path is missing"),
         ({"tokenizer_path": "./absent"}, "There is no tokenizer at ./absent"),
         ({"tokenizer_path": ROOT / "LICENSE"}, "Cannot load the tokenizer"),
         ({"tokenizer_path": ROOT / "LICENSE", "tokenizer_type": "nemo"}, "not a readable SentencePiece"),
@@ -43,7 +42,7 @@ from tests.support.results import summary
         ({"num_samples": 10**9}, "--num_samples must be from 1 to 100,000"),
         ({"temperature": "nan"}, "--temperature must be from"),
         ({"top_k": "few"}, "whole number or null"),
-        ({"price": "cheap"}, "IN or IN,OUT"),
+        ({"price": "cheap"}, "IN, IN,OUT or"),
         ({"extra_body": "{a: 1}"}, "JSON object"),
         ({"extra_body": '{"truncate_prompt_tokens": 9}'}, "cannot set"),
         ({"extra_body": '{"max_tokens": 9}'}, "Use --tokens_to_generate"),
@@ -85,7 +84,7 @@ def test_groups_of_tasks(run, folder, tasks, names):
 
 def test_the_model_can_name_the_tokenizer(run, tokenizer):
     ran = run(tokenizer_path=None, model=tokenizer)
-    assert ran.code == 0 and f"using the tokenizer of --model, {tokenizer}" in ran.err
+    assert ran.code == 0 and f"Tokenizer: {tokenizer}, going by the model's name" in ran.err
 
 
 def test_a_tokenizers_own_code_runs_only_when_trusted(run, tokenizer, tmp_path):

@@ -14,8 +14,7 @@ _LOWEST_SCORE = 75
 _MOST_NULLS = 0.1
 _EXAMPLES = 3
 _OUT_OF_TOKENS = (
-    "a reasoning model that runs out of tokens: add --reasoning, or raise --tokens_to_generate, "
-    "under a new --run_name"
+    "a reasoning model that runs out of tokens: add --reasoning, or raise --tokens_to_generate, under a new --run_name"
 )
 _CAUSES = [
     "a base model in chat mode, or a chat model with no template: check --mode and --chat_template, "

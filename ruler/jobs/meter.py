@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from ruler.ask.ledger import Ledger, caps_of
 from ruler.ask.pool import Job
 from ruler.core.records import Completion, Expense, Reply, Request
 from ruler.plan.cost import Spending
-from ruler.record.expenses import append_expenses
+from ruler.record.expenses import all_billed, append_expenses, note_in_flight
 from ruler.record.length_folder import writing_to
 from ruler.record.model_folder import ModelFolder
 from ruler.record.search_file import load_search
@@ -28,7 +29,8 @@ class Meter:
         self.used = Spending(price)  # by this job
         self.searched: list[Reply | Expense] = []  # by this job and by the suite's earlier searches
         self._counting = threading.Lock()
-        earlier = folder.billed() if self.ledger.caps or searched_suite else []
+        self._in_flight: defaultdict[int, list[Expense]] = defaultdict(list)
+        earlier = all_billed(folder.path) if self.ledger.caps or searched_suite else []
         if searched_suite:
             self.searched = [each for each in earlier if each.for_search and self._suite(each.task) == searched_suite]
             self._add_unlisted_losses(searched_suite)
@@ -45,18 +47,18 @@ class Meter:
     @contextlib.contextmanager
     def asking(self, backend: Backend, job: Job, request: Request, most_input: int) -> Iterator[Completion]:
         """A completion that is not in the log when the block ends is recorded as an expense."""
-        size = most_input, request.max_tokens
+        size, ours = (most_input, request.max_tokens), request.prompt_tokens  # the closures must not keep the prompt
 
         def record(*counts: int | None, received: float | None = None) -> None:
             stamp = received or round(time.time(), 6)
-            expense = Expense(job.task, job.sample, stamp, request.prompt_tokens, *counts)  # type: ignore[arg-type]
+            expense = Expense(job.task, job.sample, stamp, ours, *counts)  # type: ignore[arg-type]
             self._record(job.length, replace(expense, is_lost=received is None, for_search=self.for_search), size[1])
 
         def pay_again() -> None:
             record(size[0], None, None, size[1])
             self.ledger.check()
 
-        with self.ledger.holding(size):
+        with self.ledger.holding(size), self._noted_in_flight(job, size):
             try:
                 got = replace(backend.complete(request, pay_again), received=round(time.time(), 6))
             except Transient as fault:
@@ -72,6 +74,24 @@ class Meter:
                 elif got.input_tokens or not (got.is_ungenerated or got.filtered):
                     counts = got.input_tokens, got.cached_tokens, got.cache_write_tokens, got.output_tokens
                     record(*counts, received=got.received)
+
+    @contextlib.contextmanager
+    def _noted_in_flight(self, job: Job, size: tuple[int, int]) -> Iterator[None]:
+        """Under a cap, what is in flight is on disk, so that it still counts after a kill."""
+        if not self.ledger.caps:
+            yield
+            return
+        paths, (read, written) = self._folder.lengths[job.length].paths, size
+        expense = Expense(job.task, job.sample, time.time(), read, read, None, None, written, True, self.for_search)
+        with self._counting, writing_to(paths.root):
+            self._in_flight[job.length].append(expense)
+            note_in_flight(paths, self._in_flight[job.length])
+        try:
+            yield
+        finally:
+            with self._counting, writing_to(paths.root):
+                self._in_flight[job.length].remove(expense)
+                note_in_flight(paths, self._in_flight[job.length])
 
     def _record(self, length: int, expense: Expense, output_limit: int) -> None:
         self._charge(expense, output_limit)

@@ -3,17 +3,49 @@
 import contextlib
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from ruler.core.checks import as_record
+from ruler.core.files import replacing
 from ruler.core.records import Expense, Reply
-from ruler.record.layout import LengthPaths
+from ruler.record.layout import BENCHMARK, LengthPaths
+from ruler.record.log import read_log
 
 
 def read_expenses(paths: LengthPaths) -> list[Expense]:
+    return _read(paths.expenses)
+
+
+def note_in_flight(paths: LengthPaths, expenses: Sequence[Expense]) -> None:
+    if expenses:
+        with replacing(paths.in_flight) as file:
+            file.write("".join(json.dumps(vars(expense)) + "\n" for expense in expenses).encode())
+    else:
+        paths.in_flight.unlink(missing_ok=True)
+
+
+def left_in_flight(paths: LengthPaths, replies: Sequence[Reply]) -> list[Expense]:
+    """The requests that a killed job had sent, and whose replies it did not record."""
+    noted = _read(paths.in_flight)
+    answered = {(reply.task, reply.index): reply.received or 0 for reply in replies} if noted else {}
+    return [each for each in noted if answered.get((each.task, each.index), 0) < each.received]
+
+
+def _read(path: Path) -> list[Expense]:
     found = []
-    for line in paths.expenses.read_bytes().splitlines() if paths.expenses.exists() else ():
-        with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError):  # a kill may have torn it
-            found.append(as_record(Expense, json.loads(line), paths.expenses))
+    with contextlib.suppress(FileNotFoundError):
+        for line in path.read_bytes().splitlines():
+            with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError):  # a kill may have torn it
+                found.append(as_record(Expense, json.loads(line), path))
+    return found
+
+
+def all_billed(model_folder: Path) -> list[Reply | Expense]:
+    """Every request that a model's folder has paid for, or may have."""
+    found = []
+    for paths in (LengthPaths(root) for root in (model_folder / BENCHMARK).glob("*") if root.is_dir()):
+        replies = read_log(paths.log).paid_for
+        found += billed(replies, read_expenses(paths) + left_in_flight(paths, replies))
     return found
 
 

@@ -44,6 +44,10 @@ class LengthPaths:
         return self.root / "expenses.ndjson"
 
     @property
+    def in_flight(self) -> Path:
+        return self.root / "in_flight.ndjson"
+
+    @property
     def pred(self) -> Path:
         return self.named_summary.parent if self.named_summary else self.root / "pred"
 

@@ -11,14 +11,14 @@ from typing import Any
 
 from ruler.core import container
 from ruler.core.errors import RulerError, UsageError
-from ruler.core.records import Expense, Reply
+from ruler.core.records import Reply
 from ruler.core.settings import PROCESS, settings_that_change
 from ruler.plan.plan import Plan
 from ruler.plan.source import Source
 from ruler.record.compatibility import as_recorded
-from ruler.record.expenses import billed, read_expenses
+from ruler.record.expenses import append_expenses, left_in_flight, note_in_flight
 from ruler.record.identity import Identity, Origin
-from ruler.record.layout import BENCHMARK, LengthPaths, folder_of, lengths_in
+from ruler.record.layout import LengthPaths, folder_of, lengths_in
 from ruler.record.length_folder import LengthFolder, is_locked
 from ruler.record.log import read_log
 from ruler.record.manifest import Manifest, TaskEntry, add_once, load_manifest
@@ -108,6 +108,8 @@ class ModelFolder:
             folder = self.lengths[length] = LengthFolder(LengthPaths.of(self.path, length), self.plan.progress)
             self._identity.check(folder.paths, folder.manifest)  # again, now that nobody else can change it
             folder.remove_partial_files()
+            append_expenses(folder.paths, left_in_flight(folder.paths, folder.log.paid_for))
+            note_in_flight(folder.paths, [])
             bring_up_to_date(folder, self.plan.progress)
             self.enter_job(folder.paths, folder.manifest)
         return self.lengths[length]
@@ -155,15 +157,6 @@ class ModelFolder:
     def suite_of(self, task: str) -> str | None:
         """That of a task which an earlier job ran."""
         return next((each.tasks[task].suite for each in self._manifests.values() if each and task in each.tasks), None)
-
-    def billed(self) -> list[Reply | Expense]:
-        """Every request that the folder has paid for."""
-        roots = (root for root in (self.path / BENCHMARK).glob("*") if root.is_dir())
-        return [
-            each
-            for paths in map(LengthPaths, roots)
-            for each in billed(read_log(paths.log).paid_for, read_expenses(paths))
-        ]
 
     def redo(self) -> None:
         """Withdraw the replies that --redo names, at the lengths that are open."""
