@@ -12,7 +12,7 @@ from ruler.core.settings import Settings
 from ruler.version import __version__
 
 if TYPE_CHECKING:
-    from ruler.api import compare, generate, report, run, score, search
+    from ruler.api import compare, generate, report, run, run_config, score, search
     from ruler.ask.loaded_model import LoadedModel
     from ruler.core.records import Request
     from ruler.show.report import Report
@@ -36,6 +36,7 @@ __all__ = [
     "generate",
     "report",
     "run",
+    "run_config",
     "score",
     "search",
 ]

@@ -11,21 +11,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ruler.analyse.assessment import assess, compare_all
-from ruler.analyse.ranking import with_distinct_names
+from ruler.analyse.ranking import Wishes, with_distinct_names
 from ruler.core.checks import check_between
-from ruler.core.errors import RulerError, UsageError
-from ruler.core.files import as_path
+from ruler.core.errors import RulerError, UsageError, suggestion
+from ruler.core.files import as_path, write_output
 from ruler.core.lengths import Length, Lengths, optional_length, parse_lengths
 from ruler.core.progress import LoggedProgress, Progress
 from ruler.core.settings import PathLike, Settings
 from ruler.record.finding import find_models
-from ruler.record.reading import ModelResult, read_model, read_models
+from ruler.record.reading import ModelResult, read_models
 from ruler.show.advice import advice_on_replies
 from ruler.show.report import Report
 from ruler.suites.suite import Bar
 
 if TYPE_CHECKING:
     from ruler.ask.function import ModelFunction
+    from ruler.core.config_file import Config
+    from ruler.jobs.job import Searching
     from ruler.jobs.session import Outcome
 
 
@@ -66,7 +68,15 @@ def search(
     """
     bar, progress = as_bar(threshold, keep, baseline_length), progress or LoggedProgress()
     settings = settings if budget is None else replace(settings, budget=budget)
-    return search_job(settings, model, claimed, bar, progress, confidence, resolution).report_or_raise()
+    return run_job(settings, model, claimed, bar, progress, as_searching(confidence, resolution)).report_or_raise()
+
+
+def run_config(path: PathLike, *, search: bool = False, progress: Progress | None = None, **overrides: Any) -> Report:
+    """Run or search what a config file describes. `overrides` have the names of its keys, and win over them.
+
+    With several models it writes `<result_dir>/report.html`, even if it then raises because one is unfinished.
+    """
+    return flags_job(path, overrides, search, progress or LoggedProgress()).report_or_raise()
 
 
 def generate(settings: Settings, *, progress: Progress | None = None) -> Path:
@@ -117,16 +127,24 @@ def compare(
     baseline_length: Length | None = None,
     leaderboard: bool = False,
     max_drop: float | None = None,
+    max_task_drop: float | None = None,
+    need: Length | None = None,
+    baseline: str | None = None,
 ) -> Report:
-    """Rank models, and compare each with the first. `claimed` is one length for all, or one each."""
+    """Rank models, and compare each with the first, or with the one named `baseline`.
+
+    `claimed` is one length for all, or one each.
+    """
     bar = as_bar(threshold, keep, baseline_length)
     check_between("--max_drop", max_drop, 0, 100)
+    check_between("--max_task_drop", max_task_drop, 0, 100)
+    wishes = Wishes(leaderboard, max_drop, max_task_drop, optional_length(need, "--need"))
     models = with_distinct_names([model for folder in folders for model in read_models(Path(folder))])
-    if len(models) < (1 if leaderboard else 2):
+    if len(models) < (1 if leaderboard or need else 2):
         raise UsageError("There is only one model to compare. Give another folder, or add --leaderboard.")
-    if max_drop is not None and (len(folders), len(models)) != (2, 2):
+    if wishes.is_gated and (len(folders), len(models)) != (2, 2):
         raise UsageError(
-            "--max_drop needs two folders, BASE and NEW, of one model each, "
+            "--max_drop and --max_task_drop need two folders, BASE and NEW, of one model each, "
             f"not {len(models)} models in {len(folders)}."
         )
     claims: list[int | None] = [*parse_lengths(claimed, "--claimed")] if claimed else [None]
@@ -134,7 +152,7 @@ def compare(
         raise UsageError(
             f"--claimed takes one length, or one for each of: {', '.join(model.name for model in models)}."
         )
-    return Report(*compare_all(models, claims * (len(models) // len(claims)), bar, suite, leaderboard, max_drop), suite)
+    return _compared(models, claims * (len(models) // len(claims)), bar, suite, wishes, baseline)
 
 
 # What follows serves the command line, and is not part of the public API.
@@ -164,48 +182,85 @@ def run_job(
     claimed: Length | None,
     bar: Bar,
     progress: Progress,
+    searching: Searching | None = None,
     dry_run: bool = False,
 ) -> Ending:
-    from ruler.jobs import run, session
-    from ruler.jobs.target import Target
-    from ruler.plan.plan import choose_tasks, suites_of
+    from ruler.jobs.job import ModelJob
 
-    claim, tasks = optional_length(claimed, "--claimed"), choose_tasks(settings, progress)
-    bar.check_applies(suite.bar for suite in suites_of(tasks))
-    target = Target(settings, model, progress, claim)
-    folder = session.folder_for(target, target.settings, tasks, progress)
+    claim = optional_length(claimed, "--claimed")
+    job = ModelJob(settings, model, claim, bar, searching, progress)
     if dry_run:
-        return Ending(run.dry_run(folder))
-    outcome = run.run(folder, target)
-    # A run is judged by its own bar, never by that of a search in the folder.
-    result = read_model(outcome.folder)
-    searches = {name: each for name, each in result.searches.items() if bar != Bar() or each.has_usual_bar(name)}
-    return _ending(outcome, replace(result, searches=searches), claim, bar, settings.suite)
+        return Ending(job.dry_run())
+    for line in job.dry_run() if searching else ():
+        progress.note(line)
+    outcome = job.start()
+    return _ending(outcome, job.result(), claim, job.bar, job.suite)
 
 
-def search_job(
-    settings: Settings,
-    model: ModelFunction | None,
-    claimed: Length | None,
-    bar: Bar,
+def as_searching(confidence: float | None, resolution: Length | None) -> Searching:
+    from ruler.jobs.job import Searching
+
+    return Searching(0.95 if confidence is None else confidence, optional_length(resolution, "--resolution"))
+
+
+def flags_job(
+    config_file: PathLike | None,
+    values: Mapping[str, Any],
+    searches: bool,
     progress: Progress,
-    confidence: float = 0.95,
-    resolution: Length | None = None,
     dry_run: bool = False,
+    result_dir: str | None = None,
 ) -> Ending:
-    from ruler.jobs import search, session
-    from ruler.jobs.goal import Goal
-    from ruler.jobs.target import Target
+    """`values` are the flags that were given, and `result_dir` is the default that the environment gives."""
+    from ruler.core.config_file import load_config, without_file
 
-    claim, step = optional_length(claimed, "--claimed"), optional_length(resolution, "--resolution")
-    target = Target(settings, model, progress, claim)
-    goal = Goal.of(target, bar, confidence, step, progress)
-    folder = session.folder_for(target, goal.settings, goal.tasks, progress)
+    config = load_config(as_path(config_file), values, result_dir) if config_file else without_file(values, result_dir)
+    entry, options = config.entries[0], config.entries[0].options
+    bar = as_bar(options.get("threshold"), options.get("keep"), options.get("baseline_length"))
+    if config.is_lineup:
+        return _lineup_job(config, bar, searches, progress, dry_run)
+    searching = as_searching(options.get("confidence"), options.get("resolution")) if searches else None
+    return run_job(entry.settings, None, options.get("claimed"), bar, progress, searching, dry_run)
+
+
+def _lineup_job(config: Config, bar: Bar, searches: bool, progress: Progress, dry_run: bool) -> Ending:
+    from ruler.jobs import lineup
+    from ruler.jobs.lineup_plan import plan_text
+
+    settings, options = config.entries[0].settings, config.entries[0].options
+    if settings.shard:
+        raise UsageError("A file with several models cannot be sharded. Drop shard.")
+    contenders = lineup.check(config, bar, searches, Progress() if dry_run else progress)
+    _base_first([each.name for each in contenders], options.get("baseline"))
     if dry_run:
-        return Ending(search.dry_run(folder.plan, goal))
-    outcome = search.search(folder, goal, target)
-    result = read_model(outcome.folder).without_others(goal.suite, [task.name for task in goal.tasks])
-    return _ending(outcome, result, claim, goal.bar, goal.suite.name)
+        return Ending([plan_text(contenders, config.max_cost)], None, lineup.failed_checks(contenders))
+    progress.note(plan_text(contenders, config.max_cost))
+    lineup.run_all(contenders, config.max_cost, progress)
+    suites = {each.job.suite for each in contenders if each.job}
+    suite, models = suites.pop() if len(suites) == 1 else None, [each.result() for each in contenders]
+    claims = [each.entry.options.get("claimed") for each in contenders]
+    result = _compared(models, claims, bar, suite, Wishes(need=options.get("need")), options.get("baseline"))
+    page = as_path(settings.result_dir) / "report.html"
+    write_output(page, result.render("html").encode())
+    return Ending([f"The page is {page}"], result, lineup.error_of(contenders))
+
+
+def _base_first(names: Sequence[str], baseline: str | None) -> list[int]:
+    if baseline is not None and baseline not in names:
+        raise UsageError(f"--baseline takes a model's name, and none is {baseline!r}. {suggestion(baseline, names)}")
+    return sorted(range(len(names)), key=lambda place: names[place] != baseline)
+
+
+def _compared(
+    models: Sequence[ModelResult],
+    claims: Sequence[int | None],
+    bar: Bar,
+    suite: str | None,
+    wishes: Wishes,
+    baseline: str | None,
+) -> Report:
+    order = _base_first([model.name for model in models], baseline)
+    return Report(*compare_all([models[at] for at in order], [claims[at] for at in order], bar, suite, wishes), suite)
 
 
 def _ending(outcome: Outcome, model: ModelResult, claimed: int | None, bar: Bar, suite: str | None) -> Ending:
@@ -233,6 +288,21 @@ def sample_text(
 
     found = find_sample(Path(folder), task, index, optional_length(length, "--max_seq_length"), dict(moved), progress)
     return as_text(task, found.length, found.sample, found.reply, found.rebuilt)
+
+
+def failed_text(
+    folders: Sequence[PathLike],
+    task: str | None,
+    length: Length | None,
+    limit: int,
+    moved: Mapping[str, Any],
+    progress: Progress,
+) -> str:
+    from ruler.jobs.find_failures import find_failures
+    from ruler.show.failures import failures_text
+
+    at = optional_length(length, "--max_seq_length")
+    return failures_text(find_failures([Path(each) for each in folders], task, at, limit, dict(moved), progress))
 
 
 def tasks_text(task_file: PathLike | None, with_arguments: bool) -> str:

@@ -121,11 +121,11 @@ def test_an_escape_in_a_models_name_is_escaped_in_csv(cli, tmp_path):
     assert "\x1b" not in printed and "red\\x1b[31m" in printed
 
 
-@pytest.mark.parametrize("name", ["x.pdf", "x.xml"])
+@pytest.mark.parametrize("name", ["x.pdf", "x.docx"])
 def test_an_output_format_that_does_not_exist_is_refused(cli, tmp_path, name):
     write_replies(tmp_path / "m", {4096: 90}, samples=2, tasks=["vt"])
     ran = cli("report", tmp_path / "m", output=tmp_path / name)
-    assert ran.code == 2 and ".json, .csv or .html" in ran.err and not (tmp_path / name).exists()
+    assert ran.code == 2 and ".json, .csv, .html" in ran.err and not (tmp_path / name).exists()
 
 
 @pytest.mark.parametrize("content", ['{"note": "hello"}\n', "not JSON\n", ""])

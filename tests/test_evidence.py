@@ -146,7 +146,7 @@ def test_two_unlike_runs_at_once_do_not_share_a_folder(job, run, server, folder)
 
 def test_a_prompt_that_falls_short_is_warned_of_in_every_report(run_family, cli, model):
     assert "fall short" in run_family("short", max_seq_length="128k").err
-    assert "At 131072: 4 of the 4 prompts of short fall short" in cli("report", model).out
+    assert "At 128K: 4 of the 4 prompts of short fall short" in cli("report", model).out
 
 
 @pytest.mark.parametrize("flags", [{}, {"margin": 20}])

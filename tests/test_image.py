@@ -90,6 +90,14 @@ def test_the_readmes_command_does_all_tasks_and_a_rerun_sends_nothing(docker_run
     assert (code, text) == (0, "Wrote /results/report.html\n")
 
 
+def test_a_mounted_config_file_compares_its_models(docker_run, server, tmp_path):
+    models = [{"url": server.url, "model": name} for name in ("one", "two")]
+    usual = {"tokenizer_path": "/tokenizer", "tasks": "vt", "num_samples": 2, "result_dir": "results"}
+    (tmp_path / "vendors.yaml").write_text(yaml.safe_dump(usual | {"models": models}))
+    text, code = docker_run(f'{MOUNT} -v "$PWD/vendors.yaml:/vendors.yaml:ro"', "--config", "/vendors.yaml")
+    assert code == 0 and "one and two are tied" in (tmp_path / "results/report.html").read_text(), text
+
+
 def test_docker_stop_is_a_clean_stop(start, docker_run, environment, flags, folder, server):
     reached, released, name = threading.Event(), threading.Event(), uuid.uuid4().hex
 

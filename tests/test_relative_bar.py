@@ -94,7 +94,7 @@ def test_a_baseline_that_is_past_the_cliff_is_pointed_out(cli, own):
 
 def test_a_ranking_says_which_lengths_it_leaves_out_and_when_baselines_differ(cli, own):
     out = cli("compare", own({2048: 95, 8192: 60}, "a"), own({2048: 95, 4096: 65, 8192: 60}, "b")).out
-    assert "leaves out 4096, as these lack a score at some of them: a." in out and "The baselines differ" in out
+    assert "leaves out 4K, as these lack a score at some of them: a." in out and "The baselines differ" in out
 
 
 def test_a_baseline_that_lacks_a_task_gives_no_verdict(cli, own):
@@ -130,8 +130,8 @@ def test_a_model_that_is_equally_bad_everywhere_does_not_rank_first(cli, own, or
         ("good", 85, 8192),
         ("flat", 30, 16384),
     ]
-    assert "30.0 (at 4096)" in cli("compare", *folders).out
-    assert "good ranks 1 of 2" in cli("compare", *folders, format="html").out
+    assert "30.0 (at 4K)" in cli("compare", *folders).out
+    assert "<h1>Choose good</h1>" in cli("compare", *folders, format="html").out
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_a_length_with_other_tasks_is_left_out_and_a_missing_score_is_no_zero(cl
     write_summaries(tmp_path, {16384: 100}, tasks=["niah_single_1", "vt"])
     write_summaries(tmp_path, {32768: ""})
     out = cli("report", tmp_path).out
-    assert "effective length: 4096 " in out and "At 16384: 2 official tasks have a score" in out
+    assert "effective length: 4096 " in out and "At 16K: 2 official tasks have a score" in out
     lengths = json.loads(cli("report", tmp_path, format="json").out)["models"][0]["lengths"]
     assert [(length["average"], length["counted"]) for length in lengths] == [
         (96, True),
@@ -170,7 +170,7 @@ def test_the_min_effective_gate(cli, tmp_path, averages, tasks, code):
     ("new", "changes", "code", "words"),
     [
         ({4096: 95, 32768: 90}, {}, 0, "gate: PASS"),
-        ({4096: 95, 32000: 91}, {}, 0, "Counted as one length: 32000 and 32768"),
+        ({4096: 95, 32000: 91}, {}, 0, "Counted as one length: 32,000 and 32K"),
         ({4096: 95, 32768: 85}, {}, 3, "at 32768: the change is -5.0"),
         ({4096: 95, 32768: 90}, {"prompts": "other"}, 4, "samples per task should settle it"),
         ({4096: 95}, {}, 4, "at 32768: the new run has no score"),
@@ -193,7 +193,7 @@ def test_a_comparison_pairs_samples_names_flips_and_lists_differences_first(cli,
     first, second = paired["tasks"]["vt"]["worse"]
     out = cli("compare", base, new).out
     assert (
-        out.startswith("Differs in mode: chat for base, completion for new.")
+        out.startswith("Differs in mode: chat for base; completion for new.")
         and f"2 samples got worse: vt {first}, {second}\n" in out
     )
 

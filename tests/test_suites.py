@@ -139,7 +139,7 @@ def test_a_gate_is_on_the_only_suite_or_the_named_one_or_else_ruler(cli, mixed, 
     ) == (0, 3)
     alone = write_replies(tmp_path / "alone", {4096: 90, 8192: 40}, tasks=HARD)
     ran = cli("report", alone, min_effective="8k")
-    assert ran.code == 3 and "gate: FAIL (in the suite hard, the effective length is at least 8192" in ran.out
+    assert ran.code == 3 and "gate: FAIL. Suite hard: The effective length is 4K; the least allowed is 8K." in ran.out
     write_replies(alone, {4096: 90}, tasks={"mine": "custom"})
     ran = cli("report", alone, min_effective="8k")
     assert ran.code == 4 and "--suite chooses another" in ran.out

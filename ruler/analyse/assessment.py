@@ -1,11 +1,11 @@
 """A model's results in all its suites, each judged by itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ruler.analyse import ranking
 from ruler.analyse.gates import Gate, min_effective_gate
-from ruler.analyse.ranking import Comparison
+from ruler.analyse.ranking import Comparison, Wishes
 from ruler.analyse.scorecard import Scorecard, scorecard
 from ruler.core.errors import UsageError
 from ruler.record.reading import ModelResult
@@ -53,18 +53,18 @@ def compare_all(
     claims: Sequence[int | None],
     asked: Bar,
     named: str | None,
-    leaderboard: bool,
-    max_drop: float | None,
+    wishes: Wishes,
 ) -> tuple[list[Assessment], list[Comparison]]:
     """Each model, and a comparison for each suite. A gate is on the base's suite, whose comparison comes first."""
     shown, in_base = _suites_in(models, named), _suites_in(models[:1], named)
     asked.check_applies(suite.bar for suite in shown)
-    if leaderboard and not any(suite.leaderboard_source for suite in shown):
+    if wishes.leaderboard and not any(suite.leaderboard_source for suite in shown):
         raise UsageError(f"There are no published results for the suite {shown[0].name}. Drop --leaderboard.")
     # A base with several suites, and none of them the default, is held to them all.
-    gated = [] if max_drop is None else [DEFAULT_SUITE] if DEFAULT_SUITE in in_base else in_base
+    gated = [] if not wishes.is_gated else [DEFAULT_SUITE] if DEFAULT_SUITE in in_base else in_base
+    ungated = replace(wishes, max_drop=None, max_task_drop=None)
     comparisons = {
-        suite: ranking.compare(models, suite, claims, asked, leaderboard, max_drop if suite in gated else None)
+        suite: ranking.compare(models, suite, claims, asked, wishes if suite in gated else ungated)
         for suite in dict.fromkeys([*gated, *shown])
     }
     assessments = []

@@ -5,12 +5,27 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from ruler.analyse.bar import Level
+from ruler.analyse.choice import Choice, choose
 from ruler.analyse.comparison import LengthChange, changes, setup_differences
-from ruler.analyse.gates import Gate, max_drop_gate, unless_in_doubt
+from ruler.analyse.gates import Gate, drop_gate, unless_in_doubt
 from ruler.analyse.scorecard import Scorecard, scorecard
 from ruler.core.lengths import nominal
 from ruler.record.reading import ModelResult
 from ruler.suites.suite import Bar, Published, Suite
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a comparison is asked beyond the ranking."""
+
+    leaderboard: bool = False
+    max_drop: float | None = None
+    max_task_drop: float | None = None
+    need: int | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        return (self.max_drop, self.max_task_drop) != (None, None)
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,7 @@ class Comparison:
     pairs: Sequence[Pair]  # each later model against the first
     narrowed_to: Sequence[str]  # the tasks that all share, when their task sets differ
     gate: Gate | None
+    choice: Choice
 
 
 def compare(
@@ -51,8 +67,7 @@ def compare(
     suite: Suite,
     claimed: Sequence[int | None],
     asked: Bar,
-    leaderboard: bool = False,
-    max_drop: float | None = None,
+    wishes: Wishes,
 ) -> Comparison:
     bar = asked.over(suite.bar)  # the same for all, whatever bar a search in one of the folders had
     cards = [scorecard(model, suite, claim, bar) for model, claim in zip(models, claimed, strict=True)]
@@ -64,21 +79,24 @@ def compare(
     pairs = [Pair(cards[0], card, setup_differences(cards[0], card), changes(cards[0], card)) for card in cards[1:]]
 
     standings = [_measured(card) for card in cards]
-    standings += [_published(row, suite, bar) for row in suite.leaderboard()] if leaderboard else []
+    standings += [_published(row, suite, bar) for row in suite.leaderboard()] if wishes.leaderboard else []
     lengths = set.intersection(*[set(standing.averages) for standing in standings if standing.averages] or [set()])
-    gate = None if max_drop is None else _gate(pairs[0], max_drop)
-    return Comparison(suite, bar, cards, _ranked(standings, lengths, bar), sorted(lengths), pairs, narrowed, gate)
+    gate, ranked = _gate(pairs[0], wishes) if wishes.is_gated else None, _ranked(standings, lengths, bar)
+    choice = choose([each.card for each in ranked if each.card], wishes.need, narrowed or None)
+    return Comparison(suite, bar, cards, ranked, sorted(lengths), pairs, narrowed, gate, choice)
 
 
-def _gate(pair: Pair, max_drop: float) -> Gate:
+def _gate(pair: Pair, wishes: Wishes) -> Gate:
     def assuming(score: float) -> Gate:
         base = scorecard(pair.base.model.assuming(1 - score), pair.base.suite, None, pair.base.bar)
         new = scorecard(pair.new.model.assuming(score), pair.new.suite, None, pair.new.bar)
-        return max_drop_gate(changes(base, new), max_drop)
+        return drop_gate(changes(base, new), wishes.max_drop, wishes.max_task_drop)
 
     has_failures = any(length.failed for card in (pair.base, pair.new) for length in card.lengths)
     extremes = [assuming(0), assuming(1)] if has_failures else []
-    return unless_in_doubt(max_drop_gate(pair.lengths, max_drop), [pair.base, pair.new], extremes)
+    return unless_in_doubt(
+        drop_gate(pair.lengths, wishes.max_drop, wishes.max_task_drop), [pair.base, pair.new], extremes
+    )
 
 
 def with_distinct_names(models: Sequence[ModelResult]) -> list[ModelResult]:

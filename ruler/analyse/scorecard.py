@@ -60,6 +60,17 @@ class LengthCard:
         return fmean(map(self.result.price.of, replies)) if replies and self.result.price else None
 
     @property
+    def state(self) -> str:
+        """Why it has no score: it was refused, is not_testable, is unfinished, or is untested."""
+        kind = self.result.manifest.given_up_as or ("refused" if self.result.manifest.given_up else None)
+        if self.counted:
+            return "scored"
+        if self.searched and self.searched.verdict == "refused":
+            return "refused"
+        is_begun = any(self.result.replies.get(name) for name in self.tasks)
+        return kind if kind in ("refused", "not_testable") else "unfinished" if is_begun or kind else "untested"
+
+    @property
     def failed(self) -> int:
         return sum(len(self.tasks[name].result.failed) for name in self.averaged_tasks)
 

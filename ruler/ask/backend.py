@@ -85,6 +85,7 @@ class Backend(ABC):
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.stopping = threading.Event()
+        self.interrupted = threading.Event()  # stands for Ctrl-C, which reaches only the main thread
         self.adaptations: list[str] = []
         self.window: int | None = None  # the context size, where it is known
         self.listed_model: str | None = None  # what the server says it has loaded

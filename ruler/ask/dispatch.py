@@ -56,6 +56,7 @@ class Dispatcher:
         self._pool = Pool(work, backend.on_callers_thread)
         self._on_done, self.threads, self._witness = on_done, backend.threads, witness
         self._spec, self._stopping, self._progress = spec, backend.stopping, progress
+        self._interrupted = backend.interrupted
         self._waiting: deque[Job] = deque()
         self.failures: dict[Job, str] = {}
         self.given_up: dict[int, Fault] = {}  # longer lengths are given up with each
@@ -106,6 +107,8 @@ class Dispatcher:
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         """Work until `until()` holds or nothing that is queued is left."""
         while (self._waiting or self._pool.in_flight) and not until():
+            if self._interrupted.is_set():
+                raise KeyboardInterrupt
             self._fill()
             if ended := self._pool.receive():
                 with self._paying_for_probes():

@@ -3,14 +3,20 @@ from typing import Any
 import click
 
 import ruler
-from ruler.cli.flags import BAR, SUITE, Flag, command_with
+from ruler.cli.flags import BAR, BASELINE, NEED, SUITE, Flag, command_with
 from ruler.cli.output import OUTPUT, emit
 
 _FLAGS = [
     click.Argument(["folders"], metavar="DIR...", nargs=-1, required=True),
     *OUTPUT,
     SUITE,
-    Flag("claimed", "LIST", "The claimed length: one for all, or one each, such as 128k,1m.", "Verdict", multiple=True),
+    Flag(
+        "claimed",
+        "LIST",
+        "The claimed length: one for all, or one each. By default, what each run stored.",
+        "Verdict",
+        multiple=True,
+    ),
     *BAR,
     Flag("leaderboard", None, "Place the models among the published results.", "Verdict"),
     Flag(
@@ -21,6 +27,9 @@ _FLAGS = [
         "Verdict",
         type=float,
     ),
+    Flag("max_task_drop", "POINTS", "The same gate for each task by itself.", "Verdict", type=float),
+    NEED,
+    BASELINE,
 ]
 
 

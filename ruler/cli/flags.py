@@ -54,7 +54,11 @@ def setting_flags(without: Iterable[str] = (), only: Iterable[str] = DECLARED) -
 
 
 def settings_from(values: dict[str, Any]) -> Settings:
-    """From the settings' flags among `values`. Only the flags that were typed count as given."""
+    return Settings(**given_settings(values))
+
+
+def given_settings(values: dict[str, Any]) -> dict[str, Any]:
+    """The settings' flags among `values` that were typed."""
     given: dict[str, Any] = {}
     for name, default in DEFAULTS.items():
         value = values.get(flag_name(name, default))
@@ -67,7 +71,7 @@ def settings_from(values: dict[str, Any]) -> Settings:
             given[name] = not default if value is True else value
     for name in given.keys() & {"stop", "reasoning_markers"}:
         given[name] = [text.replace("\\n", "\n") for text in given[name]]
-    return Settings(**given)
+    return given
 
 
 SUITE = Flag(
@@ -76,6 +80,9 @@ SUITE = Flag(
     "Show only this suite, and apply a gate to it. A gate is otherwise on the only suite there is, or else on ruler.",
     "Verdict",
 )
+CONFIG = Flag("config", "FILE", "Take the flags, or several models to compare, from a YAML file.", "Config file")
+NEED = Flag("need", "LENGTH", "Say which models hold this length, the cheapest first.", "Comparison")
+BASELINE = Flag("baseline", "NAME", "The model that changes are measured from.", "Comparison", "the first")
 CLAIMED = Flag("claimed", "LENGTH", "The context length that the model claims, such as 128k.", "Verdict")
 BAR = [
     Flag(

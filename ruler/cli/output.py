@@ -16,11 +16,20 @@ if TYPE_CHECKING:
     from ruler.api import Ending
 
 OUTPUT = [
-    Flag("format", "FORMAT", "table, markdown, json, csv or html.", "Output", "by --output's ending, else table"),
+    Flag(
+        "format", "FORMAT", "table, markdown, json, csv, html or junit.", "Output", "by --output's ending, else table"
+    ),
     Flag("output", "FILE", "Write to a file.", "Output"),
     Flag("plot", "FILE", "Also write the curve, as .png or .svg.", "Output"),
 ]
-_FORMAT_OF_SUFFIX = {".md": "markdown", ".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
+_FORMAT_OF_SUFFIX = {
+    ".md": "markdown",
+    ".json": "json",
+    ".csv": "csv",
+    ".html": "html",
+    ".htm": "html",
+    ".xml": "junit",
+}
 _FORMAT_OF_SUFFIX |= {".markdown": "markdown", **dict.fromkeys(("", ".txt", ".text", ".log", ".out"), "table")}
 
 
@@ -29,8 +38,8 @@ def emit(report: Report, format: str | None, output: str | None, plot: str | Non
     suffix = path.suffix.lower() if path and path.suffix[1:2].isalpha() else ""  # not the .1 of llama-3.1
     if not (chosen := format or _FORMAT_OF_SUFFIX.get(suffix)):
         raise UsageError(
-            f"There is no format for {suffix}. End --output in .txt, .md, .json, .csv or .html, or give --format "
-            "table, markdown, json, csv or html. For a picture, use --plot."
+            f"There is no format for {suffix}. End --output in .txt, .md, .json, .csv, .html or .xml, or give "
+            "--format. For a picture, use --plot."
         )
     text = report.render(chosen)
     if plot:

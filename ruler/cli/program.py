@@ -21,7 +21,7 @@ COMMANDS = {
     "search": "find the effective length for a fraction of the tokens",
     "report": "report on a result folder, or gate on its effective length",
     "compare": "rank models, or gate on a regression",
-    "show": "print one sample with its reply",
+    "show": "print one sample with its reply, or the wrong answers",
     "tasks": "list the suites and their tasks",
     "generate": "write the data files only",
     "score": "score saved replies again",

@@ -11,7 +11,8 @@ from datetime import timedelta
 from typing import Any
 
 from ruler.core.files import printable
-from ruler.core.progress import Progress
+from ruler.core.lengths import short_length
+from ruler.core.progress import NamedProgress, Progress
 
 _LOG_SECONDS = 30
 
@@ -23,13 +24,8 @@ class ConsoleProgress(Progress):
             sys.stderr.isatty() and not os.environ.get("RULER_PLAIN") and os.environ.get("TERM") != "dumb"
         )
         self._bars: Any = None
-        self._rows: dict[int, Any] = {}
-        self._total: Counter[int] = Counter()
-        self._done: Counter[int] = Counter()
-        self._started: dict[int, float] = {}
-        self._tallies: dict[int, str] = {}
-        self._last_reply = self._last_line = time.monotonic()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._counts = _Counts(self, "")
 
     def __enter__(self) -> ConsoleProgress:
         return self
@@ -38,6 +34,12 @@ class ConsoleProgress(Progress):
         if self._bars:
             self._bars.stop()
             self._bars = None
+
+    @property
+    def bars(self) -> Any:
+        with self._lock:
+            self._bars = self._bars or (_start_bars() if self._wants_bars else None)
+        return self._bars
 
     def note(self, message: str) -> None:
         with self._lock:
@@ -50,14 +52,39 @@ class ConsoleProgress(Progress):
         self.note(f"warning: {message}")
 
     def plan(self, length: int, samples: int) -> None:
+        self._counts.plan(length, samples)
+
+    def tally(self, length: int, average: float, spent: float | None) -> None:
+        self._counts.tally(length, average, spent)
+
+    def advance(self, length: int) -> None:
+        self._counts.advance(length)
+
+    def named(self, name: str) -> Progress:
+        return _Counts(self, name)
+
+
+class _Counts(NamedProgress):
+    """One model's rows."""
+
+    def __init__(self, console: ConsoleProgress, name: str) -> None:
+        super().__init__(console, name)
+        self._console = console
+        self._rows: dict[int, Any] = {}
+        self._total: Counter[int] = Counter()
+        self._done: Counter[int] = Counter()
+        self._started: dict[int, float] = {}
+        self._tallies: dict[int, str] = {}
+        self._last_reply = self._last_line = time.monotonic()
+
+    def plan(self, length: int, samples: int) -> None:
         if not self._done:
             self._last_reply = time.monotonic()
         self._total[length] += samples
-        if self._wants_bars:
-            self._bars = self._bars or _start_bars()
+        if bars := self._console.bars:
             if length not in self._rows:
-                self._rows[length] = self._bars.add_task(str(length), pace="")
-            self._bars.update(self._rows[length], total=self._total[length])
+                self._rows[length] = bars.add_task(printable(f"{self._name} {short_length(length)}"), pace="")
+            bars.update(self._rows[length], total=self._total[length])
 
     def tally(self, length: int, average: float, spent: float | None) -> None:
         self._tallies[length] = f", avg {average:.1f}" + ("" if spent is None else f", ${spent:,.2f} spent")
@@ -71,11 +98,13 @@ class ConsoleProgress(Progress):
         rate = done / max(now - started, 1e-6)
         speed = f"{rate:,.1f}/s" if rate >= 1 else f"{60 * rate:.1f}/min"
         pace = f"{speed}, {timedelta(seconds=round(max(0, total - done) / rate))} left{self._tallies.get(length, '')}"
-        if self._bars:
-            self._bars.update(self._rows[length], completed=done, pace=pace)
+        if bars := self._console.bars:
+            bars.update(self._rows[length], completed=done, pace=pace)
         elif now - self._last_line >= _LOG_SECONDS:
             self._last_line = now
-            self.note(f"Length {length}: {done:,} of {total:,} samples, {pace}")
+            self._console.note(
+                f"{self._name and self._name + ': '}Length {length}: {done:,} of {total:,} samples, {pace}"
+            )
 
 
 def _start_bars() -> Any:
@@ -83,7 +112,7 @@ def _start_bars() -> Any:
     from rich.console import Console
 
     bars = progress.Progress(
-        progress.TextColumn("{task.description:>8}"),
+        progress.TextColumn("{task.description:>8}", markup=False),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TextColumn("{task.fields[pace]}"),

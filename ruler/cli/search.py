@@ -1,9 +1,7 @@
 from typing import Any
 
-from ruler.cli import flags
+from ruler.cli import flags, job
 from ruler.cli.flags import Flag
-from ruler.cli.output import finish
-from ruler.cli.progress import ConsoleProgress
 
 _SEARCH = [
     Flag(
@@ -19,17 +17,10 @@ _SEARCH = [
 ]
 
 
-@flags.command_with([*_SEARCH, flags.CLAIMED, *flags.BAR, *flags.setting_flags(without=("max_seq_length", "shard"))])
-def command(claimed: str | None, **values: Any) -> None:
+@flags.command_with([*_SEARCH, *job.FLAGS, *flags.setting_flags(without=("max_seq_length", "shard"))])
+def command(**values: Any) -> None:
     """Find the effective length with a stated confidence, for a fraction of a full run's tokens.
 
     It takes the flags of a run. Here --num_samples is the most that a task gets at one length.
     """
-    from ruler import api
-
-    settings = flags.settings_from(values)
-    bar = api.as_bar(values["threshold"], values["keep"], values["baseline_length"])
-    wishes = {name: values[name] for name in ("confidence", "resolution", "dry_run") if values[name] is not None}
-    with ConsoleProgress() as progress:
-        ending = api.search_job(settings, None, claimed, bar, progress, **wishes)
-    finish(ending)
+    job.start(values, searches=True)

@@ -1,16 +1,18 @@
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ruler.cli.flags import Flag, command_with
 from ruler.cli.progress import ConsoleProgress
+from ruler.core.errors import UsageError
 from ruler.core.files import printable
 from ruler.core.settings import DECLARED
 
 _FLAGS = [
-    click.Argument(["folder"], metavar="DIR"),
-    click.Argument(["task"]),
-    click.Argument(["index"], type=click.IntRange(min=0)),
+    click.Argument(["words"], metavar="DIR TASK INDEX | DIR [DIR] --failed [TASK]", nargs=-1, required=True),
+    Flag("failed", None, "List the wrong answers; or, for two folders, the samples on which they differ."),
+    Flag("limit", "N", "How many to list.", default=20, type=click.IntRange(min=1)),
     Flag("max_seq_length", "LENGTH", "Which length, if DIR has several."),
     *(
         Flag(name, "PATH", "Where it is now, if it has moved.")
@@ -21,8 +23,21 @@ _FLAGS = [
 
 
 @command_with(_FLAGS)
-def command(folder: str, task: str, index: int, max_seq_length: str | None, **moved: Any) -> None:
-    """Print one sample with its reply and score. A prompt that was not saved is built again and checked by its hash."""
+def command(words: tuple[str, ...], failed: bool, limit: int | None, max_seq_length: str | None, **moved: Any) -> None:
+    """Print one sample with its reply and score, or list the wrong answers.
+
+    A prompt that was not saved is built again and checked by its hash.
+    """
     from ruler import api
 
-    click.echo(printable(api.sample_text(folder, task, index, max_seq_length, moved, ConsoleProgress())).encode())
+    if failed:
+        has_task = len(words) > 1 and "/" not in words[-1] and not Path(words[-1]).is_dir()
+        folders, task = (words[:-1], words[-1]) if has_task else (words, None)
+        text = api.failed_text(folders, task, max_seq_length, limit or 20, moved, ConsoleProgress())
+    elif len(words) == 3 and words[2].isdecimal():
+        text = api.sample_text(words[0], words[1], int(words[2]), max_seq_length, moved, ConsoleProgress())
+    else:
+        raise UsageError(
+            "Give DIR TASK INDEX for one sample, with an index from 0; or DIR --failed for the wrong answers."
+        )
+    click.echo(printable(text).encode())

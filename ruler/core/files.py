@@ -122,6 +122,11 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 def read_yaml_mapping(path: Path) -> dict[Any, Any]:
     """A user's YAML file whose top level is `name: ...` entries."""
+    return read_yaml_with_lines(path)[0]
+
+
+def read_yaml_with_lines(path: Path) -> tuple[dict[Any, Any], Any]:
+    """The same, and its nodes, which know their lines."""
     try:
         # Text pasted from a web page has no-break spaces where YAML needs plain ones.
         text = _YAML_LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), read_text(path, limit=MEGABYTE))
@@ -135,7 +140,7 @@ def read_yaml_mapping(path: Path) -> dict[Any, Any]:
         raise UsageError(f"{path} is not valid YAML: {str(error).splitlines()[0]}.") from error
     if not isinstance(content, dict) or not content:
         raise UsageError(f"{path} must hold entries of the form `name: ...`.")
-    return content
+    return content, yaml.compose(text, Loader=yaml.SafeLoader)
 
 
 def well_formed(text: str) -> str:

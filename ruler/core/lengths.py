@@ -54,6 +54,14 @@ def optional_length(given: Length | None, flag: str) -> int | None:
     return None if given is None else parse_length(given, flag)
 
 
+def short_length(length: int) -> str:
+    """For people: 128K for 131,072. Other lengths stay in full, so that 128,000 is not mistaken for it."""
+    for unit, size in (("M", 1024**2), ("K", 1024)):
+        if length % size == 0 and length % 1000:  # 128,000 happens to be 125 times 1024
+            return f"{length // size}{unit}"
+    return f"{length:,}"
+
+
 def nominal(length: int) -> int:
     """32,768 for 32,000, and so on. NVIDIA's lengths are round thousands where the paper's are powers of two."""
     return _POWER_OF_TWO_FOR.get(length, length)

@@ -1,5 +1,7 @@
 """How a job tells its caller what is going on."""
 
+from __future__ import annotations
+
 import logging
 
 
@@ -20,6 +22,30 @@ class Progress:
 
     def tally(self, length: int, average: float, spent: float | None) -> None:
         """A length's average score so far, and the dollars that this job has spent, if the price is known."""
+
+    def named(self, name: str) -> Progress:
+        """Receives the progress of one of several models, which may run at the same time."""
+        return NamedProgress(self, name)
+
+
+class NamedProgress(Progress):
+    def __init__(self, whole: Progress, name: str) -> None:
+        self._whole, self._name = whole, name
+        self._said: set[str] = set()  # a model's job is started again when it is given more money
+
+    def note(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._whole.note(f"{self._name}: {message}")
+
+    def warn(self, message: str) -> None:
+        self._whole.warn(f"{self._name}: {message}")
+
+    def plan(self, length: int, samples: int) -> None:
+        self._whole.plan(length, samples)
+
+    def advance(self, length: int) -> None:
+        self._whole.advance(length)
 
 
 class LoggedProgress(Progress):

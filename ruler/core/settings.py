@@ -184,12 +184,13 @@ class Settings(ModelSpec):
         "Your own text in place of the essays: a .txt, .md or .jsonl file, or a folder of them.",
         changes=PROMPTS, by_content=True)
     task_file: PathLike | None = setting(None, "Tasks", "FILE",
-        "Your own tasks, in NVIDIA's YAML shape. They are the suite custom.", changes=PROCESS)
+        "Your own tasks, in NVIDIA's YAML shape. They are the suite custom.", changes=PROCESS, is_path=True)
     wording: PathLike | None = setting(None, "Tasks", "FILE",
         "Your own wording of the prompts.", changes=PROMPTS, by_content=True)
 
     result_dir: PathLike = setting("./", "Results", "DIR",
-        "The result folder. RULER_RESULT_DIR changes the default.", variable="RULER_RESULT_DIR", nemo=False)
+        "The result folder. RULER_RESULT_DIR changes the default.",
+        is_path=True, variable="RULER_RESULT_DIR", nemo=False)
     run_name: str | None = setting(None, "Results", "NAME",
         "The name of the model's folder, in place of --model.", changes=PROCESS)
     same_endpoint: bool = setting(False, "Results", None,

@@ -1,6 +1,7 @@
 """Finds one sample: its reply in the log, and its prompt on disk or by building it again."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from ruler.core.progress import Progress
 from ruler.core.records import Reply, Sample
 from ruler.core.settings import DECLARED, PROMPTS, Settings, settings_that_change
 from ruler.plan.prompts import Prompts
+from ruler.plan.source import Source
 from ruler.record.finding import find_models
 from ruler.record.manifest import Manifest
 from ruler.record.nvidia.reading import DataFile
-from ruler.record.reading import read_length
+from ruler.record.reading import LengthResult, read_length
 from ruler.record.task_files import check_same_prompt
 from ruler.suites.catalog import family_named
 from ruler.suites.family import Task
@@ -38,23 +40,35 @@ def find_sample(
         raise UsageError(
             f"{start} holds {len(found)} folders that match. Give one length's folder, or --max_seq_length.{choices}"
         )
-    paths, result = found[0], read_length(found[0])
+    result = read_length(found[0])
     if name not in result.tasks:
-        raise UsageError(f"{paths.root} has no task {name!r}. {suggestion(name, result.tasks)}")
-    reply = result.replies.get(name, {}).get(index)
-    saved, ours = DataFile(paths.data(name), chat=False), name in result.manifest.generated_here
-    if index < len(saved) and not result.manifest.shard:
-        sample = saved.build(index).sample
-        if reply is None or reply.prompt_sha256 == sample.prompt.sha256 or not ours:
-            return Found(paths.length, sample, reply, rebuilt=False)
-    if reply is None or not ours:
-        raise UsageError(f"{paths.root} has no sample {index} of {name} to show. Indexes start at 0.")
-    sample = _rebuild(result.manifest, name, index, moved, progress)
-    check_same_prompt(sample, reply, paths)
-    return Found(paths.length, sample, reply, rebuilt=True)
+        raise UsageError(f"{result.paths.root} has no task {name!r}. {suggestion(name, result.tasks)}")
+    return SampleFinder(result, name, moved, progress).find(index)
 
 
-def _rebuild(manifest: Manifest, name: str, index: int, moved: dict[str, Any], progress: Progress) -> Sample:
+class SampleFinder:
+    """For one task at one length."""
+
+    def __init__(self, result: LengthResult, name: str, moved: dict[str, Any], progress: Progress) -> None:
+        self._result, self._name = result, name
+        self._saved = DataFile(result.paths.data(name), chat=False)
+        self._source = cache(lambda: _source(result.manifest, name, moved, progress))
+
+    def find(self, index: int) -> Found:
+        result, name, paths = self._result, self._name, self._result.paths
+        reply, ours = result.replies.get(name, {}).get(index), name in result.manifest.generated_here
+        if index < len(self._saved) and not result.manifest.shard:
+            sample = self._saved.build(index).sample
+            if reply is None or reply.prompt_sha256 == sample.prompt.sha256 or not ours:
+                return Found(paths.length, sample, reply, rebuilt=False)
+        if reply is None or not ours:
+            raise UsageError(f"{paths.root} has no sample {index} of {name} to show. Indexes start at 0.")
+        sample = self._source().build(index).sample
+        check_same_prompt(sample, reply, paths)
+        return Found(paths.length, sample, reply, rebuilt=True)
+
+
+def _source(manifest: Manifest, name: str, moved: dict[str, Any], progress: Progress) -> Source:
     entry = manifest.tasks[name]
     recorded = manifest.settings_of(entry.suite)
     # The model may name the tokenizer, and the extra body may hold options for the chat template.
@@ -75,4 +89,4 @@ def _rebuild(manifest: Manifest, name: str, index: int, moved: dict[str, Any], p
     prompts = Prompts(settings, progress)
     if manifest.tokenizer and not moved.get("tokenizer_path"):
         prompts.choice = manifest.tokenizer
-    return prompts.source(task, manifest.length, manifest.scale(name)).build(index).sample
+    return prompts.source(task, manifest.length, manifest.scale(name))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import takewhile
 
-from ruler.ask.backend import OverBudget
+from ruler.ask.backend import OverBudget, PastWindow
 from ruler.ask.ledger import caps_of
 from ruler.ask.pool import Job
 from ruler.core.errors import KEPT, RulerError
@@ -33,6 +33,23 @@ Missing = dict[str, list[int]]
 
 def dry_run(folder: ModelFolder) -> list[str]:
     """What a run would send, from the folder alone: no request, no tokenizer, and nothing written."""
+    plan, estimates = folder.plan, _estimates(folder)
+    price, total = plan.known.price, sum(estimates.values(), Estimate())
+    lines = [estimate.line(f"{length:>8}", price) for length, estimate in estimates.items()]
+    if (probes := most_probes(folder, [length for length, each in estimates.items() if each.requests])).requests:
+        lines.append(probes.line("Probes, if the server's usage must stand in for a tokenizer", price))
+        total.money += probes.money
+    caps = caps_of(plan.settings, price, plan.writes_cache)
+    return [*lines, total.line("To send", price), *(f"{cap.flag} allows {cap}" for cap in caps)]
+
+
+def most(folder: ModelFolder) -> Estimate:
+    estimates = _estimates(folder)
+    probes = most_probes(folder, [length for length, each in estimates.items() if each.requests])
+    return sum(estimates.values(), Estimate(money=probes.money))
+
+
+def _estimates(folder: ModelFolder) -> dict[int, Estimate]:
     plan, estimates = folder.plan, {}
     results = {length: read_length(LengthPaths.of(folder.path, length)) for length in plan.settings.lengths}
     for result in results.values():
@@ -46,13 +63,7 @@ def dry_run(folder: ModelFolder) -> list[str]:
             result.manifest.tasks[row.task].finished *= row.reason == "empty"
         folder.request_all(result.manifest)
         estimates[length] = _estimate(plan, result.manifest, _missing_in(plan, result.manifest, result.replies))
-    price, total = plan.known.price, sum(estimates.values(), Estimate())
-    lines = [estimate.line(f"{length:>8}", price) for length, estimate in estimates.items()]
-    if (probes := most_probes(folder, [length for length, each in estimates.items() if each.requests])).requests:
-        lines.append(probes.line("Probes, if the server's usage must stand in for a tokenizer", price))
-        total.money += probes.money
-    caps = caps_of(plan.settings, price, plan.writes_cache)
-    return [*lines, total.line("To send", price), *(f"{cap.flag} allows {cap}" for cap in caps)]
+    return estimates
 
 
 def run(folder: ModelFolder, target: Target) -> Outcome:
@@ -94,6 +105,12 @@ class _Run:
             with session:
                 self._work()
             outcome.error = self._incomplete()
+            short = [length for length, folder in self._folders.items() if self._lacking(folder)]
+            kinds = {length: self._folders[length].manifest.given_up_as for length in short}
+            outcome.is_capped = "capped" in kinds.values()
+            outcome.is_broken = any(
+                kind != "capped" and not self._is_past_window(length) for length, kind in kinds.items()
+            )
         except RulerError as error:
             if not session.connection:
                 raise
@@ -227,15 +244,23 @@ class _Run:
         if not self._due[job.length, job.task]:
             self._session.files.write(self._folders[job.length], job.task)
 
+    def _lacking(self, folder: LengthFolder) -> Missing:
+        return {
+            name: indexes
+            for name, indexes in self._missing_in(folder).items()
+            if len(indexes) > self._plan.allowed_failures(name)
+            or not folder.is_settled(name, folder.manifest.tasks[name].requested)
+        }
+
+    def _is_past_window(self, length: int) -> bool:
+        connection = self._session.connection
+        fault = connection.dispatcher.reason_for(length) if connection else None
+        return isinstance(fault, PastWindow) and length > min(self._folders)
+
     def _incomplete(self) -> RulerError | None:
         lines, capped, connection = [], {}, self._session.connection
         for length, folder in self._folders.items():
-            missing = {
-                name: indexes
-                for name, indexes in self._missing_in(folder).items()
-                if len(indexes) > self._plan.allowed_failures(name)
-                or not folder.is_settled(name, folder.manifest.tasks[name].requested)
-            }
+            missing = self._lacking(folder)
             kind = folder.manifest.given_up_as
             if missing and kind == "capped":
                 capped[length] = {name: len(indexes) for name, indexes in missing.items()}

@@ -30,8 +30,8 @@ def dry_run(plan: Plan, goal: Goal) -> list[str]:
     caps = caps_of(plan.settings, price, plan.writes_cache)
     return [
         f"Candidates: {', '.join(map(str, lengths))}" + (" (the first is the baseline)" if goal.bar.keep else ""),
-        _quick_estimate(plan).line("If every length passes easily, about", price),
-        _at_every_length(plan, plan.samples).line("The full matrix", price),
+        quick_estimate(plan).line("If every length passes easily, about", price),
+        most(plan).line("The full matrix", price),
         *(["--redo takes saved replies out of the scores at every candidate length."] if plan.redone else []),
         *(f"{'Budget' if cap.flag == '--budget' else 'Cap'}: {cap}" for cap in caps),
     ]
@@ -42,7 +42,11 @@ def search(folder: ModelFolder, goal: Goal, target: Target) -> Outcome:
         return _Search(Session(folder, target, goal.suite.name), goal).outcome()
 
 
-def _quick_estimate(plan: Plan) -> Estimate:
+def most(plan: Plan) -> Estimate:
+    return _at_every_length(plan, plan.samples)
+
+
+def quick_estimate(plan: Plan) -> Estimate:
     each = max(1, _QUICK_SAMPLES // len(plan.tasks))
     return _at_every_length(plan, {name: min(most, each) for name, most in plan.samples.items()})
 
@@ -67,8 +71,6 @@ class _Search:
         for length in self._settings.lengths:
             self._open(length)
         self._folder.redo()
-        for line in dry_run(self._plan, self._goal):
-            self._plan.progress.note(line)
         saved_tokens = 2 * _QUICK_SAMPLES * sum(self._settings.lengths) if self._settings.save_prompts else 0
         self._folder.check_storage(saved_tokens, sum(self._plan.samples.values()))
 
@@ -100,6 +102,7 @@ class _Search:
                     f"The search has no verdict, as the score at the baseline, {baseline}, is not clearly above "
                     f"chance. Give a shorter --baseline_length, {more}or a fixed bar with --threshold."
                 )
+        outcome.is_capped, outcome.is_broken = self._cap is not None, self._cap is None
         outcome.last_lines = [session.used() or "Nothing was sent: the verdict rests on saved replies."]
         return outcome
 
@@ -113,7 +116,7 @@ class _Search:
     def _ask_for_a_cap(self) -> None:
         price = self._plan.known.price
         if self._goal.chose_lengths and price and not price.is_free and not self._session.meter.ledger.caps:
-            quick = _quick_estimate(self._plan).money
+            quick = quick_estimate(self._plan).money
             raise UsageError(
                 f"This search climbs to the served window, {self._settings.lengths[-1]:,} tokens, and can cost as much "
                 f"as the lines above say. Nothing was sent. Add a cap, such as --max_cost {math.ceil(quick)}."
@@ -238,10 +241,11 @@ class _Search:
             passes=steps.passes,
             fails=steps.fails,
             finished=self._stop is None,
+            capped=self._cap is not None,
             lengths=lengths,
             input_tokens=Spending.of(meter.searched, None).input_tokens,
             lost_tokens=meter.lost_tokens,
-            full_tokens=_at_every_length(self._plan, self._plan.samples).input_tokens,
+            full_tokens=most(self._plan).input_tokens,
             notes=[*notes, *filter(None, [self._stop])],
         )
         with writing_to(self._folder.path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,19 +10,15 @@ from ruler.ask.dispatch import Unreachable
 from ruler.ask.loaded_model import check_installed
 from ruler.ask.pool import Job
 from ruler.core.errors import RulerError
-from ruler.core.progress import Progress
-from ruler.core.settings import Settings
 from ruler.jobs.calibrator import Calibrator
 from ruler.jobs.connection import Connection
 from ruler.jobs.meter import Meter
 from ruler.jobs.rescore import rescore
 from ruler.jobs.target import Target
-from ruler.plan.plan import Plan
 from ruler.record.layout import lengths_in
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.task_files import TaskFiles
-from ruler.suites.family import Task
 
 _GRACE_SECONDS = 3  # for replies in flight after Ctrl-C; `docker stop` allows ten
 
@@ -34,10 +30,8 @@ class Outcome:
     folder: Path
     error: RulerError | None = None
     last_lines: list[str] = field(default_factory=list)
-
-
-def folder_for(target: Target, settings: Settings, tasks: Sequence[Task], progress: Progress) -> ModelFolder:
-    return ModelFolder(Plan(settings, tasks, progress, target.known), target.origin)
+    is_capped: bool = False  # whether more money would take it further
+    is_broken: bool = True  # whether the error is more than a cap, or than lengths that are past the window
 
 
 class Session:

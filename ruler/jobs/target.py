@@ -1,6 +1,7 @@
 """The model that a job is aimed at. What no flag says of it comes from its folder, its server or the price library."""
 
 import contextlib
+import threading
 from dataclasses import replace
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -49,6 +50,7 @@ class Target:
         if isinstance(function, LoadedModel):
             self.known.window, self.known.tokenizer = function.window, function.tokenizer
         self.endpoint: Endpoint | None = None
+        self.interrupted = threading.Event()
         if function is None and settings.backend == "http" and (needs_url or settings.url):
             if settings.url and not settings.was_given("mode") and (mode := mode_for(settings.url)):
                 self.settings = replace(settings, mode=mode)
@@ -103,6 +105,29 @@ class Target:
             prompts.choice = TokenizerChoice("server")
 
     def open_backend(self, plan: Plan) -> Backend:
+        backend = self._backend(plan)
+        backend.interrupted = self.interrupted
+        return backend
+
+    def problem(self) -> str | None:
+        """What is wrong with the address, the key or the model's name, as far as that shows without a prompt."""
+        if not (endpoint := self.endpoint):
+            return None
+        if endpoint.key_variable != "API_KEY" and not endpoint.key:
+            return endpoint.key_advice
+        try:
+            with contextlib.closing(Transport(1)) as transport:
+                names = discovery.list_models(endpoint, transport, self.settings.timeout)
+        except Fault as fault:
+            return str(self.unreachable(fault))
+        except RulerError as error:
+            return str(error)
+        model = self.settings.model or ""
+        if len(names) > 1 and not any(model.partition(":")[0] in name for name in names):
+            return f"The server does not list {model}. {endpoint.redact(discovery.served_names(names, model))}"
+        return None
+
+    def _backend(self, plan: Plan) -> Backend:
         settings, function = self.settings, self.function
         if self.endpoint:
             seed, progress = settings.random_seed, self._progress

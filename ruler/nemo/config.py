@@ -20,7 +20,14 @@ from ruler.suites.catalog import chosen_suite
 # Flags that go by another name in a config. Every other flag is a key of `extra`, under its own name.
 RENAMED = {name: declared.nemo for name, declared in DECLARED.items() if declared.nemo}
 # These come from the evaluator's target, leave no whole result, or need no endpoint.
-_NOT_OFFERED = {"dry_run", "version", *(name for name, declared in DECLARED.items() if declared.nemo is False)}
+_NOT_OFFERED = {
+    "dry_run",
+    "version",
+    "config",
+    "need",
+    "baseline",
+    *(name for name, declared in DECLARED.items() if declared.nemo is False),
+}
 _MODES = {"chat": "chat", "completions": "completion"}
 
 

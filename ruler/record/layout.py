@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from ruler.core.errors import UsageError
 from ruler.core.files import as_path, well_formed
 from ruler.core.settings import Settings
@@ -134,3 +136,14 @@ def lengths_in(folder: Path) -> list[LengthPaths]:
         paths for paths in found if paths.manifest.exists() or paths.pred.is_dir() or (paths.root / "data").is_dir()
     ]
     return sorted(filled, key=lambda paths: paths.length)
+
+
+def is_locked(paths: LengthPaths) -> bool:
+    """Whether a job is at work in this folder."""
+    if not (paths.root / ".lock").exists():
+        return False
+    try:
+        with FileLock(paths.root / ".lock", timeout=0):
+            return False
+    except OSError as error:  # a folder that we may not write to is nobody's work in progress that we could see
+        return isinstance(error, Timeout)

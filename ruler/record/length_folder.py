@@ -22,15 +22,6 @@ from ruler.record.reading import TaskResult, score_tasks, unanswered
 _LOCK_SECONDS = 0.2  # another job may hold a lock for a moment, to see whether it is free
 
 
-def is_locked(paths: LengthPaths) -> bool:
-    """Whether a job is at work in this folder."""
-    try:
-        with FileLock(paths.root / ".lock", timeout=0):
-            return False
-    except OSError as error:  # a folder that we may not write to is nobody's work in progress that we could see
-        return isinstance(error, Timeout)
-
-
 @contextlib.contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
     """Gives a failed write its cause and its fix."""

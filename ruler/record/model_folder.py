@@ -18,8 +18,8 @@ from ruler.plan.source import Source
 from ruler.record.compatibility import as_recorded
 from ruler.record.expenses import append_expenses, left_in_flight, note_in_flight
 from ruler.record.identity import Identity, Origin
-from ruler.record.layout import LengthPaths, folder_of, lengths_in
-from ruler.record.length_folder import LengthFolder, is_locked
+from ruler.record.layout import LengthPaths, folder_of, is_locked, lengths_in
+from ruler.record.length_folder import LengthFolder
 from ruler.record.log import read_log
 from ruler.record.manifest import Manifest, TaskEntry, add_once, load_manifest
 from ruler.record.redo import withdrawals

@@ -13,7 +13,7 @@ from ruler.plan.cost import Spending
 from ruler.plan.prices import Price
 from ruler.record.expenses import billed, read_expenses
 from ruler.record.finding import find_models
-from ruler.record.layout import BENCHMARK, LengthPaths, lengths_in
+from ruler.record.layout import BENCHMARK, LengthPaths, is_locked, lengths_in
 from ruler.record.log import LogContent, read_log
 from ruler.record.manifest import Manifest, TaskEntry, latest, latest_price, load_manifest
 from ruler.record.nvidia.reading import read_foreign
@@ -97,6 +97,8 @@ class ModelResult:
     folder: Path
     lengths: Sequence[LengthResult]
     searches: Mapping[str, SearchRecord] = field(default_factory=dict)  # by suite
+    is_being_written: bool = False
+    problem: str | None = None  # why its job in a lineup broke off
 
     def stored(self, name: Literal["claimed", "window"]) -> int | None:
         return latest((result.manifest for result in self.lengths), name)
@@ -139,7 +141,8 @@ def read_model(folder: Path, only: Sequence[LengthPaths] | None = None, start: P
     parts = folder.relative_to(start).parts if start and below else [folder.resolve().name]
     name = next(filter(None, names), "/".join(part for part in parts if part != BENCHMARK))
     searches = {suite: load_search(folder, suite) for suite in SUITES} if len(lengths) == len(everything) else {}
-    return ModelResult(name, folder, lengths, {suite: search for suite, search in searches.items() if search})
+    searched = {suite: search for suite, search in searches.items() if search}
+    return ModelResult(name, folder, lengths, searched, any(is_locked(result.paths) for result in lengths))
 
 
 def read_length(paths: LengthPaths) -> LengthResult:

@@ -34,6 +34,7 @@ class SearchRecord:
     passes: int
     fails: int | None
     finished: bool
+    capped: bool = False  # whether a cap stopped it
     lengths: dict[str, SearchedLength]
     input_tokens: int
     lost_tokens: _TokenPair

@@ -22,6 +22,7 @@ class Cell:
     detail: str = ""  # an interval or a count
     flags: str = ""  # what taints the number
     heat: float | None = None  # 0 to 100
+    state: str = ""  # why there is no number
 
     @property
     def tail(self) -> str:

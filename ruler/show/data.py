@@ -6,13 +6,15 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ruler.analyse.assessment import Assessment
+from ruler.analyse.choice import Choice, Offer
 from ruler.analyse.gates import OUTCOMES
 from ruler.analyse.intervals import Interval, interval
 from ruler.analyse.ranking import Comparison, Pair
 from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard, length_card
 from ruler.plan.cost import Spending
+from ruler.show import verdict
 from ruler.show.notes import notes
-from ruler.show.versus import caveats
+from ruler.show.versus import caveats, fine_print
 from ruler.version import __version__
 
 JSON_FORMAT = 1
@@ -38,6 +40,8 @@ def report_data(models: Sequence[Assessment], comparisons: Sequence[Comparison])
 
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:
+    choice = comparison.choice
+    offers = {id(offer.card): _offer(offer, choice) for offer in choice.offers}
     ranking = [
         {
             "rank": rank,
@@ -49,14 +53,30 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
             "averages": {str(length): _rounded(average) for length, average in standing.averages.items()},
             "mean": _rounded(standing.mean),
             "baseline": standing.baseline and {"length": standing.baseline[0], "score": _rounded(standing.baseline[1])},
+            **offers.get(id(standing.card), {}),
         }
         for rank, standing in enumerate(comparison.standings, start=1)
     ]
     return {
-        "caveats": caveats(comparison),
+        "verdict": [f"{verdict.headline(choice)}.", *verdict.sentences(choice)],
+        "compared_at": choice.compared_at,
+        "need": choice.need and {"length": choice.need, "models": [offer.name for offer in choice.holding]},
+        "caveats": caveats(comparison) + fine_print(comparison),
         "ranking": ranking,
         "changes": list(map(_pair, comparison.pairs)),
         "gate": comparison.gate and asdict(comparison.gate),
+    }
+
+
+def _offer(offer: Offer, choice: Choice) -> dict[str, Any]:
+    return {
+        "request_cost": offer.request_cost,
+        "latency_seconds": _rounded(offer.latency),
+        "spent": offer.card.model.spending.spent,
+        "tied_with": [other.name for other in choice.tied_with(offer)],
+        "holds_need": offer.holds,
+        "cut_short": offer.is_cut_short,
+        "problem": offer.card.model.problem,
     }
 
 

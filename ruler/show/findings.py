@@ -127,8 +127,9 @@ def why_no_verdict(card: Scorecard) -> str:
 
 
 def gate_lines(gate: Gate, suite: Suite) -> list[str]:
-    claim = gate.claim if suite is DEFAULT_SUITE else f"in the suite {suite.name}, {gate.claim}"
-    return [f"gate: {_GATE_WORDS[gate.outcome]} ({claim}, at 95% confidence)", *(f"  {each}" for each in gate.reasons)]
+    where = "" if suite is DEFAULT_SUITE else f"Suite {suite.name}: "
+    first = f"gate: {_GATE_WORDS[gate.outcome]}. {where}{gate.summary}"
+    return [first, *(f"  {each}" for each in (*gate.reasons, *gate.remarks))]
 
 
 def task_word(card: Scorecard) -> str:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from ruler.analyse.bar import CLEARLY_ABOVE
 from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.core.lengths import short_length
 from ruler.show.cautions import cautions, count_cautions
 from ruler.show.commands import bar_flags, completing_notes, run_command
 from ruler.show.findings import task_word
 
 
 def notes(card: Scorecard) -> list[str]:
-    found = [*_mixture_notes(card), *_baseline_notes(card), *_scope_notes(card)]
+    found = [*work_in_progress(card), *_mixture_notes(card), *_baseline_notes(card), *_scope_notes(card)]
     if card.search and card.level:
         found.append("The search assumes that scores fall with length: it never looks beyond the first that fails.")
     found += card.search.notes if card.search else _unused_search(card)
@@ -21,8 +22,17 @@ def notes(card: Scorecard) -> list[str]:
             grouped.setdefault(note, []).append(length.length)
         found += length.result.manifest.adaptations
     found += count_cautions(card)
-    found += [f"At {', '.join(map(str, lengths))}: {note}" for note, lengths in grouped.items()]
+    found += [f"At {', '.join(map(short_length, lengths))}: {note}" for note, lengths in grouped.items()]
     return list(dict.fromkeys(found))
+
+
+def work_in_progress(card: Scorecard) -> Iterator[str]:
+    if card.model.is_being_written:
+        results = [length.result for length in card.lengths]
+        due = sum(len(each.manifest.indexes(task.entry.requested)) for each in results for task in each.tasks.values())
+        done = sum(len(each.replies.get(name, ())) for each in results for name in each.tasks)
+        so_far = f"{done:,} of {due:,} samples" if due >= done and due else f"{done:,} samples"
+        yield f"A run is still writing to this folder, and has answered {so_far}. The verdict may change."
 
 
 def _mixture_notes(card: Scorecard) -> Iterator[str]:

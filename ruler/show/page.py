@@ -1,6 +1,8 @@
 """The self-contained HTML page."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -11,9 +13,10 @@ from ruler.analyse.breakdown import DEPTH_BINS, wrong_kind
 from ruler.analyse.ranking import Comparison
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.files import printable
+from ruler.core.lengths import short_length
 from ruler.record.compatibility import shown
-from ruler.show import findings, tables, versus
-from ruler.show.chart import draw_curves, inline_svg, short_length
+from ruler.show import findings, tables, verdict, versus
+from ruler.show.chart import draw_costs, draw_curves, inline_svg
 from ruler.show.notes import notes
 from ruler.suites.catalog import DEFAULT_SUITE
 from ruler.suites.suite import Suite
@@ -104,6 +107,7 @@ def _section(model: Assessment, card: Scorecard, with_chart: bool) -> dict[str, 
         "speed": tables.speed_tables(card) + tables.cost_tables(card),
         "cost": tables.cost_lines(model.model.spending),
         "examples": _examples(card),
+        "tasks": _descriptions([card]) if with_chart else {},
         "settings": settings,
     }
 
@@ -122,7 +126,7 @@ def _examples(card: Scorecard) -> list[dict[str, Any]]:
             depths = ", ".join(f"{depth:.0%}" for depth in reply.depths[:10])
             examples.append(
                 {
-                    "length": length.length,
+                    "length": short_length(length.length),
                     "reply": reply,
                     "answer": answer,
                     "kind": kind,
@@ -135,21 +139,71 @@ def _examples(card: Scorecard) -> list[dict[str, Any]]:
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:
     published = [standing for standing in comparison.standings if standing.card is None]
-    rank, leader = next(
-        (rank, standing) for rank, standing in enumerate(comparison.standings, start=1) if standing.card
-    )
-    assert leader.card
-    scored = [card for card in comparison.cards if card.lengths]
+    choice, scored = comparison.choice, [card for card in comparison.cards if card.counted]
+    costs = draw_costs(choice, scored)
     return {
-        "title": f"{_suite_title(comparison.suite)} comparison",
-        "headline": f"{leader.name} ranks {rank} of {len(comparison.standings)}",
-        "subline": _headline(leader.card),
+        "title": "Long-context comparison"
+        + ("" if comparison.suite is DEFAULT_SUITE else f", suite {comparison.suite.name}"),
+        "headline": verdict.headline(choice),
+        "sentences": verdict.sentences(choice),
         "gate": findings.gate_lines(comparison.gate, comparison.suite) if comparison.gate else [],
         "caveats": versus.caveats(comparison),
-        "ranking": versus.ranking_table(comparison),
+        "fine_print": versus.fine_print(comparison),
+        "ranking": replace(versus.ranking_table(comparison), title=""),
+        "terms": _terms(comparison),
+        "reaches": _reaches(comparison),
+        "lengths": replace(versus.lengths_table(comparison), title=""),
         "chart": inline_svg(draw_curves([(scored, published)], "svg")) if scored else None,
+        "costs": costs and inline_svg(costs),
+        "tasks": _descriptions(comparison.cards),
         "pairs": [
             (versus.change_table(pair, with_tasks=len(comparison.pairs) == 1), versus.flip_lines(pair))
             for pair in comparison.pairs
+            if pair.lengths and pair.new.task_set
         ],
     }
+
+
+def _terms(comparison: Comparison) -> str:
+    bar, at = comparison.bar, comparison.choice.compared_at
+    passes = f"keeps {bar.keep:g}% of its score on short texts" if bar.keep else f"scores {bar.threshold:g} out of 100"
+    shared = (
+        f" Price and latency are compared at {short_length(at)} tokens, a length that all of them ran." if at else ""
+    )
+    return (
+        f"A model's effective length is the longest text, in tokens, at which it still {passes} on tests of finding "
+        f"and using what the text says.{shared}"
+    )
+
+
+def _reaches(comparison: Comparison) -> list[dict[str, Any]]:
+    """For the bars of claimed against effective length, in percent of a scale that doubles at each step."""
+    cards = [offer.card for offer in comparison.choice.offers if offer.card.effective_length is not None]
+    lengths = [length for card in cards for length in (card.claimed, card.effective_length) if length]
+    if not lengths:
+        return []
+    start, end = math.log2(min(lengths)) - 1, math.log2(max(lengths))
+
+    def share(length: int | None) -> float:
+        return round(100 * (math.log2(length) - start) / (end - start), 1) if length else 0
+
+    def words(card: Scorecard) -> str:
+        effective = short_length(card.effective_length) if card.effective_length else "none"
+        return f"{'at least ' * card.is_lower_bound}{effective}" + (
+            f" of {short_length(card.claimed)}" if card.claimed else ""
+        )
+
+    return [
+        {
+            "name": card.model.name,
+            "claimed": share(card.claimed),
+            "effective": share(card.effective_length),
+            "text": words(card),
+        }
+        for card in cards
+    ]
+
+
+def _descriptions(cards: Sequence[Scorecard]) -> dict[str, str]:
+    names = dict.fromkeys((card.suite, name) for card in cards for length in card.lengths for name in length.tasks)
+    return {name: suite.tasks[name].description for suite, name in names if name in suite.tasks}

@@ -14,7 +14,7 @@ from ruler.analyse.ranking import Comparison
 from ruler.core.errors import UsageError, suggestion
 from ruler.core.files import write_output
 from ruler.core.settings import PathLike
-from ruler.show import data, findings, rows, tables, versus
+from ruler.show import data, findings, junit, rows, tables, verdict, versus
 from ruler.show.blocks import Block, Lines, as_markdown, as_text
 from ruler.show.chart import Panel, draw_curves
 from ruler.show.notes import notes as notes_on
@@ -22,7 +22,7 @@ from ruler.show.notes import notes as notes_on
 if TYPE_CHECKING:
     import pandas
 
-FORMATS = ("table", "markdown", "json", "csv", "html")
+FORMATS = ("table", "markdown", "json", "csv", "html", "junit")
 _TEXT_DEPTH_BINS = 5
 
 
@@ -77,13 +77,15 @@ class Report:
         return pandas.DataFrame(list(rows.sample_rows(self._models)), columns=rows.SAMPLE_COLUMNS)
 
     def render(self, format: str = "table") -> str:
-        """As `table`, `markdown`, `json`, `csv` or `html`."""
+        """As `table`, `markdown`, `json`, `csv`, `html` or `junit`."""
         if format not in FORMATS:
             raise UsageError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
         if format == "json":
             return json.dumps(self.to_dict(), indent=2) + "\n"
         if format == "csv":
             return rows.scores_csv(self._models, self._comparisons)
+        if format == "junit":
+            return junit.as_junit(self._models, self._comparisons)
         if format == "html":
             from ruler.show.page import render_page
 
@@ -146,11 +148,15 @@ def _model_blocks(model: Assessment) -> list[Block]:
 
 
 def _comparison_blocks(comparison: Comparison) -> list[Block]:
-    blocks: list[Block] = [Lines(versus.caveats(comparison)), versus.ranking_table(comparison)]
-    blocks.append(Lines([tables.legend(comparison.cards), *versus.model_notes(comparison)]))
-    for pair in comparison.pairs:
-        if pair.lengths and pair.new.lengths:
-            blocks += [versus.change_table(pair, with_tasks=len(comparison.pairs) == 1), Lines(versus.flip_lines(pair))]
+    conclusion = Lines([f"{verdict.headline(comparison.choice)}.", *verdict.sentences(comparison.choice)])
+    blocks: list[Block] = [Lines(versus.caveats(comparison)), versus.lengths_table(comparison)]
+    blocks.append(
+        Lines([tables.legend(comparison.cards), *versus.fine_print(comparison), *versus.model_notes(comparison)])
+    )
+    is_duel = len(comparison.pairs) == 1
+    for pair in (pair for pair in comparison.pairs if pair.lengths and pair.new.task_set):
+        blocks += [versus.change_table(pair, with_tasks=is_duel), Lines(versus.flip_lines(pair) if is_duel else [])]
+    blocks += [versus.ranking_table(comparison), conclusion]  # last, where a terminal still shows it
     if comparison.gate:
         blocks.append(Lines(findings.gate_lines(comparison.gate, comparison.suite), verbatim=True))
     return blocks

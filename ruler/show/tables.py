@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ruler.analyse.breakdown import DEPTH_BINS, WRONG_KINDS, Breakdown
 from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard
+from ruler.core.lengths import short_length
 from ruler.plan.cost import Spending, dollars
 from ruler.show.blocks import MISSING, Cell, Row, Table, score_text
 from ruler.suites.catalog import DEFAULT_SUITE
@@ -14,6 +15,12 @@ KIND_NAMES = {
     "empty": "empty",
     "cut_off": "cut off",
     "other": "other",
+}
+_STATE_NAMES = {
+    "untested": "not tested",
+    "refused": "refused by the server",
+    "not_testable": "not testable",
+    "unfinished": "unfinished",
 }
 _FLAG_NAMES = {
     "n": "empty replies",
@@ -45,9 +52,13 @@ def legend(cards: Sequence[Scorecard]) -> str:
     return "; ".join(["In brackets: 95% intervals", *(f"{flag}: {_FLAG_NAMES[flag]}" for flag in used)]) + "."
 
 
+def state_cell(state: str) -> Cell:
+    return Cell(_STATE_NAMES[state], state=state)
+
+
 def average_cell(card: Scorecard, length: LengthCard) -> Cell:
     if length.average is None:
-        return MISSING
+        return state_cell(length.state)
     spread = f"{length.interval.low:.1f}-{length.interval.high:.1f}" if length.interval else ""
     flags = _flags([length.tasks[name] for name in length.averaged_tasks])
     if not length.counted:
@@ -65,7 +76,7 @@ def _task_cell(task: TaskCard | None) -> Cell:
 def _table(card: Scorecard, title: str, corner: str, rows: list[Row]) -> list[Table]:
     """The table without its empty rows, or nothing if all are."""
     filled = [row for row in rows if any(cell != MISSING for cell in row.cells)]
-    return [Table(title, [corner, *(str(length.length) for length in card.lengths)], filled)] if filled else []
+    return [Table(title, [corner, *(short_length(length.length) for length in card.lengths)], filled)] if filled else []
 
 
 def _row(card: Scorecard, label: str, cell: Callable[[LengthCard], Cell], strong: bool = False) -> Row:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import datetime
@@ -20,6 +21,7 @@ _DATE_FIELDS |= {"%-d": "26", "%e": "26", "%-m": "7", "%F": "2024-07-26"}
 _REPLACEMENTS = "".join(f" | replace({code!r}, {text!r})" for code, text in _DATE_FIELDS.items())
 _FIXED_CLOCK = "{% macro strftime_now(format) %}{{ format" + _REPLACEMENTS + " }}{% endmacro %}{{ '' }}"
 _HUB_SECONDS = 10
+_LOADING = threading.Lock()  # transformers imports its parts on first use, which two threads cannot do at once
 _PROBE = "Probe 1234567: naïve VAR X = 3f2a-9c.\n\n  Two spaces… 日本語"
 
 
@@ -177,7 +179,8 @@ def load_tokenizer(path: str, kind: str = "hf", trust_remote_code: bool = False)
         return TiktokenTokenizer(path)
     if kind in ("nemo", "sentencepiece") or path.endswith(".model"):
         return SentencePieceTokenizer(str(Path(path).expanduser()))
-    return HuggingFaceTokenizer(_load_hugging_face(path, trust_remote_code))
+    with _LOADING:
+        return HuggingFaceTokenizer(_load_hugging_face(path, trust_remote_code))
 
 
 def import_transformers() -> Any:

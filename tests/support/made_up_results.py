@@ -39,9 +39,8 @@ def write_replies(
             for index, rank in enumerate(ranks):
                 right = rank < round(average * samples / 100)
                 answer, digest = "gold" if right else wrong, f"{prompts} {task} {index}"
-                folder.append(
-                    Reply(task, index, answer, ["gold"], float(right), digest, depths=[rank / samples], distractors=[])
-                )
+                details = {"depths": [rank / samples], "distractors": [], "prompt_tokens": length, "received": 1}
+                folder.append(Reply(task, index, answer, ["gold"], float(right), digest, **details))
         folder.write_scores()
         folder.close()
     return model_folder

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ruler.analyse.comparison import changes
-from ruler.analyse.gates import max_drop_gate
+from ruler.analyse.gates import drop_gate
 from ruler.analyse.intervals import Stratum, averaged, interval
 from ruler.analyse.scorecard import scorecard
 from ruler.core.records import Reply
@@ -77,5 +77,5 @@ def gate_outcomes(drops, samples, paired, runs, max_drop=2):
                     before.tolist(),
                     (after * (rng.random(samples) >= drop / 90)).tolist(),
                 )
-        outcomes[max_drop_gate(changes(_scorecard(base, replies), _scorecard(new, replies)), max_drop).outcome] += 1
+        outcomes[drop_gate(changes(_scorecard(base, replies), _scorecard(new, replies)), max_drop, None).outcome] += 1
     return {outcome: outcomes[outcome] / runs for outcome in ("pass", "fail", "undecided")}

@@ -52,7 +52,7 @@ class HttpBackend(Backend):
         self.provider, self.window, self.listed_model = served.provider.name, served.window, served.listed_model
         self._jobs = nvcf.Jobs(spec, endpoint, self._transport)
         self._builder = RequestBuilder(spec, endpoint, seed, prefills, self._adapted)
-        self._pacer = Pacer(spec.threads, spec.rpm, spec.tpm, self.stopping)
+        self._pacer = Pacer(spec.threads, spec.rpm, spec.tpm, self.stopping, endpoint.account)
         self._has_answered = False
         self._new_route: str | None = None
         self._moving = threading.Lock()

@@ -10,6 +10,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from ruler.ask.http.messages_wire import MessagesWire
 from ruler.ask.http.openai_wire import ChatWire, CompletionsWire
+from ruler.ask.http.pacing import Account
 from ruler.ask.http.providers import PROVIDERS, provider_for
 from ruler.ask.http.responses_wire import ResponsesWire
 from ruler.core.errors import UsageError
@@ -48,6 +49,7 @@ class Endpoint:
             [] if self.has_route else list(dict.fromkeys([f"{path}/v1", self.provider.base or path, path]))
         )
         self._base = path.removesuffix(self.wire.route) if self.has_route else self.other_bases[0]
+        self.account = Account()
         self._named_key = spec.api_key_env is not None
         self.key_variable = spec.api_key_env or _key_variable(self.parts)
         self.key = os.environ.get(self.key_variable, "").strip()

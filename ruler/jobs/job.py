@@ -1,0 +1,77 @@
+"""One model's run or search, ready to be priced or started. Making one checks it, and sends no prompt."""
+
+from dataclasses import dataclass, replace
+
+from ruler.ask.function import ModelFunction
+from ruler.ask.ledger import caps_of
+from ruler.core.progress import Progress
+from ruler.core.settings import Settings
+from ruler.jobs import run, search
+from ruler.jobs.goal import Goal
+from ruler.jobs.session import Outcome
+from ruler.jobs.target import Target
+from ruler.plan.cost import Estimate
+from ruler.plan.plan import Plan, choose_tasks, suites_of
+from ruler.record.model_folder import ModelFolder
+from ruler.record.reading import ModelResult, read_model
+from ruler.suites.suite import Bar
+
+
+@dataclass(frozen=True)
+class Searching:
+    confidence: float = 0.95
+    resolution: int | None = None
+
+
+class ModelJob:
+    def __init__(
+        self,
+        settings: Settings,
+        function: ModelFunction | None,
+        claimed: int | None,
+        bar: Bar,
+        searching: Searching | None,
+        progress: Progress,
+    ) -> None:
+        tasks = None if searching else choose_tasks(settings, progress)
+        self.target, self._progress = Target(settings, function, progress, claimed), progress
+        self.goal = searching and Goal.of(self.target, bar, searching.confidence, searching.resolution, progress)
+        if self.goal:
+            self.settings, self._tasks, self.bar = self.goal.settings, self.goal.tasks, self.goal.bar
+        else:
+            self.settings, self._tasks, self.bar = self.target.settings, tasks or [], bar
+            bar.check_applies(suite.bar for suite in suites_of(self._tasks))
+        self.suite = self.goal.suite.name if self.goal else settings.suite
+        self._folder: ModelFolder | None = self._opened(self.settings)
+        self.plan, self.path = self._folder.plan, self._folder.path
+        caps_of(self.settings, self.plan.known.price, self.plan.writes_cache)
+
+    def dry_run(self) -> list[str]:
+        return (
+            search.dry_run(self.plan, self.goal)
+            if self.goal
+            else run.dry_run(self._folder or self._opened(self.settings))
+        )
+
+    def most(self) -> Estimate:
+        return search.most(self.plan) if self.goal else run.most(self._opened(self.settings))
+
+    def start(self, max_cost: float | None = None) -> Outcome:
+        """It may be started again, with another cap."""
+        folder, self._folder = self._folder, None
+        if max_cost is not None or folder is None:
+            folder = self._opened(self.settings if max_cost is None else replace(self.settings, max_cost=max_cost))
+        outcome = search.search(folder, self.goal, self.target) if self.goal else run.run(folder, self.target)
+        self.settings = replace(self.settings, redo=None)  # once is enough
+        return outcome
+
+    def result(self) -> ModelResult:
+        result = read_model(self.path)
+        if self.goal:
+            return result.without_others(self.goal.suite, [task.name for task in self._tasks])
+        # A run is judged by its own bar, never by that of a search in the folder.
+        kept = {name: each for name, each in result.searches.items() if self.bar != Bar() or each.has_usual_bar(name)}
+        return replace(result, searches=kept)
+
+    def _opened(self, settings: Settings) -> ModelFolder:
+        return ModelFolder(Plan(settings, self._tasks, self._progress, self.target.known), self.target.origin)

@@ -1,0 +1,194 @@
+"""Several models from one config file: checked first, run side by side, and paid for from one cap."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
+
+from ruler.ask.http.pacing import Account
+from ruler.core.config_file import Config, Entry
+from ruler.core.errors import KEPT, RulerError, UsageError
+from ruler.core.progress import Progress
+from ruler.jobs.job import ModelJob, Searching
+from ruler.jobs.session import Outcome
+from ruler.jobs.target import Target
+from ruler.record.expenses import all_billed
+from ruler.record.layout import folder_of, lengths_in
+from ruler.record.reading import ModelResult, read_model
+from ruler.suites.suite import Bar
+from ruler.text import datafiles
+
+_GRACE_SECONDS = 6  # after Ctrl-C; `docker stop` allows ten
+
+
+@dataclass(eq=False)
+class Contender:
+    entry: Entry
+    job: ModelJob | None = None
+    problem: str | None = None  # what the checks found, or why its job broke off
+    outcome: Outcome | None = None
+    cap: float | None = None  # the latest that it was given
+
+    @property
+    def name(self) -> str:
+        return (self.job.settings.run_name or self.job.settings.model or "") if self.job else self.entry.name
+
+    @property
+    def spent(self) -> float:
+        """As a cap counts it."""
+        if not (self.job and (price := self.job.plan.known.price)):
+            return 0.0
+        limits = self.job.plan.max_tokens
+        return sum(price.of(each, limits.get(each.task, 0)) for each in all_billed(self.job.path))
+
+    @property
+    def is_free(self) -> bool:
+        price = self.job.plan.known.price if self.job else None
+        return (
+            price.is_free if price else self.entry.settings.prices is not None and not any(self.entry.settings.prices)
+        )
+
+    @property
+    def wants_more(self) -> bool:
+        own = self.entry.settings.max_cost
+        return bool(self.outcome and self.outcome.is_capped) and (own is None or (self.cap or 0) < own)
+
+    def result(self) -> ModelResult:
+        settings = self.entry.settings
+        folder = self.job.path if self.job else folder_of(replace(settings, run_name=self.name))
+        found = (self.job.result() if self.job else read_model(folder)) if lengths_in(folder) else None
+        return replace(found or ModelResult(self.name, folder, []), name=self.name, problem=self.problem)
+
+
+def check(config: Config, bar: Bar, searches: bool, progress: Progress) -> list[Contender]:
+    """A mistake that the user must mend stops everything. A server's problem is only that model's."""
+    contenders, mistakes = [Contender(entry) for entry in config.entries], []
+    for each in contenders:
+        entry, options = each.entry, each.entry.options
+        searching = Searching(options.get("confidence", 0.95), options.get("resolution")) if searches else None
+        try:
+            each.problem = Target(entry.settings, None, Progress()).problem()
+            each.job = ModelJob(
+                entry.settings, None, options.get("claimed"), bar, searching, progress.named(entry.name)
+            )
+            each.job.target.window()
+            if entry.settings.tokenizer_path:
+                _ = each.job.plan.prompts.tokenizer  # a wrong name must show before the others are paid for
+            if config.max_cost is not None and not each.job.plan.known.price:
+                raise UsageError("max_cost needs a price, and this one is unknown. Give it a price, or price: 0.")
+        except RulerError as error:
+            each.job = None
+            if isinstance(error, UsageError) and not each.problem:
+                mistakes.append(f"{entry.name}: {error}")
+            each.problem = each.problem or str(error)
+    names = [each.name.lower() for each in contenders]
+    mistakes += [f"Two models are named {name}. Give each a run_name." for name in set(names) if names.count(name) > 1]
+    if mistakes:
+        raise UsageError("\n  ".join(["Nothing was sent. Mend these first:", *mistakes]))
+    return contenders
+
+
+def run_all(contenders: Sequence[Contender], max_cost: float | None, progress: Progress) -> None:
+    ready = [each for each in contenders if each.job]
+    for each in contenders:
+        if each.problem:
+            progress.warn(f"{each.name}: {each.problem}")
+    datafiles.fetch_if_missing(progress)
+    if max_cost is None:
+        _side_by_side(ready)
+        return
+    # A model that broke off keeps its share, for when the command is run again.
+    sharing, due = [each for each in contenders if not each.is_free], ready
+    while due:
+        done = [each for each in sharing if each.outcome and not (each.problem or each.wants_more)]
+        sharing = [each for each in sharing if each not in done]
+        max_cost -= sum(each.spent for each in done)
+        before = {each: each.cap for each in sharing}
+        _share_out(max_cost, sharing)
+        due = [e for e in due if not e.outcome or (e.wants_more and (e.cap or 0) > (before[e] or 0) + 1e-9)]
+        _side_by_side(due)
+    _pool_the_rest(max_cost - sum(max(each.cap or 0, each.spent) for each in sharing if not each.wants_more), sharing)
+
+
+def _share_out(amount: float, sharing: Sequence[Contender]) -> None:
+    """Equal shares, but none below what is already spent, and none above a model's own cap."""
+    limits = [(each.spent, each.entry.settings.max_cost) for each in sharing]
+
+    def shares(level: float) -> list[float]:
+        return [max(spent, level if own is None else min(level, own)) for spent, own in limits]
+
+    low, high = 0.0, max(0.0, amount)
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if sum(shares(middle)) <= amount else (low, middle)
+    for each, share in zip(sharing, shares(low), strict=True):
+        each.cap = share
+
+
+def _pool_the_rest(amount: float, sharing: Sequence[Contender]) -> None:
+    """What is too little for each one's next length may reach for one of them. Who has spent least goes first."""
+    wanting = [each for each in sharing if each.wants_more]
+    for each in sorted(wanting, key=lambda each: each.spent) if len(wanting) > 1 else ():
+        rest, own = amount - sum(other.spent for other in wanting if other is not each), each.entry.settings.max_cost
+        each.cap = max(0, rest if own is None else min(rest, own))
+        _side_by_side([each])
+
+
+def _side_by_side(contenders: Sequence[Contender]) -> None:
+    """Models at one endpoint take turns, so that they share its rate limit and do not slow each other down."""
+    queues, crashes = defaultdict(list), []
+    for each in contenders:
+        queues[urlsplit(each.entry.settings.url or "").netloc].append(each)
+
+    def work(queue: list[Contender]) -> None:
+        account: Account | None = None
+        try:
+            for each in queue:
+                if each.job and (endpoint := each.job.target.endpoint):
+                    account = endpoint.account = account or endpoint.account
+                _start(each)
+        except BaseException as error:  # raised again on the main thread
+            crashes.append(error)
+
+    threads = [threading.Thread(target=work, args=[queue], daemon=True) for queue in queues.values()]
+    try:
+        for thread in threads:
+            thread.start()
+        while alive := [thread for thread in threads if thread.is_alive()]:
+            alive[0].join(0.2)
+    except KeyboardInterrupt:
+        for job in filter(None, (each.job for each in contenders)):
+            job.target.interrupted.set()
+        for thread in threads:
+            thread.join(_GRACE_SECONDS / len(threads))
+        raise
+    if crashes:
+        raise crashes[0]
+
+
+def _start(contender: Contender) -> None:
+    assert contender.job
+    try:
+        outcome = contender.job.start(contender.cap)
+    except RulerError as error:
+        outcome = Outcome(contender.job.path, error)
+    contender.outcome = outcome
+    is_broken = outcome.error and outcome.is_broken
+    contender.problem = " ".join(str(outcome.error).removesuffix(KEPT).split("\n")[:2]).strip() if is_broken else None
+
+
+def failed_checks(contenders: Sequence[Contender]) -> RulerError | None:
+    lines = [f"{each.name}: {each.problem}" for each in contenders if each.problem]
+    return (
+        RulerError("\n  ".join(["These failed their check. A run would go on without them.", *lines]))
+        if lines
+        else None
+    )
+
+
+def error_of(contenders: Sequence[Contender]) -> RulerError | None:
+    lines = [f"{each.name}: {each.problem}" for each in contenders if each.problem]
+    capped = [each.name for each in contenders if each.outcome and each.outcome.is_capped and each.outcome.error]
+    lines += [f"{', '.join(capped)}: the money ran out. Raise max_cost to go on."] if capped else []
+    return RulerError("\n  ".join(["Not every model is finished.", *lines]) + f"\n{KEPT}") if lines else None

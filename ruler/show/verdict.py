@@ -1,0 +1,130 @@
+"""A comparison's verdict in plain sentences, for a reader who has never heard of the benchmark."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ruler.analyse.choice import Choice, Offer
+from ruler.core.lengths import short_length
+from ruler.plan.cost import dollars
+
+_WORDS_A_TOKEN = 0.75
+_MOST_NAMES = 5
+
+
+def headline(choice: Choice) -> str:
+    if choice.need:
+        needed = f"{short_length(choice.need)} tokens"
+        return (
+            f"For {needed}, choose {choice.holding[0].name}"
+            if choice.holding
+            else f"No model is shown to hold {needed}"
+        )
+    leaders = choice.leaders
+    if not leaders:
+        return "No model passes at any length tested" if _scored(choice) else "There are no results yet"
+    if len(choice.offers) == 1:
+        return f"{leaders[0].name} makes good use of {_reach(leaders[0])}"
+    if len(leaders) > 1 and not _is_cheaper(leaders[0], leaders[1]):
+        return f"{_names(leaders)} are tied"
+    return f"Choose {leaders[0].name}"
+
+
+def sentences(choice: Choice) -> list[str]:
+    found = [*(_on_need(choice) if choice.need else _on_leaders(choice)), *_on_the_unfinished(choice)]
+    return found + list(_on_certainty(choice))
+
+
+def _on_leaders(choice: Choice) -> Iterator[str]:
+    leaders, at = choice.leaders, short_length(choice.compared_at or 0)
+    if not leaders:
+        return
+    best, is_relative = leaders[0], leaders[0].card.bar.keep is not None
+    words = f" (about {float(f'{_WORDS_A_TOKEN * (best.card.effective_length or 0):.2g}'):,.0f} words)"
+    cost = "" if best.request_cost is None else f" A request of {at} tokens costs {dollars(best.request_cost)}."
+    if len(leaders) > 1:
+        yield f"{_names(leaders)} are tied for first place: the samples cannot tell them apart."
+        if _is_cheaper(best, leaders[1]):
+            second = f"{dollars(leaders[1].request_cost)} for {leaders[1].name}" if leaders[1].request_cost else ""
+            cost = f" It is the cheaper choice: {dollars(best.request_cost or 0)} for a request of {at} tokens"
+            cost += f", against {second}." if second else ", where the others' prices are unknown."
+        yield f"{best.name} makes good use of {_reach(best)}{words}.{cost}"
+    else:
+        lead = "has the best scores, and " if is_relative or not _reaches_furthest(best, choice) else ""
+        most = ", the most of these models" if len(_scored(choice)) > 1 and not lead else ""
+        yield f"{best.name} {lead}makes good use of {_reach(best)}{words}{most}.{cost}"
+    cheaper = [
+        offer for offer in choice.offers if offer.card.effective_length and offer.tie and _is_cheaper(offer, best)
+    ]
+    if cheaper and best.request_cost and not is_relative:
+        other = cheaper[0]
+        enough = short_length(other.card.effective_length or 0)
+        yield f"If {enough} tokens are enough, {other.name} costs less: {dollars(other.request_cost or 0)} a request."
+
+
+def _on_need(choice: Choice) -> Iterator[str]:
+    needed = short_length(choice.need or 0)
+    if holding := choice.holding:
+        prices = [
+            f"{each.name} ({'price unknown' if each.cost_at_need is None else dollars(each.cost_at_need)})"
+            for each in holding
+        ]
+        start = f"{len(holding)} models hold {needed}. With the price of one such request, the cheapest first:"
+        yield (
+            f"{start} {', '.join(prices)}." if len(holding) > 1 else f"Only {prices[0][:-1]} a request) holds {needed}."
+        )
+    endings = {"too_close": f"Too close to call at {needed}", "untested": f"Not shown either way at {needed}"}
+    for holds, words in (*endings.items(), ("no", f"Not good enough at {needed}")):
+        if group := [offer for offer in _scored(choice) if offer.holds == holds]:
+            yield f"{words}: {_names(group)}."
+    if choice.common_bar is not None:
+        yield f"Every model is held to the best one's pass mark, {choice.common_bar:.1f}."
+
+
+def _on_the_unfinished(choice: Choice) -> Iterator[str]:
+    for offer in choice.offers:
+        model, effective = offer.card.model, offer.card.effective_length
+        if model.problem:
+            yield f"{offer.name} {'is unfinished' if offer.card.counted else 'has no result'}. {model.problem}"
+        elif offer.is_cut_short:
+            why = "ran out of money" if offer.is_capped else "was stopped"
+            why = "is still running" if model.is_being_written else why
+            after = f" after {short_length(effective)}, which it holds. It may hold more" if effective else ""
+            yield f"{offer.name} {why}{after}."
+
+
+def _on_certainty(choice: Choice) -> Iterator[str]:
+    cards = [offer.card for offer in _scored(choice)]
+    if not cards:
+        return
+    confidence = min((card.search.confidence for card in cards if card.search), default=0.95)
+    sure = f"How sure: passes, fails and ties are judged at {100 * confidence:g}% confidence"
+    close = [offer for offer in _scored(choice) if any(each.too_close for each in offer.card.counted)]
+    sure += f". A length is too close to call for {_names(close)}" if close else ""
+    rough = "This is a first look, with fewer tasks or samples than a full test has."
+    yield f"{sure}. {rough}" if any(card.is_screening for card in cards) else f"{sure}."
+
+
+def _scored(choice: Choice) -> list[Offer]:
+    return [offer for offer in choice.offers if offer.card.counted]
+
+
+def _reaches_furthest(offer: Offer, choice: Choice) -> bool:
+    others = (other.card.effective_length or 0 for other in choice.offers if other is not offer)
+    return (offer.card.effective_length or 0) > max(others, default=0)
+
+
+def _is_cheaper(offer: Offer, other: Offer) -> bool:
+    """By more than the luck of a cache or a tokenizer."""
+    return offer.request_cost is not None and (
+        other.request_cost is None or offer.request_cost < 0.95 * other.request_cost
+    )
+
+
+def _reach(offer: Offer) -> str:
+    return f"{'at least ' * offer.card.is_lower_bound}{short_length(offer.card.effective_length or 0)} tokens"
+
+
+def _names(offers: Iterable[Offer]) -> str:
+    names: Sequence[str] = [offer.name for offer in offers]
+    if len(names) > _MOST_NAMES:
+        names = [*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,115 @@
+"""What a comparison concludes: ties, --need, the gate on single tasks, and the wrong answers."""
+
+import threading
+from xml.etree import ElementTree
+
+import pytest
+
+import ruler
+from tests.support.made_up_results import write_replies
+from tests.support.official import OFFICIAL_TASKS
+from tests.support.reader import read
+from tests.support.results import replies, rewrite
+
+
+@pytest.fixture
+def made(tmp_path):
+    def write(name, averages, price=None, **details):
+        folder = write_replies(tmp_path / name, averages, **details)
+        rate = dict.fromkeys(("input", "output", "cached", "cache_write"), price)
+        for path in folder.glob("synthetic/*/manifest.json") if price else ():
+            rewrite(path, lambda content: content.update(price={"rates": [rate], "source": "--price", "stated": 1}))
+        return folder
+
+    return write
+
+
+def verdict(*folders, **options):
+    return " ".join(ruler.compare(folders, **options).to_dict()["verdict"])
+
+
+def test_only_models_that_the_samples_cannot_tell_apart_are_tied(made):
+    a = made("a", {4096: 96, 8192: 60}, samples=50)
+    b = made("b", {4096: 94, 8192: 60}, samples=50, prompts="other")
+    c = made("c", {4096: 60, 8192: 40}, samples=50)
+    rows = ruler.compare([c, b, a]).to_dict()["ranking"]
+    assert [(row["name"], row["tied_with"]) for row in rows] == [("a", ["b"]), ("b", ["a"]), ("c", [])]
+    assert verdict(c, b, a).startswith("a and b are tied.") and verdict(c, a).startswith("Choose a.")
+
+
+def test_need_lists_the_models_that_hold_it_cheapest_first(made):
+    scores = {"dear": (99, 9), "cheap": (95, 2), "close": (86, 1), "bad": (50, 0.1)}
+    folders = [made(name, {4096: 99, 8192: at_8k}, price) for name, (at_8k, price) in scores.items()]
+    folders.append(made("short", {4096: 99}, 0.1))
+    assert ruler.compare(folders, need="8k").to_dict()["need"] == {"length": 8192, "models": ["cheap", "dear"]}
+    text = verdict(*folders, need="8k")
+    assert text.startswith("For 8K tokens, choose cheap.") and "Too close to call at 8K: close." in text
+    assert "Not shown either way at 8K: short." in text and "Not good enough at 8K: bad." in text
+    assert verdict(*folders, need="64k").startswith("No model is shown to hold 64K")
+
+
+def test_under_a_relative_bar_a_cheap_model_that_is_bad_everywhere_does_not_win(made):
+    folders = [made("flat", {4096: 40, 8192: 40}, 0.1), made("good", {4096: 100, 8192: 96}, 9)]
+    assert ruler.compare(folders, keep=85, need="8k").to_dict()["need"]["models"] == ["good"]
+
+
+def test_baseline_chooses_what_changes_are_measured_from(cli, made):
+    folders = [made(name, {4096: 90}, samples=10) for name in "abc"]
+    out = cli("compare", *folders, baseline="c").out
+    assert "Change from c to a" in out and "Change from c to b" in out
+    assert cli("compare", *folders, baseline="d").code == 2
+
+
+@pytest.fixture
+def one_task_fell(made):
+    base, new = made("base", {4096: 96}, samples=500), made("new", {4096: 80}, samples=500, tasks=["vt"])
+    return base, write_replies(new, {4096: 96}, 500, [task for task in OFFICIAL_TASKS if task != "vt"])
+
+
+def test_a_task_that_fell_is_pointed_out_or_fails_its_own_gate(cli, one_task_fell):
+    ran = cli("compare", *one_task_fell, max_drop=2)
+    assert ran.code == 0 and "But vt fell by 16.0 points at 4K" in ran.out
+    ran = cli("compare", *one_task_fell, max_drop=2, max_task_drop=5)
+    assert ran.code == 3 and "gate: FAIL. vt fell by 16.0 points at 4K; the limit is 5." in ran.out
+    assert [cli("compare", *one_task_fell, max_task_drop=limit).code for limit in (15, 25)] == [4, 0]
+
+
+def test_junit_gives_a_gates_outcome_or_else_each_length(cli, made, tmp_path):
+    folders = made("base", {4096: 96, 8192: 50}), made("new", {4096: 80, 8192: 50}, model="<new>\x1b")
+    assert cli("compare", *folders, max_drop=2, output=tmp_path / "gate.xml").code == 3
+    (case,) = ElementTree.parse(tmp_path / "gate.xml").iter("testcase")
+    assert case.find("failure").get("message") == "The average fell by 16.0 points at 4K; the limit is 2."
+    cases = ElementTree.fromstring(cli("report", folders[0], format="junit").out).iter("testcase")
+    assert {case.get("name"): case[0].tag for case in cases} == {"length 4096": "system-out", "length 8192": "failure"}
+
+
+@pytest.mark.parametrize("unsaved", [None, True])
+def test_wrong_answers_are_listed_with_their_needles_and_flips_side_by_side(cli, run, server, folder, unsaved):
+    flags = {"max_seq_length": "8k", "no_save_prompts": unsaved, "threads": 1}
+    run(run_name="good", **flags)
+    server.on_post = lambda request: "no\x1b[2J idea" if request.number == 5 else read(request.prompt)
+    run(run_name="bad", **flags)
+    good, bad = (folder(8192, name).parent.parent for name in ("good", "bad"))
+    (wrong,) = [row for row in replies(folder(8192, "bad")) if row["score"] == 0]
+    out, value = cli("show", bad, "--failed").out, wrong["references"][0]
+    assert f"niah_single_1 {wrong['index']} at 8K" in out and wrong["query"] in out and "idea" in out
+    assert out.count(value) == 2 and len(out) < 1200 and "\x1b" not in out
+    assert "There are no wrong answers" in cli("show", good, "--failed", "niah_single_1").out
+    flipped = cli("show", good, bad, "--failed").out
+    assert "1 of 1 samples that flipped" in flipped
+    assert any(value in line and "idea" in line for line in flipped.splitlines())
+    assert cli("show", bad, "--failed", "vt").code == 2
+
+
+def test_a_report_on_a_folder_that_is_being_written_says_how_far_it_is(job, server, tmp_path):
+    seen, lock = [], threading.Lock()
+
+    def reporting(request):
+        with lock:
+            seen.append(ruler.report(tmp_path / "results").render())
+        return read(request.prompt)
+
+    server.on_post = reporting
+    finished = ruler.run(ruler.Settings(**job, threads=1)).render()
+    assert "A run is still writing to this folder, and has answered 2 of 4 samples" in seen[2]
+    assert "still writing" not in finished + ruler.report(tmp_path / "results").render()

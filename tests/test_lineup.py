@@ -1,0 +1,207 @@
+"""Several models from one config file, against stand-in vendors that keep their own bills."""
+
+import contextlib
+import csv
+import json
+import signal
+import subprocess
+import threading
+
+import pytest
+import yaml
+
+import ruler
+from ruler.text.tokenizers import load_tokenizer
+from tests.conftest import RULER
+from tests.support.market import Market, Model
+from tests.support.ports import free_port
+from tests.support.results import everything_in
+from tests.support.server import error
+
+FIVE = """\
+result_dir: results
+max_cost: {cap}
+max_seq_length: 1k-8k
+tasks: niah_single_1,niah_multikey_2
+tokenizer_path: {bytes}
+models:
+  - {{url: "{one}", model: large, api_key_env: ONE_KEY, price: "10,40", claimed: 32k}}
+  - {{url: "{one}", model: small, api_key_env: ONE_KEY, price: "1,4"}}
+  - {{url: "{two}", model: thinker, price: "5,20", reasoning: true, tokenizer_path: {marking}}}
+  - {{url: "{two}", model: narrow, price: "2,8", tokenizer_path: {marking}}}
+  - {{url: "{three}", model: absent, price: "3,12"}}
+"""
+
+
+@pytest.fixture
+def market(tokenizer):
+    with contextlib.ExitStack() as running:
+        yield lambda words=tokenizer, **models: running.enter_context(
+            Market(load_tokenizer(str(words)).count, **models)
+        )
+
+
+@pytest.fixture
+def five(market, tokenizer, marking_tokenizer, tmp_path, monkeypatch):
+    """five(cap) writes the file, and gives it with the two vendors that are up."""
+    monkeypatch.setenv("ONE_KEY", "sk-one-0123456789")
+    one = market(large=Model(5000, 10), small=Model(1500, 1))
+    two = market(marking_tokenizer, thinker=Model(10**6, 5, 32768, thinks=True), narrow=Model(10**6, 2, 2200))
+    places = {"one": one.url, "two": two.url, "three": f"http://127.0.0.1:{free_port()}/v1"}
+
+    def write(cap):
+        path = tmp_path / "vendors.yaml"
+        path.write_text(FIVE.format(cap=cap, bytes=tokenizer, marking=marking_tokenizer, **places))
+        return path, one, two
+
+    return write
+
+
+@pytest.fixture
+def lineup(tokenizer, tmp_path):
+    """lineup({"a": vendor}, max_cost=1) writes a file for those models, at the prices that their vendors bill."""
+
+    def write(vendors, own=None, **top):
+        models = [
+            {"url": vendor.url, "model": name, "price": [vendor.offered[name].price, 4 * vendor.offered[name].price]}
+            | (own or {}).get(name, {})
+            for name, vendor in vendors.items()
+        ]
+        usual = {"tokenizer_path": str(tokenizer), "tasks": "niah_single_1", "num_samples": 10, "result_dir": "results"}
+        path = tmp_path / "vendors.yaml"
+        path.write_text(yaml.safe_dump(usual | {"max_seq_length": "1k-4k", "models": models} | top))
+        return path
+
+    return write
+
+
+def ranking(tmp_path):
+    return {row["name"]: row for row in ruler.compare([tmp_path / "results"]).to_dict()["ranking"]}
+
+
+def test_five_models_at_three_vendors_take_one_file_and_one_command(cli, five, tmp_path):
+    path, one, two = five(100)
+    ran = cli("search", config=path)
+    assert ran.code == 1 and "absent: Nothing answers" in ran.err and "Choose thinker." in ran.out, ran.text
+    rows = ranking(tmp_path)
+    lengths = {name: (row["effective_length"], row["lower_bound"], row["claimed_length"]) for name, row in rows.items()}
+    assert list(lengths.items()) == [
+        ("thinker", (8192, True, 32768)),
+        ("large", (4096, False, 32768)),
+        ("narrow", (2048, False, 2200)),
+        ("small", (1024, False, 10**6)),
+        ("absent", (None, False, None)),
+    ]
+    assert sum(row["spent"] or 0 for row in rows.values()) == pytest.approx(one.bill + two.bill)
+    assert rows["large"]["request_cost"] == pytest.approx(10 * rows["small"]["request_cost"], rel=0.05)
+    page = (tmp_path / "results/report.html").read_text()
+    assert "<h1>Choose thinker</h1>" in page and "absent has no result. Nothing answers" in page
+    assert all(words in page for words in ("refused by the server", "not tested", "price of a request at 2K"))
+    assert "sha256" not in page.partition("<details>")[0]
+    assert one.posts[0].headers["authorization"] == "Bearer sk-one-0123456789"
+    assert "authorization" not in two.posts[0].headers and b"sk-one" not in everything_in(tmp_path / "results")
+    sent = len(one.posts) + len(two.posts)
+    assert cli("search", config=path).code == 1 and len(one.posts) + len(two.posts) == sent
+
+
+@pytest.mark.parametrize("command", ["run", "search"])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_the_cap_holds_through_a_stop_and_a_resume(cli, five, command, stop):
+    path, one, two = five(4)
+    reached, released, answer = threading.Event(), threading.Event(), one.on_post
+
+    def hanging(request):
+        response = answer(request)
+        if request.number == 25:
+            reached.set()
+            released.wait(60)
+        return response
+
+    one.on_post, words = hanging, [command, "--config", str(path), "--num_samples", "40"]
+    with subprocess.Popen([*RULER, *words], stderr=subprocess.PIPE, text=True) as process:
+        assert reached.wait(120)
+        process.send_signal(stop)
+        said = process.communicate(timeout=60)[1]
+    released.set()
+    assert stop is signal.SIGKILL or (process.returncode == 130 and "Traceback" not in said)
+    ran = cli(*words)
+    assert ran.code == 1 and "ran out of money" in ran.out and 1.5 < one.bill + two.bill <= 4, ran.text
+
+
+def test_a_dry_run_checks_every_model_in_one_table_and_sends_no_prompt(cli, five, tmp_path, monkeypatch):
+    path, one, two = five(100)
+    monkeypatch.delenv("ONE_KEY")
+    path.write_text(path.read_text().replace("model: narrow", "model: narow"))
+    ran = cli(config=path, dry_run=True)
+    checks = {line.split()[0]: line.split()[-1] for line in ran.out.splitlines()[2:7]}
+    assert checks == {"large": "failed", "small": "failed", "thinker": "ok", "narow": "failed", "absent": "failed"}
+    assert ran.code == 1 and "ONE_KEY" in ran.err and "narrow" in ran.err and "max_cost allows $100.00" in ran.out
+    assert not (one.posts or two.posts or (tmp_path / "results").exists())
+
+
+def test_a_mistake_in_one_model_stops_all_before_any_is_paid_for(cli, market, lineup):
+    vendor = market(a=Model(9999, 1), b=Model(9999, 1))
+    for mistake, words in (({"price": None}, "needs a price"), ({"tokenizer_path": "./gone"}, "gone")):
+        ran = cli(config=lineup(dict.fromkeys("ab", vendor), {"b": mistake}, max_cost=5))
+        assert ran.code == 2 and "b: " in ran.err and words in ran.err and not vendor.posts, ran.text
+
+
+def test_what_one_model_leaves_goes_to_the_others(cli, market, lineup, tmp_path):
+    cheap, dear = market(cheap=Model(9999, 0.1)), market(dear=Model(9999, 10))
+    assert cli(config=lineup({"dear": dear, "cheap": cheap}, max_cost=0.9)).code == 0
+    assert 0.45 < dear.bill <= 0.9 - cheap.bill and ranking(tmp_path)["dear"]["effective_length"] == 4096
+
+
+def test_a_model_that_ran_out_of_money_is_a_lower_bound_and_has_no_rank(cli, market, lineup, tmp_path):
+    vendors = {"rich": market(rich=Model(3000, 1)), "poor": market(poor=Model(9999, 10))}
+    ran = cli(config=lineup(vendors, {"poor": {"max_cost": 0.5}}, max_cost=50, num_samples=30))
+    assert ran.code == 1 and "poor ran out of money after 1K, which it holds. It may hold more." in ran.out
+    row = next(line for line in ran.out.splitlines() if line.startswith("poor ") and "$" in line)
+    assert "at least 1K" in row and vendors["poor"].bill <= 0.5 and ranking(tmp_path)["poor"]["cut_short"]
+
+
+def test_models_that_the_money_stops_at_one_length_are_tied(cli, market, lineup):
+    vendors = {"dear": market(dear=Model(9999, 10)), "cheap": market(cheap=Model(9999, 8))}
+    ran = cli(config=lineup(vendors, max_cost=0.8, num_samples=30))
+    assert "Choose cheap." in ran.out and "cheap and dear are tied" in ran.out, ran.text
+
+
+def test_endpoints_run_at_the_same_time(cli, market, lineup):
+    vendors, meeting = {name: market(**{name: Model(9999, 1)}) for name in "ab"}, threading.Barrier(2, timeout=60)
+    for vendor in vendors.values():
+        vendor.on_post = lambda request, post=vendor.post: (request.number or meeting.wait(), post(request))[1]
+    assert cli(config=lineup(vendors, max_seq_length="1k", max_retries=0)).code == 0 and not meeting.broken
+
+
+def test_models_on_one_account_share_its_rate_limit(cli, market, lineup, waits):
+    vendor, times = market(a=Model(9999, 1), b=Model(9999, 1)), []
+    vendor.on_post = lambda request: (times.append(waits.now()), vendor.post(request))[1]
+    assert cli(config=lineup(dict.fromkeys("ab", vendor), max_seq_length="1k", rpm=0.1, threads=1)).code == 0
+    assert len(times) == 20 and times[-1] - times[0] > 18.9 * 600
+
+
+def test_a_model_that_breaks_off_stops_no_other_and_resumes(cli, market, lineup, tmp_path):
+    vendor = market(a=Model(9999, 1), b=Model(9999, 1))
+    path = lineup(dict.fromkeys("ab", vendor), max_cost=1)
+    vendor.on_post = lambda r: error(402, "no credit") if r.body["model"] == "a" and r.number > 12 else vendor.post(r)
+    with pytest.raises(ruler.RulerError, match="a: The account is out of credit"):
+        ruler.run_config(path)
+    assert "a is unfinished. The account is out of credit" in (tmp_path / "results/report.html").read_text()
+    vendor.on_post = vendor.post
+    assert cli(config=path).code == 0 and len(vendor.asked) == 60
+
+
+def test_every_format_has_the_same_figures(cli, market, lineup, tmp_path):
+    vendors = {"a": market(a=Model(9999, 20)), "b": market(b=Model(9999, 10))}
+    assert cli(config=lineup(vendors, {"a": {"claimed": "128k"}, "b": {"claimed": 128000}})).code == 0
+    shown = {name: cli("compare", tmp_path / "results", format=name).out for name in ("table", "markdown", "html")}
+    for text in shown.values():
+        columns = ("claimed", "effective", "price of a request at 4K", "latency at 4K", "money spent")
+        assert (
+            all(words in text for words in (*columns, "128K", "128,000")) and "131072" not in text.partition("<det")[0]
+        )
+    first = json.loads(cli("compare", tmp_path / "results", format="json").out)["ranking"][0]
+    row = next(csv.DictReader(cli("compare", tmp_path / "results", format="csv").out.splitlines()))
+    for name in ("claimed_length", "effective_length", "request_cost", "latency_seconds", "spent"):
+        assert float(row[name]) == pytest.approx(first[name], abs=1e-4)
+    assert first["claimed_length"] == 131072 and first["spent"] == pytest.approx(vendors["a"].bill)
