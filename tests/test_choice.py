@@ -37,6 +37,13 @@ def test_only_models_that_the_samples_cannot_tell_apart_are_tied(made):
     assert verdict(c, b, a).startswith("a and b are tied.") and verdict(c, a).startswith("Choose a.")
 
 
+def test_of_the_models_that_hold_the_most_the_cheapest_is_chosen(made):
+    scores = {"best": (100, 9), "cheap": (93, 1), "short": (50, 0.1)}
+    text = verdict(*(made(name, {4096: 99, 8192: at_8k}, price) for name, (at_8k, price) in scores.items()))
+    assert text.startswith("Choose cheap.") and "best scores higher, and costs $0.074" in text
+    assert "If 4K tokens are enough, short costs less" in text
+
+
 def test_need_lists_the_models_that_hold_it_cheapest_first(made):
     scores = {"dear": (99, 9), "cheap": (95, 2), "close": (86, 1), "bad": (50, 0.1)}
     folders = [made(name, {4096: 99, 8192: at_8k}, price) for name, (at_8k, price) in scores.items()]

@@ -161,7 +161,7 @@ def test_a_gate_is_on_the_only_suite_or_the_named_one_or_else_ruler(cli, mixed, 
 @pytest.mark.parametrize("form", ["table", "markdown", "json", "csv", "html"])
 def test_a_model_without_a_suite_is_named_in_its_comparison(cli, mixed, tmp_path, form):
     ran = cli("compare", write_replies(tmp_path / "plain", {4096: 99}), mixed, format=form, plot=tmp_path / "curve.svg")
-    assert ran.code == 0 and (form == "csv" or "No scores in the suite hard: plain." in ran.out)
+    assert ran.code == 0 and (form == "csv" or "There are no scores (hard) for plain." in ran.out)
 
 
 def test_a_base_without_ruler_is_held_to_each_of_its_suites(cli, mixed, tmp_path):

@@ -63,6 +63,15 @@ class Choice:
         best = [offer for offer in self.offers if offer.tie == 0 and offer.card.effective_length]
         return sorted(best, key=lambda offer: _known(offer.request_cost))
 
+    @property
+    def bargain(self) -> Offer | None:
+        """The cheapest model that is shown to hold as much as the best one does, under a fixed bar."""
+        best = next(iter(self.leaders), None)
+        if best is None or best.card.bar.keep or not best.card.effective_length:
+            return None
+        equals = (offer for offer in self.offers if _sure(offer.card) >= nominal(best.card.effective_length))
+        return min(equals, key=lambda offer: _known(offer.request_cost), default=None)
+
 
 def choose(ranked: Sequence[Scorecard], need: int | None, only: Collection[str] | None) -> Choice:
     each = [{nominal(length.length) for length in card.counted} for card in ranked if card.counted]

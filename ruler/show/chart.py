@@ -57,6 +57,7 @@ def draw_costs(choice: Choice, cards: Sequence[Scorecard]) -> bytes | None:
         axes.set(xlabel=f"price of one request of {at} tokens", ylabel=f"average score at {at}", ylim=(0, 100))
         if min(costs) and max(costs) > 20 * min(costs):
             axes.set_xscale("log")
+            axes.locator_params(axis="x", subs=(1, 3) if max(costs) < 1000 * min(costs) else (1,))
             axes.minorticks_off()
         else:
             axes.set_xlim(0, 1.08 * max(costs) or 1)

@@ -23,6 +23,8 @@ def headline(choice: Choice) -> str:
         return "No model passes at any length tested" if _scored(choice) else "There are no results yet"
     if len(choice.offers) == 1:
         return f"{leaders[0].name} makes good use of {_reach(leaders[0])}"
+    if bargain := _bargain(choice):
+        return f"Choose {bargain.name}"
     if len(leaders) > 1 and not _is_cheaper(leaders[0], leaders[1]):
         return f"{_names(leaders)} are tied"
     return f"Choose {leaders[0].name}"
@@ -33,31 +35,42 @@ def sentences(choice: Choice) -> list[str]:
     return found + list(_on_certainty(choice))
 
 
+def _bargain(choice: Choice) -> Offer | None:
+    bargain = choice.bargain
+    return bargain if bargain and choice.leaders[0].request_cost and _is_cheaper(bargain, choice.leaders[0]) else None
+
+
 def _on_leaders(choice: Choice) -> Iterator[str]:
-    leaders, at = choice.leaders, short_length(choice.compared_at or 0)
-    if not leaders:
+    if not (leaders := choice.leaders):
         return
-    best, is_relative = leaders[0], leaders[0].card.bar.keep is not None
-    words = f" (about {float(f'{_WORDS_A_TOKEN * (best.card.effective_length or 0):.2g}'):,.0f} words)"
-    cost = "" if best.request_cost is None else f" A request of {at} tokens costs {dollars(best.request_cost)}."
-    if len(leaders) > 1:
+    best, bargain = leaders[0], _bargain(choice)
+    pick, request = bargain or best, f"request of {short_length(choice.compared_at or 0)} tokens"
+    words = f"{float(f'{_WORDS_A_TOKEN * (pick.card.effective_length or 0):.2g}'):,.0f}"
+    uses = f"makes good use of {_reach(pick)} (about {words} words)"
+    cost = "" if pick.request_cost is None else f" A {request} costs {_price(pick)}."
+    if bargain:
+        yield f"{pick.name} {uses}. No other model is shown to use more, and it is the cheapest that does.{cost}"
+        yield f"{best.name} scores higher, and costs {_price(best)} for that request."
+    elif len(leaders) > 1:
         yield f"{_names(leaders)} are tied for first place: the samples cannot tell them apart."
-        if _is_cheaper(best, leaders[1]):
-            second = f"{dollars(leaders[1].request_cost)} for {leaders[1].name}" if leaders[1].request_cost else ""
-            cost = f" It is the cheaper choice: {dollars(best.request_cost or 0)} for a request of {at} tokens"
-            cost += f", against {second}." if second else ", where the others' prices are unknown."
-        yield f"{best.name} makes good use of {_reach(best)}{words}.{cost}"
+        if _is_cheaper(best, second := leaders[1]):
+            cost = f" It is the cheaper choice: {_price(best)} for a {request}"
+            is_known = second.request_cost is not None
+            cost += f", against {_price(second)} for {second.name}." if is_known else ". The other prices are unknown."
+        yield f"{best.name} {uses}.{cost}"
+    elif best.card.bar.keep or not _reaches_furthest(best, choice):
+        yield f"{best.name} has the best scores, and {uses}.{cost}"
     else:
-        lead = "has the best scores, and " if is_relative or not _reaches_furthest(best, choice) else ""
-        most = ", the most of these models" if len(_scored(choice)) > 1 and not lead else ""
-        yield f"{best.name} {lead}makes good use of {_reach(best)}{words}{most}.{cost}"
-    cheaper = [
-        offer for offer in choice.offers if offer.card.effective_length and offer.tie and _is_cheaper(offer, best)
-    ]
-    if cheaper and best.request_cost and not is_relative:
-        other = cheaper[0]
+        yield f"{best.name} {uses}{', the most of these models' * (len(_scored(choice)) > 1)}.{cost}"
+    cheaper = [offer for offer in choice.offers if offer.card.effective_length and _is_cheaper(offer, pick)]
+    if cheaper and pick.request_cost and not pick.card.bar.keep:
+        other = max(cheaper, key=lambda offer: (offer.card.effective_length or 0, -(offer.request_cost or 0)))
         enough = short_length(other.card.effective_length or 0)
-        yield f"If {enough} tokens are enough, {other.name} costs less: {dollars(other.request_cost or 0)} a request."
+        yield f"If {enough} tokens are enough, {other.name} costs less: {_price(other)} for that request."
+
+
+def _price(offer: Offer) -> str:
+    return dollars(offer.request_cost or 0)
 
 
 def _on_need(choice: Choice) -> Iterator[str]:

@@ -59,7 +59,7 @@ def caveats(comparison: Comparison) -> list[str]:
     elif len({frozenset(card.task_set) for card in comparison.cards if card.task_set}) > 1:
         lines.append("The models share no task, so their averages cannot be compared.")
     if absent := [card.model.name for card in comparison.cards if not (card.task_set or card.model.problem)]:
-        lines.append(f"No scores in the suite {comparison.suite.name}: {', '.join(absent)}.")
+        lines.append(f"There are no scores{tag(comparison.suite)} for {', '.join(absent)}.")
     lines += _relative_caveats(comparison) if comparison.bar.keep else []
     with_published = len(comparison.standings) > len(comparison.cards)
     lengths = {length.length for card in comparison.cards for length in card.lengths}
@@ -117,9 +117,11 @@ def ranking_table(comparison: Comparison) -> Table:
         title = f"Ranked{suite} by effective length (avg >= {bar.threshold:g})"
     where = f" at {at}" if choice.compared_at else ""
     header = ["model", *columns, f"price of a request{where}", f"latency{where}", "money spent"]
-    rows = []
-    for rank, each in enumerate(comparison.standings, start=1):
+    rows: list[Row] = []
+    tied_ranks: dict[int, int] = {}
+    for place, each in enumerate(comparison.standings, start=1):
         offer = offers.get(id(each.card))
+        rank = tied_ranks.setdefault(offer.tie, place) if offer else place
         label = f"{rank}. {each.name}{_MARKS[each.source]}{' (tied)' if offer and choice.tied_with(offer) else ''}"
         label = each.name if offer and (offer.is_cut_short or not each.averages) else label  # it has no rank yet
         rows.append(
