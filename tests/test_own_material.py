@@ -13,7 +13,7 @@ from ruler.suites.materials import Materials
 from ruler.suites.ruler.qa import _Shelf
 from ruler.text import datafiles
 from ruler.text.counting import PieceCounter
-from ruler.text.own_material import read_corpus, read_questions
+from ruler.text.own_material import Corpus, read_questions
 from ruler.text.tokenizers import load_tokenizer
 from tests.conftest import ROOT
 from tests.support.reader import context_of
@@ -37,14 +37,14 @@ CHINESE = "今天的天气很好，我们一起去公园散步。火车站附近
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     (tmp_path / "text.txt").write_bytes((f"{text}\r\n" * 20).encode(encoding))
-    assert read_corpus(tmp_path / "text.txt").text == " ".join([text.strip()] * 20)
+    assert Corpus(tmp_path / "text.txt").text == " ".join([text.strip()] * 20)
 
 
 @given(st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1))
 def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path, text):
     for value in (text, "Dië Vâbé-Leçbâlé", "Rone 👩‍🎨 ✅", "±§¶©®", "a " * 200_000 + "é"):
         (tmp_path / "text.txt").write_text(f"name: {value}", encoding="utf-8")
-        assert read_corpus(tmp_path / "text.txt").text == f"name: {value}"
+        assert Corpus(tmp_path / "text.txt").text == f"name: {value}"
 
 
 def test_a_guessed_encoding_is_named(run, tmp_path):

@@ -1,19 +1,21 @@
 """Reading files as people save them, and writing files that are never seen half done."""
 
 import contextlib
+import io
 import logging
 import os
 import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import yaml
 
 from ruler.core.errors import UsageError
 
 MEGABYTE = 1024**2
+_GUESSED_FROM = 16 * MEGABYTE  # the start of a larger file gives its encoding
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_YAML_VALUES = 500_000
 _YAML_LAYOUT = re.compile(r"^[ \xa0]*[\w.-]+:[ \xa0]*", re.MULTILINE)
@@ -73,23 +75,39 @@ def write_output(path: Path, content: bytes) -> None:
 
 def read_text(path: Path, limit: int = 16 * MEGABYTE) -> str:
     """A user's text file in whatever encoding, with plain newlines and no byte order mark."""
+    with open_text(path, limit) as file:
+        return without_marks(file.read()).rstrip("\x1a")
+
+
+def without_marks(text: str) -> str:
+    return text.replace("\ufeff", "").replace("\0", "")
+
+
+@contextlib.contextmanager
+def open_text(path: Path, limit: int) -> Iterator[TextIO]:
+    """The same for a file that is read in parts, each of which should go through `without_marks`."""
     import chardet
 
     try:
         with path.open("rb") as file:
-            content = b"" if path.stat().st_size > limit else file.read(limit + 1)
-        if max(path.stat().st_size, len(content)) > limit:
-            raise UsageError(f"{path} is past the limit of {limit // MEGABYTE} MB. Use a smaller file.")
+            start = b"" if path.stat().st_size > limit else file.read(min(limit, _GUESSED_FROM) + 1)
+            is_whole = len(start) <= _GUESSED_FROM
+            if max(path.stat().st_size, len(start)) > limit or not (is_whole or path.is_file()):
+                raise UsageError(f"{path} is past the limit of {limit // MEGABYTE} MB. Use a smaller file.")
+            # Not charset-normalizer, which takes some valid UTF-8 for a legacy encoding, and would so change prompts.
+            guess = chardet.detect(start, max_bytes=_GUESSED_FROM, include_encodings=_ENCODINGS, compat_names=False)
+            if (encoding := guess["encoding"]) is None:
+                raise NotText(f"{path} is not text in a known encoding. Save it as UTF-8.")
+            if not encoding.startswith(("ascii", "utf")):
+                logging.getLogger("ruler").warning(
+                    "%s is read as %s. If that is wrong, save it as UTF-8.", path, encoding
+                )
+            if not is_whole:
+                file.seek(0)
+            source: BinaryIO = io.BytesIO(start) if is_whole else file
+            yield io.TextIOWrapper(source, encoding.replace("ascii", "utf-8"), "replace")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    # Not charset-normalizer, which takes some valid UTF-8 for a legacy encoding, and would so change prompts.
-    encoding = chardet.detect(content, max_bytes=limit, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-    if encoding is None:
-        raise NotText(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    if not encoding.startswith(("ascii", "utf")):
-        logging.getLogger("ruler").warning("%s is read as %s. If that is wrong, save it as UTF-8.", path, encoding)
-    text = content.decode(encoding, "replace").replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

@@ -33,7 +33,7 @@ class Sentences:
 def load_source(name: str, progress: Progress) -> Distractors:
     # Imported here, as scoring imports this package and needs none of them.
     from ruler.text import corpora, datafiles
-    from ruler.text.own_material import read_corpus
+    from ruler.text.own_material import Corpus
 
     if name == "builtin":
         return OfficeNotes()
@@ -47,7 +47,7 @@ def load_source(name: str, progress: Progress) -> Distractors:
         raise UsageError(
             f"--distractor-source: there is no source, file or folder {name!r}. {suggestion(name, _NAMES)}"
         )
-    corpus = read_corpus(path)
+    corpus = Corpus(path)
     if corpus.skipped:
         progress.note(corpus.skipped_note())
     return Sentences([piece for sentence in split_sentences(corpus.text) for piece in short_pieces(sentence)])

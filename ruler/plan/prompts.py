@@ -18,7 +18,7 @@ from ruler.suites.wording import read_own_wording
 from ruler.text import corpora, datafiles
 from ruler.text.counting import PieceCounter
 from ruler.text.framing import Framing
-from ruler.text.own_material import read_corpus
+from ruler.text.own_material import Corpus
 from ruler.text.tokenizers import Tokenizer
 
 _SHORT_LENGTH = 128
@@ -30,7 +30,7 @@ class Prompts:
         self._settings, self._progress, self._models_tokenizer = settings, progress, models_tokenizer
         entries = {name: entry for suite in SUITES.values() for name, entry in suite.wording.items()}
         self.own_wording = read_own_wording(as_path(settings.wording), entries) if settings.wording else None
-        self._corpus = read_corpus(as_path(settings.haystack)) if settings.haystack else None
+        self._corpus = Corpus(as_path(settings.haystack)) if settings.haystack else None
         if self._corpus and self._corpus.skipped:
             progress.note(self._corpus.skipped_note())
         template = settings.chat_template_file
@@ -48,9 +48,9 @@ class Prompts:
         contents = {
             "chat_template_file": self._template,
             "wording": own and (sorted(own.texts.items()), sorted(own.answer_tokens.items())),
-            "haystack": self._corpus and self._corpus.text,
         }
-        return {name: hashlib.sha256(repr(content).encode()).hexdigest() for name, content in contents.items()}
+        hashes = {name: hashlib.sha256(repr(content).encode()).hexdigest() for name, content in contents.items()}
+        return hashes | ({"haystack": self._corpus.sha256} if self._corpus else {})
 
     @property
     def is_calibrated(self) -> bool:
@@ -115,10 +115,9 @@ class Prompts:
     def materials(self) -> Materials:
         counter = PieceCounter(self._framing.tokenizer)
         datafiles.fetch_if_missing(self._progress)
-        own_text = self._corpus.text if self._corpus else None
         own = self.own_wording.texts if self.own_wording else {}
         wording = {name: text for suite in SUITES.values() for name, text in suite.texts(own).items()}
-        return Materials(counter, wording, self._settings.random_seed, own_text, self._progress)
+        return Materials(counter, wording, self._settings.random_seed, self._corpus, self._progress)
 
     def approximate(self, margin: float) -> str | None:
         """Why the lengths are not exact, if they are not."""

@@ -7,7 +7,7 @@ from typing import Any
 from ruler.core.secrets import may_be_same, without_secrets
 from ruler.core.settings import DECLARED, DEFAULTS, PROMPTS, REPLIES, settings_that_change
 from ruler.record.manifest import Manifest, TaskEntry
-from ruler.suites.catalog import SUITES
+from ruler.suites.catalog import SUITES, built_in_families
 
 # Two names may stand for one tokenizer, so it is compared by its hash.
 TOKENIZER_SETTINGS = ("tokenizer_type", "tokenizer_path")
@@ -58,6 +58,18 @@ def task_change(saved: TaskEntry, wanted: TaskEntry) -> tuple[str, str] | None:
     if not keys:
         return f"version {saved.version}", f"version {wanted.version} (its questions or its generator changed)"
     return ", ".join(f"{key}={before.get(key)}" for key in keys), ", ".join(f"{key}={now.get(key)}" for key in keys)
+
+
+def counts_sentences(manifest: Manifest) -> list[str]:
+    """The tasks whose needles an earlier release placed in a user's text, by a rule that can bunch them."""
+    if manifest.evens_depths or not manifest.settings.get("haystack"):
+        return []
+    families = built_in_families()
+    return [
+        name
+        for name, entry in manifest.generated_here.items()
+        if entry.family in families and families[entry.family]._hides_in_running_text(entry.args)
+    ]
 
 
 def manifest_differences(one: Manifest, other: Manifest) -> dict[str, tuple[str, str]]:

@@ -11,7 +11,7 @@ from ruler.core.errors import UsageError
 from ruler.core.secrets import without_secrets
 from ruler.core.settings import DECLARED, PROMPTS, REPLIES, Settings, settings_that_change
 from ruler.plan.plan import Plan
-from ruler.record.compatibility import TOKENIZER_SETTINGS, as_recorded, differences, task_change
+from ruler.record.compatibility import TOKENIZER_SETTINGS, as_recorded, counts_sentences, differences, task_change
 from ruler.record.layout import NO_MODEL, LengthPaths
 from ruler.record.log import read_log
 from ruler.record.manifest import Manifest, TaskEntry
@@ -105,6 +105,14 @@ class Identity:
                     f"{root} was made by an earlier ruler, which put the answer prefix where this chat template opens "
                     "the reasoning or expects a header. Its scores are not the model's, and today's prompts differ. "
                     "Start afresh with --run_name NAME."
+                )
+            if (
+                counts_sentences(manifest)
+                and self._plan.prompts.materials.running_text(manifest.length).places_by_tokens
+            ):
+                raise UsageError(
+                    f"{root} was made by an earlier ruler, which placed needles by counting sentences. In this "
+                    "--haystack that bunches them, and today's prompts differ. Start afresh with --run_name NAME."
                 )
 
     def _misplaced_prefix(self, entry: TaskEntry) -> bool:

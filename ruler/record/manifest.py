@@ -122,6 +122,7 @@ class Manifest:
     declared_markers: list[Pair] = field(default_factory=list)  # the tokenizer's, or its template's
     answer_rules: str | None = None  # those by which the log's answers were found
     redo_ended: float = 0.0  # the Unix time at which a search finished, and with it any redo that it had begun
+    evens_depths: bool = False  # False in older folders, where needles in --haystack were always placed by sentences
     score_files: dict[str, str] | None = None  # the hashes of those that we wrote; None in older folders
 
     def __post_init__(self) -> None:

@@ -101,6 +101,8 @@ def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool, prog
         setattr(manifest, name, copy.deepcopy(getattr(first, name)))
     for name in ("tokenizer", "claimed", "window", "found"):
         setattr(manifest, name, copy.deepcopy(getattr(first, name) or getattr(manifest, name)))
+    earlier = [manifest] if folder.log.in_force else []
+    manifest.evens_depths = all(each.evens_depths for each in (*earlier, *(shard.manifest for shard in shards)))
     manifest.price = latest_price([manifest, *(shard.manifest for shard in shards)])
     given = (each.reasoning_markers for each in (manifest, *(shard.manifest for shard in shards)))
     manifest.reasoning_markers = next(filter(None, given), None)

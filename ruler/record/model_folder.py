@@ -211,7 +211,7 @@ class ModelFolder:
         """Enter all that a length's prompts depend on in its manifest, so that later jobs build the same ones."""
         prompts, manifest = self.plan.prompts, self.lengths[length].manifest
         manifest.tokenizer_sha256, manifest.approximate = prompts.tokenizer_sha256, prompts.approximate(manifest.margin)
-        manifest.data_sha256, manifest.tokenizer = prompts.data_sha256, prompts.choice
+        manifest.data_sha256, manifest.tokenizer, manifest.evens_depths = prompts.data_sha256, prompts.choice, True
         for name in self.generated_tasks(length):
             entry, framing = manifest.tasks[name], prompts.framing(self.plan.tasks[name])
             entry.continues_turn, entry.opens_reasoning = framing.continues_turn, framing.opens_reasoning()

@@ -1,5 +1,6 @@
 """What in one length's replies may make its scores other than the model's own."""
 
+import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,9 +9,11 @@ from statistics import fmean
 from ruler.analyse.scorecard import LengthCard, Scorecard
 from ruler.core.records import Reply
 from ruler.plan.source import falls_short
+from ruler.record.compatibility import counts_sentences
 from ruler.record.count_check import OVER_LENGTH, meaning_of
 from ruler.record.nvidia.reading import first_row
 from ruler.record.reading import LengthResult
+from ruler.suites.haystacks import UNEVEN
 from ruler.text.reasoning import marker_like, reasoning_format
 
 _FULL_FROM, _LEAST_FILL = 4000, 0.95
@@ -21,6 +24,7 @@ def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
     replies = [reply for task in result.tasks.values() for reply in task.replies]
     yield from _reasoning(card, result, replies)
     yield from _misplaced_prefix(card, result, replies)
+    yield from _bunched_needles(result)
     for name, task in result.tasks.items():
         sizes = [reply.length for reply in task.replies if reply.length]
         if short := [size for size in sizes if falls_short(size, result.length, result.manifest.scale(name))]:
@@ -90,6 +94,20 @@ def _misplaced_prefix(card: Scorecard, result: LengthResult, replies: Sequence[R
         yield f"warning: an earlier ruler put the answer prefix inside the reasoning or before a header, so {fix}"
     elif not prompt:
         yield f"made by an earlier ruler. If the template opens the reasoning, the answer prefix lay in it, and {fix}"
+
+
+def _bunched_needles(result: LengthResult) -> Iterator[str]:
+    """The text is not at hand, so the depths must show it: by Kolmogorov's distance from an even spread."""
+    names = [name for name in counts_sentences(result.manifest) if name in result.tasks]
+    depths = sorted(depth for name in names for reply in result.tasks[name].replies for depth in reply.depths)
+    if not depths:
+        return
+    distance = max(abs(depth - (place + 0.5) / len(depths)) for place, depth in enumerate(depths))
+    luck, made = 1.36 / math.sqrt(len(depths)), "an earlier ruler placed the needles by counting sentences"
+    if distance > max(UNEVEN, luck):
+        yield f"warning: {made}, which bunched them in this text. The scores mislead: run again with a new --run_name."
+    elif luck > 2 * UNEVEN:
+        yield f"{made}, which bunches them in a text with logs or tables. These samples are too few to tell."
 
 
 def count_cautions(card: Scorecard) -> Iterator[str]:

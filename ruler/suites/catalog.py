@@ -39,9 +39,12 @@ def built_in_tasks() -> dict[str, Task]:
     return {name: task for suite in SUITES.values() for name, task in suite.tasks.items()}
 
 
+def built_in_families() -> dict[str, type[Family]]:
+    return {name: family for suite in SUITES.values() for name, family in suite.families.items()}
+
+
 def built_in_scorers() -> dict[str, Scorer]:
-    scorers = (scorer_of(family) for suite in SUITES.values() for family in suite.families.values())
-    return SUBSTRING_SCORERS | {scorer.name: scorer for scorer in scorers}
+    return SUBSTRING_SCORERS | {scorer.name: scorer for scorer in map(scorer_of, built_in_families().values())}
 
 
 def installed_scorer(metric: str, family: str | None) -> Scorer | None:
@@ -53,7 +56,7 @@ def installed_scorer(metric: str, family: str | None) -> Scorer | None:
 
 
 def family_named(name: str) -> type[Family]:
-    families = {known: family for suite in SUITES.values() for known, family in suite.families.items()}
+    families = built_in_families()
     if name in families:
         return families[name]
     plugins = entry_points(group=ENTRY_POINT_GROUP)

@@ -101,6 +101,11 @@ class Family(ABC):
         """Look up what the arguments refer to, such as a file beside the task file in `folder`."""
         return Resolved(args, args)
 
+    @classmethod
+    def _hides_in_running_text(cls, args: Mapping[str, Any]) -> bool:
+        """Whether --haystack gives the text that its needles are placed in."""
+        return args.get("type_haystack") == "essay"
+
 
 @dataclass(frozen=True)
 class Resolved:

@@ -15,6 +15,8 @@ from ruler.text.counting import Bulk, Counts, PieceCounter, Text, split_pieces
 from ruler.text.sentences import SENTENCE_END
 
 DEPTH_POINTS = 40
+UNEVEN = 0.15  # of the context. Ordinary prose stays well within it
+_LONG_SENTENCES = 200  # tokens, by which a few of them can shift a needle in any text
 _LONGEST_WORD = 250
 _SPACELESS_SCRIPT = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 _SHORT_RUN = re.compile(r" ?.{1,8}?(?:[。！？]+[」』”）]*|$)| ?.{8}")
@@ -53,13 +55,15 @@ class RunningText(Haystack):
 
     separator = " "
 
-    def __init__(self, text: str, counter: PieceCounter, length: int) -> None:
+    def __init__(self, start: Callable[[int], str], counter: PieceCounter, length: int, is_own: bool) -> None:
+        """`start` gives the text's first characters. The official essays are always divided by their sentences."""
         characters = 8 * length
-        while True:  # count no more of a large corpus than this length needs
-            self._index(text[:characters], counter)
-            if self.tokens > length or characters >= len(text):
+        while True:  # read and count no more of a large corpus than this length needs
+            self._index(text := start(characters), counter)
+            if self.tokens > length or len(text) < characters:
                 break
             characters *= 2
+        self.places_by_tokens = is_own and self._unevenness(length) > max(UNEVEN, _LONG_SENTENCES / length)
 
     def _index(self, text: str, counter: PieceCounter) -> None:
         self._text = " " + text.rstrip()
@@ -79,15 +83,35 @@ class RunningText(Haystack):
         self._sentence_starts = starts if self._pieces < 200 * len(starts) else np.arange(0, self._pieces, 20)
 
     def weave(self, needles: Sequence[str], room: int, rng: random.Random) -> Woven:
-        laps, rest = divmod(room, self.tokens)
-        end = max(1, laps * self._pieces + bisect_right(self._spent, rest) - 1)
-        laps, rest = divmod(end, self._pieces)
-        sentences = laps * len(self._sentence_starts) + bisect_left(self._sentence_starts, rest)
-        points = max(DEPTH_POINTS, len(needles))
-        chosen = sorted(rng.sample(range(points), len(needles)))
-        cuts = [min(end, self._start_of(sentences * point // (points - 1))) for point in chosen]
+        end, points = max(1, self._piece_at(room)), max(DEPTH_POINTS, len(needles))
+        place = self._by_tokens if self.places_by_tokens else self._by_sentences
+        cuts = [min(end, place(end, point, points - 1)) for point in sorted(rng.sample(range(points), len(needles)))]
         depths = [self._tokens_before(cut) / max(1, self._tokens_before(end)) for cut in cuts]
         return Woven(self._interleave(needles, cuts, end, self._span), depths)
+
+    def _by_sentences(self, end: int, point: int, last: int) -> int:
+        return self._start_of(self._sentences_before(end) * point // last)
+
+    def _by_tokens(self, end: int, point: int, last: int) -> int:
+        """At the next sentence's start if that is near, and otherwise between two words."""
+        total = self._tokens_before(end)
+        piece = self._piece_at(total * point // last)
+        start = self._start_of(self._sentences_before(piece))
+        return start if self._tokens_before(start) - self._tokens_before(piece) < total / last else piece
+
+    def _unevenness(self, length: int) -> float:
+        """How far from its intended depth a needle can land when sentences are counted."""
+        end, last = max(1, self._piece_at(length)), DEPTH_POINTS - 1
+        before = [self._tokens_before(min(end, self._by_sentences(end, point, last))) for point in range(DEPTH_POINTS)]
+        return max(abs(tokens / max(1, before[-1]) - point / last) for point, tokens in enumerate(before))
+
+    def _piece_at(self, tokens: int) -> int:
+        laps, rest = divmod(tokens, self.tokens)
+        return laps * self._pieces + bisect_right(self._spent, rest) - 1
+
+    def _sentences_before(self, piece: int) -> int:
+        laps, rest = divmod(piece, self._pieces)
+        return laps * len(self._sentence_starts) + bisect_left(self._sentence_starts, rest)
 
     def _start_of(self, sentence: int) -> int:
         laps, rest = divmod(sentence, len(self._sentence_starts))

@@ -8,6 +8,7 @@ from ruler.core.progress import Progress
 from ruler.suites.haystacks import RunningText
 from ruler.text import corpora
 from ruler.text.counting import PieceCounter
+from ruler.text.own_material import Corpus
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ class Materials:
         counter: PieceCounter,
         wording: Mapping[str, str],
         seed: int | None,
-        own_text: str | None,
+        own_text: Corpus | None,
         progress: Progress,
     ) -> None:
         self.counter = counter
@@ -53,8 +54,9 @@ class Materials:
 
     def running_text(self, length: int) -> RunningText:
         """The essays, or the user's text in their place."""
+        start = self.own_text.start if self.own_text else lambda characters: corpora.essays()[:characters]
         haystack = self.shared(
-            ("running text", length), lambda: RunningText(self.own_text or corpora.essays(), self.counter, length)
+            ("running text", length), lambda: RunningText(start, self.counter, length, bool(self.own_text))
         )
         if haystack.tokens < length:
             name = "the haystack is too short: it has" if self.own_text else "the essays have"

@@ -1,78 +1,136 @@
 """A user's own documents and questions."""
 
 import contextlib
+import hashlib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from ruler.core.errors import UsageError, suggestion
-from ruler.core.files import MEGABYTE, NotText, read_text, well_formed
+from ruler.core.files import MEGABYTE, NotText, open_text, well_formed, without_marks
 from ruler.text.corpora import DocumentIndex, Question, QuestionSet
 
 MAX_BYTES = 256 * MEGABYTE
+_KEPT = 8 * MEGABYTE  # characters, which is about what a length of 1M needs
 _SUFFIXES = (".txt", ".md", ".jsonl")
 _TEXT_KEYS = ("text", "content", "body")
 _QUESTION_KEYS = ("question", "answers", "documents", "distractors")
 
 
-@dataclass(frozen=True)
 class Corpus:
-    text: str  # whitespace collapsed to single spaces
-    skipped: list[str]
+    """A file, or a folder's text files in the order of their paths, with whitespace collapsed to single spaces.
+
+    All of it is hashed, and only its start stays in memory.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._files, self.skipped = _text_files(path) if path.is_dir() else ([path], [])
+        self._kept: list[str] = []
+        self.characters = 0
+        self.sha256 = _hash_of_repr(self._first_reading())
+        if not self.characters:
+            raise UsageError(f"There is no text in {path}. Give a .txt, .md or .jsonl file, or a folder of them.")
+
+    def _first_reading(self) -> Iterator[str]:
+        for file in list(self._files):
+            before, problem = self.characters, "empty"
+            try:
+                for block in _blocks_of(file):
+                    self._kept += [block] if self.characters < _KEPT else []
+                    self.characters += len(block) + bool(self.characters)
+                    yield block
+            except NotText:
+                if file == self._path:
+                    raise
+                problem = "not text"
+            if self.characters == before:
+                self._files.remove(file)
+                self.skipped.append(f"{file.relative_to(self._path)} ({problem})")
+
+    def blocks(self) -> Iterator[str]:
+        """The text in parts, between which stands one space."""
+        yield from self._kept
+        if self.characters >= _KEPT:
+            yield from islice(chain.from_iterable(map(_blocks_of, self._files)), len(self._kept), None)
+
+    def start(self, characters: int) -> str:
+        taken, size = [], 0
+        for block in self.blocks():
+            taken.append(block)
+            if (size := size + len(block) + 1) > characters:
+                break
+        return " ".join(taken)[:characters]
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.blocks())
 
     def skipped_note(self) -> str:
         more = f" and {len(self.skipped) - 10} more" if len(self.skipped) > 10 else ""
         return f"Skipped in the haystack: {', '.join(self.skipped[:10])}{more}."
 
 
-def read_corpus(path: Path) -> Corpus:
-    """A file, or a folder's text files in the order of their paths."""
-    texts, skipped = [], []
-    if path.is_dir():
-        files = []
-        for file in sorted(path.rglob("*"), key=lambda file: file.parts):
-            name = file.relative_to(path)
-            if any(part.startswith(".") for part in name.parts) or file.is_dir():
-                continue
-            if file.is_file() and file.suffix.lower() in _SUFFIXES:
-                files.append(file)
-            else:
-                skipped.append(f"{name} (not a .txt, .md or .jsonl file)")
-        if sum(file.stat().st_size for file in files) > MAX_BYTES:
-            raise UsageError(f"The text in {path} is past the limit of {MAX_BYTES // MEGABYTE} MB. Use a part of it.")
-        for file in files:
-            try:
-                texts.append(_text_of(file))
-            except NotText:
-                skipped.append(f"{file.relative_to(path)} (not text)")
-            else:
-                skipped += [] if texts[-1] else [f"{file.relative_to(path)} (empty)"]
-    else:
-        texts.append(_text_of(path))
-    if not any(texts):
-        raise UsageError(f"There is no text in {path}. Give a .txt, .md or .jsonl file, or a folder of them.")
-    return Corpus(" ".join(filter(None, texts)), skipped)
+def _text_files(folder: Path) -> tuple[list[Path], list[str]]:
+    files, skipped = [], []
+    for file in sorted(folder.rglob("*"), key=lambda file: file.parts):
+        name = file.relative_to(folder)
+        if any(part.startswith(".") for part in name.parts) or file.is_dir():
+            continue
+        if file.is_file() and file.suffix.lower() in _SUFFIXES:
+            files.append(file)
+        else:
+            skipped.append(f"{name} (not a .txt, .md or .jsonl file)")
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        raise UsageError(f"The text in {folder} is past the limit of {MAX_BYTES // MEGABYTE} MB. Use a part of it.")
+    return files, skipped
 
 
-def _text_of(file: Path) -> str:
-    if file.suffix.lower() != ".jsonl":
-        return " ".join(read_text(file, MAX_BYTES).split())
-    texts = []
-    for where, row in _json_rows(file):
+def _blocks_of(file: Path) -> Iterator[str]:
+    texts = _texts_in_rows(file) if file.suffix.lower() == ".jsonl" else _whole_words(file)
+    return filter(None, (" ".join(text.split()) for text in texts))
+
+
+def _whole_words(path: Path) -> Iterator[str]:
+    rest = ""
+    with open_text(path, MAX_BYTES) as file:
+        while part := file.read(MEGABYTE):
+            text = rest + without_marks(part)
+            cut = max(text.rfind(" "), text.rfind("\n"), 0)
+            yield text[:cut]
+            rest = text[cut:]
+    yield rest.rstrip("\x1a")
+
+
+def _texts_in_rows(file: Path) -> Iterator[str]:
+    for where, row in json_rows(file):
         text = next((row[key] for key in _TEXT_KEYS if key in row), None) if isinstance(row, dict) else row
         if not isinstance(text, str):
             raise UsageError(f'{where}: each line must be an object with a "text" string.')
-        texts.append(well_formed(text))
-    return " ".join(" ".join(texts).split())
+        yield well_formed(text)
+
+
+def _hash_of_repr(blocks: Iterable[str]) -> str:
+    """sha256(repr(" ".join(blocks))), which result folders record. Its quotes depend on those in the whole text."""
+    single, double, quotes = hashlib.sha256(b"'"), hashlib.sha256(b'"'), set()
+    for number, block in enumerate(blocks):
+        text = f" {block}" if number else block
+        quotes |= {quote for quote in "'\"" if quote in text}
+        single.update(repr(text + "'\"")[1:-4].encode())
+        if '"' not in quotes:
+            double.update(repr(text + "'")[1:-2].encode())
+    digest, quote = (double, b'"') if quotes == {"'"} else (single, b"'")
+    digest.update(quote)
+    return digest.hexdigest()
 
 
 def read_questions(path: Path) -> QuestionSet:
     """JSON lines of `question`, `answers`, `documents` and, if wanted, `distractors`."""
     numbers = DocumentIndex()
     questions = []
-    for where, row in _json_rows(path):
+    for where, row in json_rows(path):
         if not isinstance(row, dict):
             raise UsageError(f"{where}: each line must be an object with question, answers and documents.")
         for key in _QUESTION_KEYS[:3]:
@@ -105,14 +163,20 @@ def _plain(text: str) -> str:
     return well_formed(text).replace("\xa0", " ").replace("\0", "").strip()
 
 
-def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    text = read_text(path, MAX_BYTES)
-    with contextlib.suppress(ValueError, RecursionError):  # else it is read line by line, which finds the fault
-        if text.lstrip().startswith("["):
-            yield from ((f"{path}, item {number}", row) for number, row in enumerate(json.loads(text), start=1))
-            return
-    for number, line in enumerate(text.split("\n"), start=1):
-        if line.strip():
+def json_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each row with its place, for errors. The file holds one on each line, or one list of them."""
+    with open_text(path, MAX_BYTES) as file:
+        numbered = ((number, without_marks(line).rstrip("\x1a")) for number, line in enumerate(file, start=1))
+        lines: Iterable[tuple[int, str]] = (pair for pair in numbered if pair[1].strip())
+        first = list(islice(lines, 1))
+        lines = chain(first, lines)
+        if first and first[0][1].lstrip().startswith("["):
+            lines = list(lines)
+            with contextlib.suppress(ValueError, RecursionError):  # else it is read line by line, which finds the fault
+                rows = json.loads("".join(line for _, line in lines))
+                yield from ((f"{path}, item {number}", row) for number, row in enumerate(rows, start=1))
+                return
+        for number, line in lines:
             try:
                 yield f"{path}, line {number}", json.loads(line, strict=False)
             except (ValueError, RecursionError) as error:

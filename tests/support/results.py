@@ -49,6 +49,7 @@ def as_released(length_folder):
     def strip(content):
         for name in ("listed_models", "reasoning_markers", "declared_markers", "answer_rules", "score_files"):
             del content[name]
+        del content["evens_depths"]
         for task in content["tasks"].values():
             for name in ("excused", "opens_reasoning", "thinking_off_tokens", "continues_turn", "scorer"):
                 del task[name]

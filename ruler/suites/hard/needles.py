@@ -1,7 +1,9 @@
 """Confusable needles: facts that look alike, in text on the same subject, with a strict score."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ruler.suites.family import Budget, Draft, Family, check_range, fill
 from ruler.suites.hard.office_notes import OfficeNotes
@@ -52,9 +54,15 @@ class HardNeedle(Family):
             self.shares_start = True
             self._haystack = materials.running_text(length)
             # What the user's text says about a project of the same name would contradict its needle.
-            self._names_in_use = materials.shared("project names", lambda: projects_in(own_text, _POOL_SET))
+            self._names_in_use = materials.shared(
+                "project names", lambda: {name for text in own_text.blocks() for name in projects_in(text, _POOL_SET)}
+            )
         else:
             self._haystack = materials.shared(("office notes", length), self._office_notes)
+
+    @classmethod
+    def _hides_in_running_text(cls, args: Mapping[str, Any]) -> bool:
+        return True
 
     def _office_notes(self) -> LinePool:
         rng = random.Random(f"{self.materials.seed}/office notes")
