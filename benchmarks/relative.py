@@ -10,13 +10,20 @@ from tests.support import simulated_baselines as simulated
 
 KINDS = [(95, 0, 0), (60, 0, 0), (60, 25, 0), (80, 0, 0.8)]  # baseline score, chance, and how alike the lengths are
 SAMPLES = (20, 100, 500)
-CHECKS = (simulated.report_is_wrong, simulated.gate_is_wrong, simulated.search_is_wrong)
+CHECKS = (
+    simulated.report_is_wrong,
+    simulated.gate_is_wrong,
+    simulated.search_is_wrong,
+    simulated.controlled_search_is_wrong,
+)
 
 
 def main(runs):
     cases = list(itertools.islice(itertools.cycle(itertools.product(KINDS, SAMPLES)), runs))
     print(f"{runs} runs of each model, shared evenly among {len(KINDS)} kinds and {SAMPLES} samples per task")
-    print("| Model | Report | Gate | Search | Search's median saving at 500 |\n|---|---|---|---|---|")
+    print(
+        "| Model | Report | Gate | Search | With a control | Search's median saving at 500 |\n|---|---|---|---|---|---|"
+    )
     for name, kept in simulated.SHAPES.items():
         shares = [
             statistics.fmean(

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from benchmarks.harness import MODEL, RULER, run_nvidia, timed, use_tiktoken_copy, words
 from ruler.core.progress import Progress
-from ruler.text import datafiles
+from ruler.text import corpora, datafiles
+from tests.support import office
 from tests.support.official import OFFICIAL_TASKS
 from tests.support.reader import read
 from tests.support.recount import counter_for
@@ -174,7 +175,61 @@ def long_prompts():
         )
 
 
-PARTS = {part.__name__: part for part in (generation, whole_run, busy_slots, at_once, long_prompts)}
+def write_library(folder, megabytes, facts):
+    """Files of 100 kB from HotpotQA's paragraphs, in a new order each time round, with a fact in the first ones."""
+    rng, paragraphs = random.Random(0), corpora.hotpotqa().documents
+    folder.mkdir()
+    for number in range(10 * megabytes):
+        chosen = [text for _, _, text in facts[number :: 10 * megabytes]]
+        while sum(map(len, chosen)) < 100_000:
+            chosen.append(rng.choice(paragraphs))
+        (folder / f"{number}.md").write_text("\n\n".join(chosen), encoding="utf-8")
+
+
+def first_request(**flags):
+    """The seconds until the endpoint hears from a run, and the run's peak memory."""
+    heard = []
+    with Server(lambda request: heard.append(time.time()) or "answer", keep_requests=False) as server:
+        ours = ruler(url=server.url, model="m", tokenizer_path=MODEL, no_anchor_gate=True, **flags)
+    return f"**{heard[0] - ours.started:.1f} s**, {ours.megabytes:,.0f} MB"
+
+
+def own_documents():
+    for megabytes, count in ((100, 200), (10, 20)):
+        with tempfile.TemporaryDirectory() as name:
+            scratch, facts = Path(name), office.facts(count)
+            os.environ["RULER_CACHE_DIR"] = str(scratch / "cache")
+            write_library(scratch / "docs", megabytes, facts)
+            (scratch / "q.csv").write_text("question,answer\n" + "".join(f"{q},{a}\n" for q, a, _ in facts))
+            flags = {"documents": scratch / "docs", "questions": scratch / "q.csv", "max_seq_length": "4k,32k"}
+            first, second = (first_request(**flags, result_dir=scratch / run) for run in ("first", "second"))
+            usual = first_request(tasks="vt", num_samples=1, result_dir=scratch / "usual")
+        row(
+            f"The first request on {megabytes} MB of documents and {count} questions",
+            f"{first}. A second run: {second}",
+            f"A run with no documents: {usual}",
+            "60 s and 1.5 GB; 5 s" if megabytes == 100 else "A tenth",
+        )
+
+
+def large_haystack():
+    with tempfile.TemporaryDirectory() as name:
+        (haystack := Path(name) / "haystack.txt").write_text((corpora.essays() + " ") * 84, encoding="utf-8")
+        flags = {"tasks": "niah_single_2", "num_samples": 5, "tokenizer_path": MODEL}
+        ours = ruler("generate", haystack=haystack, result_dir=f"{name}/ours", **flags)
+        usual = ruler("generate", result_dir=f"{name}/usual", **flags)
+        row(
+            f"Five prompts at 4K from a --haystack of {haystack.stat().st_size / 1e6:.0f} MB",
+            f"{ours.seconds:.0f} s, **{ours.megabytes:.0f} MB**",
+            f"From the essays: {usual.seconds:.0f} s, {usual.megabytes:.0f} MB",
+            "",
+        )
+
+
+PARTS = {
+    part.__name__: part
+    for part in (generation, whole_run, busy_slots, at_once, long_prompts, own_documents, large_haystack)
+}
 
 if __name__ == "__main__":
     use_tiktoken_copy()

@@ -5,7 +5,7 @@ Each function imports its job when it is called, so that a report does not wait 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ from ruler.record.finding import find_models
 from ruler.record.reading import ModelResult, read_models
 from ruler.show.advice import advice_on_replies
 from ruler.show.report import Report
+from ruler.suites.scoring import AnswerKey, Scorer, as_scorer
 from ruler.suites.suite import Bar
 
 if TYPE_CHECKING:
@@ -30,11 +31,14 @@ if TYPE_CHECKING:
     from ruler.jobs.job import Searching
     from ruler.jobs.session import Outcome
 
+ScoreFunction = Scorer | Callable[[str, AnswerKey], float]
+
 
 def run(
     settings: Settings,
     *,
     model: ModelFunction | None = None,
+    scorer: ScoreFunction | None = None,
     claimed: Length | None = None,
     threshold: float | None = None,
     keep: float | None = None,
@@ -44,15 +48,17 @@ def run(
     """Generate, ask and score, sending only what is missing. Raises RulerError if anything stays missing.
 
     `model` takes the place of the URL: it is a function from a `Request` to the reply's text.
+    `scorer` takes the place of the scorer of your own documents or tasks.
     """
     bar = as_bar(threshold, keep, baseline_length)
-    return run_job(settings, model, claimed, bar, progress or LoggedProgress()).report_or_raise()
+    return run_job(settings, model, claimed, bar, progress or LoggedProgress(), scorer=scorer).report_or_raise()
 
 
 def search(
     settings: Settings,
     *,
     model: ModelFunction | None = None,
+    scorer: ScoreFunction | None = None,
     claimed: Length | None = None,
     threshold: float | None = None,
     keep: float | None = None,
@@ -68,7 +74,8 @@ def search(
     """
     bar, progress = as_bar(threshold, keep, baseline_length), progress or LoggedProgress()
     settings = settings if budget is None else replace(settings, budget=budget)
-    return run_job(settings, model, claimed, bar, progress, as_searching(confidence, resolution)).report_or_raise()
+    searching = as_searching(confidence, resolution)
+    return run_job(settings, model, claimed, bar, progress, searching, scorer=scorer).report_or_raise()
 
 
 def run_config(path: PathLike, *, search: bool = False, progress: Progress | None = None, **overrides: Any) -> Report:
@@ -184,11 +191,15 @@ def run_job(
     progress: Progress,
     searching: Searching | None = None,
     dry_run: bool = False,
+    scorer: ScoreFunction | None = None,
 ) -> Ending:
     from ruler.jobs.job import ModelJob
+    from ruler.plan.plan import choose_tasks, with_scorer
 
     claim = optional_length(claimed, "--claimed")
-    job = ModelJob(settings, model, claim, bar, searching, progress)
+    tasks = choose_tasks(settings, progress)
+    tasks = tasks if scorer is None else with_scorer(tasks, as_scorer(scorer))
+    job = ModelJob(settings, tasks, model, claim, bar, searching, progress)
     if dry_run:
         return Ending(job.dry_run())
     for line in job.dry_run() if searching else ():
@@ -219,6 +230,8 @@ def flags_job(
     bar = as_bar(options.get("threshold"), options.get("keep"), options.get("baseline_length"))
     if config.is_lineup:
         return _lineup_job(config, bar, searches, progress, dry_run)
+    if unused := options.keys() & {"need", "baseline"}:
+        raise UsageError(f"--{min(unused)} is for a config file that lists `models`, and for `ruler compare`. Drop it.")
     searching = as_searching(options.get("confidence"), options.get("resolution")) if searches else None
     return run_job(entry.settings, None, options.get("claimed"), bar, progress, searching, dry_run)
 
@@ -230,11 +243,12 @@ def _lineup_job(config: Config, bar: Bar, searches: bool, progress: Progress, dr
     settings, options = config.entries[0].settings, config.entries[0].options
     if settings.shard:
         raise UsageError("A file with several models cannot be sharded. Drop shard.")
-    contenders = lineup.check(config, bar, searches, Progress() if dry_run else progress)
+    contenders = lineup.check(config, bar, searches, progress, is_quiet=dry_run)
     _base_first([each.name for each in contenders], options.get("baseline"))
     if dry_run:
         return Ending([plan_text(contenders, config.max_cost)], None, lineup.failed_checks(contenders))
     progress.note(plan_text(contenders, config.max_cost))
+    lineup.ask_for_a_cap(contenders, config.max_cost)
     lineup.run_all(contenders, config.max_cost, progress)
     suites = {each.job.suite for each in contenders if each.job}
     suite, models = suites.pop() if len(suites) == 1 else None, [each.result() for each in contenders]

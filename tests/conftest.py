@@ -42,7 +42,8 @@ def benchmark_data():
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
+def clean_environment(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("RULER_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
     for name in ("API_KEY", "RULER_RESULT_DIR", "RULER_CONTAINER", "RULER_PLAIN"):
         monkeypatch.delenv(name, raising=False)
     for name in [name for name in os.environ if name.endswith("_API_KEY")]:

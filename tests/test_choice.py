@@ -44,6 +44,15 @@ def test_of_the_models_that_hold_the_most_the_cheapest_is_chosen(made):
     assert "If 4K tokens are enough, short costs less" in text
 
 
+def test_an_unknown_price_is_not_dearer_and_an_untested_length_is_no_tie(made):
+    priced, unpriced = made("priced", {4096: 99, 8192: 99}, 5), made("unpriced", {4096: 99, 8192: 99})
+    assert verdict(priced, unpriced).startswith("priced and unpriced are tied.")
+    text = verdict(made("short", {4096: 99}, 1), priced)
+    assert text.startswith("Choose priced.") and "tied" not in text and "the most" not in text
+    apart = ruler.compare([priced, made("long", {16384: 99})]).to_dict()
+    assert "No length was run by all" in apart["caveats"][0] and not apart["ranking"][0]["tied_with"]
+
+
 def test_need_lists_the_models_that_hold_it_cheapest_first(made):
     scores = {"dear": (99, 9), "cheap": (95, 2), "close": (86, 1), "bad": (50, 0.1)}
     folders = [made(name, {4096: 99, 8192: at_8k}, price) for name, (at_8k, price) in scores.items()]

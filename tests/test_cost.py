@@ -187,3 +187,10 @@ def test_progress_hears_the_average_and_the_money(job, vendor):
 )
 def test_a_bound_is_rounded_up(amount, plain, bound):
     assert (dollars(amount), dollars_at_most(amount)) == (plain, bound)
+
+
+def test_the_cap_that_is_advised_covers_the_probes_of_a_model_with_no_tokenizer(priced):
+    flags = {"tokenizer_path": None, "max_seq_length": "4k"}
+    advice = re.search(r"give (--\S+) (\S+)\.\n", priced(**flags, max_cost=1).err).groups()
+    assert priced(*advice, **flags).code == 0
+    assert "Probes, if" in priced("search", **flags, run_name="other", dry_run=True).out

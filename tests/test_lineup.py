@@ -163,7 +163,39 @@ def test_a_model_that_ran_out_of_money_is_a_lower_bound_and_has_no_rank(cli, mar
 def test_models_that_the_money_stops_at_one_length_are_tied(cli, market, lineup):
     vendors = {"dear": market(dear=Model(9999, 10)), "cheap": market(cheap=Model(9999, 8))}
     ran = cli(config=lineup(vendors, max_cost=0.8, num_samples=30))
-    assert "Choose cheap." in ran.out and "cheap and dear are tied" in ran.out, ran.text
+    assert "cheap leads so far." in ran.out and "cheap and dear are tied" in ran.out, ran.text
+
+
+def test_a_model_that_got_further_on_the_same_money_only_leads(cli, market, lineup):
+    vendors = {name: market(**{name: Model(9999, 10)}) for name in ("one", "two")}
+    out = cli(config=lineup(vendors, max_cost=1.05)).out
+    assert "one leads so far." in out and "the most of these" not in out and "two ran out of money after 2K" in out
+
+
+@pytest.mark.parametrize("name", [None, "solo"])
+def test_a_server_that_is_gone_keeps_its_results_and_their_cost_counts(cli, market, lineup, tmp_path, name):
+    vendors = {"first": market(first=Model(9999, 10)), "second": market(second=Model(9999, 10))}
+    path = lineup(vendors, {"first": {"model": None, "run_name": name}}, max_cost=1.05)
+    cli(config=path)
+    vendors["first"].stop()
+    ran = cli(config=path)
+    assert f"{name or 'first'} leads so far" in ran.out and "has no result" not in ran.out
+    assert sum(vendor.bill for vendor in vendors.values()) <= 1.05
+
+
+def test_a_share_is_freed_by_a_failed_anchor_and_held_back_for_a_server_that_is_down(cli, market, lineup):
+    vendors = {"good": market(good=Model(9999, 10)), "bad": market(bad=Model(0, 0.1))}
+    assert "good: the money" not in cli(config=lineup(vendors, max_cost=0.9)).err
+    vendors["bad"].stop()
+    assert "$0.45 is held back for bad" in cli(config=lineup(vendors, max_cost=0.9, result_dir="again")).err
+
+
+def test_the_checks_find_a_cut_name_a_small_window_and_a_missing_cap(cli, market, lineup):
+    vendor = market(small=Model(9999, 1, 500), large=Model(9999, 1, 8192))
+    ran = cli(config=lineup(dict.fromkeys(vendor.offered, vendor), {"large": {"model": "lar"}}), dry_run=True)
+    assert "does not list lar" in ran.err and "window of 500 tokens holds none" in ran.err
+    ran = cli("search", config=lineup({"large": vendor}, max_seq_length=None))
+    assert ran.code == 2 and "Add a cap at the top of the file" in ran.err and not vendor.posts
 
 
 def test_endpoints_run_at_the_same_time(cli, market, lineup):

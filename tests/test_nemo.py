@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import hard_reader, reader
+from tests.support import hard_reader, office, reader
 from tests.support.evaluator import accuracies, needs_evaluator, results
 from tests.support.installing import Installation, build_wheel
 from tests.support.official import OFFICIAL_TASKS
@@ -191,6 +191,16 @@ def test_an_unknown_type_is_an_error(evaluate, server, output):
     ran = evaluate("ruler.ruler-4kk-chat", extra={"max_seq_length": 4000})
     assert (ran.returncode, server.posts, (output / "results.yml").exists()) == (1, [], False)
     assert "There is no evaluation type 'ruler-4kk-chat'. Did you mean 'ruler-4k-chat'?" in ran.stdout
+
+
+def test_documents_and_questions_imply_their_suite(evaluate, server, output, tmp_path):
+    facts, server.on_post = office.facts(60), lambda request: office.reading(request.prompt)
+    (tmp_path / "notes.md").write_text("\n\n".join(text for _, _, text in facts))
+    (tmp_path / "q.csv").write_text("question,answer\n" + "".join(f"{q},{a}\n" for q, a, _ in facts))
+    ran = evaluate("ruler-4k-chat", {"limit_samples": 20}, {"documents": "notes.md", "questions": "q.csv"})
+    assert ran.returncode == 0 and "Context budget: at least 4,000 tokens" in ran.stdout, ran.stdout
+    assert accuracies(results(output)["groups"]) == {"DOCUMENTS-4000": 1}
+    assert list(results(output)["tasks"]) == ["document_questions"]
 
 
 def test_another_suite_is_run_and_searched(evaluate, server, output):

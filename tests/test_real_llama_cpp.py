@@ -45,10 +45,15 @@ def test_a_native_route_works_and_its_cached_tokens_are_the_servers(cli, origin,
     assert cost["input_tokens"] - cost["cached_tokens"] == llama_cpp.tokens_read(origin) - before
 
 
-def test_two_quantizations_are_compared_through_one_file(cli, whole, origin, tmp_path):
-    with llama_cpp.llama_server(llama_cpp.quantized(whole, "q4_0"), "-fa", "on", "-ctk", "q4_0", "-ctv", "q4_0") as q4:
-        models = [{"run_name": name, "url": url} for name, url in (("q4", q4), ("q8", origin))]
-        usual = {"tasks": "niah_single_2", "max_seq_length": "512,1k", "num_samples": 30, "result_dir": "results"}
+def test_two_quantizations_are_compared_through_one_file(cli, whole, tmp_path):
+    # One thread each: two servers whose threads spin on the same cores hardly advance.
+    small_cache = "-fa", "on", "-ctk", "q4_0", "-ctv", "q4_0"
+    with (
+        llama_cpp.llama_server(llama_cpp.quantized(whole, "q4_0"), "-t", 1, *small_cache) as q4,
+        llama_cpp.llama_server(llama_cpp.quantized(whole, "q8_0"), "-t", 1) as q8,
+    ):
+        models = [{"run_name": name, "url": url} for name, url in (("q4", q4), ("q8", q8))]
+        usual = {"tasks": "niah_single_2", "max_seq_length": "512,1k", "num_samples": 20, "result_dir": "results"}
         usual |= {"tokenizer_path": llama_cpp.MODEL, "tokens_to_generate": 32, "anchor_gate": False, "price": 0}
         (tmp_path / "quantized.yaml").write_text(json.dumps(usual | {"threads": 1, "models": models}))
         ran = cli(config=tmp_path / "quantized.yaml")

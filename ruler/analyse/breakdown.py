@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruler.core.records import Reply
-from ruler.record.reading import TaskResult
+from ruler.record.reading import LengthResult, TaskResult
+from ruler.suites.catalog import built_in_families
+from ruler.suites.family import Measure
 from ruler.suites.scoring import SHARE_FOUND, cleaned, found, task_score
 
 DEPTH_BINS = 10
+_ANSWERED = 0.3  # a right answer that is scored by its words may get no more
 WRONG_KINDS = ("distractor", "partial", "empty", "cut_off", "other")
 
 
@@ -61,6 +64,26 @@ def break_down(task: TaskResult) -> Breakdown | None:
         truncated=sum(reply.looks_truncated for reply in replies),
         by_depth=list(zip(hits, totals, strict=True)),
     )
+
+
+def measures_of(task: TaskResult) -> dict[Measure, float]:
+    family = built_in_families().get(task.entry.family or "")
+    values = {each: list(map(each.of, task.replies)) for each in (family.measures if family else ())}
+    known = {each: [value for value in found if isinstance(value, int | float)] for each, found in values.items()}
+    return {each: float(np.mean(found)) for each, found in known.items() if found}
+
+
+def first_breaks(lengths: Sequence[LengthResult]) -> list[tuple[int, Reply]]:
+    """The questions that are answered at the first length, each with where it first loses over half of its score."""
+    breaks = {}
+    for name, start in lengths[0].scored.items() if lengths else ():
+        before = start.scores_by_index
+        for result in (result for result in reversed(lengths[1:]) if name in result.scored):
+            task = result.scored[name]
+            for reply, score in zip(task.replies, task.scores, strict=False):
+                if _ANSWERED <= before.get(reply.index, 0) > 2 * score:
+                    breaks[name, reply.index] = result.length, reply
+    return sorted(breaks.values(), key=lambda each: (each[0], each[1].index))
 
 
 @dataclass(frozen=True)

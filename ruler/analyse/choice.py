@@ -59,9 +59,10 @@ class Choice:
 
     @property
     def leaders(self) -> list[Offer]:
-        """The best model and those tied with it, the cheapest first."""
+        """The best model and those tied with it, the cheapest first if all their prices are known."""
         best = [offer for offer in self.offers if offer.tie == 0 and offer.card.effective_length]
-        return sorted(best, key=lambda offer: _known(offer.request_cost))
+        is_priced = all(offer.request_cost is not None for offer in best)
+        return sorted(best, key=lambda offer: _known(offer.request_cost)) if is_priced else best
 
     @property
     def bargain(self) -> Offer | None:
@@ -87,8 +88,8 @@ def choose(ranked: Sequence[Scorecard], need: int | None, only: Collection[str] 
         if need:
             judged = card if common is None else scorecard(card.model, card.suite, None, Bar(common), only)
             offer = replace(offer, holds=_holds(judged, nominal(need)), cost_at_need=_cost_at(card, need))
-        # One that was stopped below the others is neither worse than they are nor their equal.
-        if card.counted and not (offer.is_cut_short and head and _sure(card) < _sure(head.card)):
+        # One that was not tested as far as the others is neither worse than they are nor their equal.
+        if card.counted and not (head and _stops_short_of(card, head.card)):
             offer = replace(offer, tie=head.tie) if head and not _is_clearly_better(head.card, card) else offer
             head = head if head and head.tie == offer.tie else offer
         offers.append(offer)
@@ -115,10 +116,16 @@ def _fails_at(card: Scorecard) -> float:
     return min((nominal(each.length) for each in failing), default=math.inf)
 
 
+def _stops_short_of(card: Scorecard, other: Scorecard) -> bool:
+    lengths, others = ({nominal(length.length) for length in each.counted} for each in (card, other))
+    is_open = _fails_at(card) == math.inf and max(lengths) < nominal(other.effective_length or 0)
+    return is_open or lengths.isdisjoint(others)
+
+
 def _holds(card: Scorecard, need: int) -> Holds:
     if _sure(card) >= need:
         return "yes"
-    if _fails_at(card) <= need:
+    if _fails_at(card) <= need or nominal(card.model.stored("window") or need) < need:
         return "no"
     return "too_close" if any(each.too_close and nominal(each.length) >= need for each in card.counted) else "untested"
 

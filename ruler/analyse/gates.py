@@ -178,7 +178,8 @@ def _against_bar(card: LengthCard, model: Scorecard, level: Level, z: float) -> 
         return "undecided", f"{at}: a search stopped the baseline early, which biases the bar; run {baseline.length}"
     if not card.strata:
         return "undecided", f"{at}: a summary does not give its number of samples"
-    bounds, bar = level.bounds(card.strata, z), round(level.score, 1) if baseline else level.score
+    gap = level.gap(card.strata, card.scores)
+    bounds, bar = level.bounds(gap, z), round(level.score, 1) if baseline else level.score
     seen = f"{at}: avg {bounds.value:.1f} ({bounds.low:.1f} to {bounds.high:.1f}) against {bar:g}"
     seen += ", with the baseline's error counted in" if baseline else ""
     have, total = len(card.averaged_tasks), len(model.suite.tasks or model.task_set)
@@ -190,7 +191,7 @@ def _against_bar(card: LengthCard, model: Scorecard, level: Level, z: float) -> 
         return "undecided", f"{seen}, but on only {have} of the {total} tasks; run all of --suite {model.suite.name}"
     if bounds.low >= level.score or (baseline and card.length == baseline.length):
         return "pass", seen
-    needed = samples_to_settle([*card.strata, *level.doubt], abs(bounds.value - level.score), z)
+    needed = samples_to_settle(gap, abs(bounds.value - level.score), z)
     return "undecided", f"{seen}; {settle_advice(needed)}"
 
 

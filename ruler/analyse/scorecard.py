@@ -8,8 +8,8 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
-from ruler.analyse.bar import CLEARLY_ABOVE, Level
-from ruler.analyse.breakdown import Breakdown, Speed, break_down, speed
+from ruler.analyse.bar import CLEARLY_ABOVE, Level, Scores
+from ruler.analyse.breakdown import Breakdown, Speed, break_down, measures_of, speed
 from ruler.analyse.intervals import Z_95, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
 from ruler.analyse.standing import standing_verdicts
 from ruler.core.lengths import counterpart
@@ -17,6 +17,7 @@ from ruler.plan.cost import Spending
 from ruler.record.compatibility import manifest_differences
 from ruler.record.reading import LengthResult, ModelResult, TaskResult
 from ruler.record.search_file import SearchedLength, SearchRecord
+from ruler.suites.family import Measure
 from ruler.suites.suite import Bar, Suite
 
 
@@ -25,6 +26,7 @@ class TaskCard:
     result: TaskResult
     interval: Interval | None
     breakdown: Breakdown | None
+    measures: Mapping[Measure, float]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class LengthCard:
     @property
     def length(self) -> int:
         return self.result.length
+
+    @property
+    def scores(self) -> Scores:
+        return {name: self.tasks[name].result.scores_by_index for name in self.averaged_tasks}
 
     @cached_property
     def spending(self) -> Spending:
@@ -94,6 +100,10 @@ class Scorecard:
     # Where samples failed: the verdict with those as bad for it as can be, and as good.
     extremes: Sequence["Scorecard"] = ()
     claim_is_window: bool = False  # whether the served window stands in for a claim
+
+    @property
+    def control(self) -> TaskResult | None:
+        return self.model.control_of(self.suite)
 
     @property
     def threshold(self) -> float | None:
@@ -218,6 +228,7 @@ def scorecard(
 
     entries = {name: task.result.entry for card in cards for name, task in card.tasks.items()}
     chance = fmean([(suite.tasks.get(name) or entries[name]).chance for name in task_set] or [0])
+    chance = (control.score or 0) if (control := model.control_of(suite)) else chance
     unjudged = Scorecard(
         model, suite, claimed or window, bar, None, None, chance, cards, task_set, search, (), bool(window)
     )
@@ -239,7 +250,7 @@ def _judged(card: Scorecard) -> Scorecard:
         baseline, level, z = None, Level(bar.threshold or 0), Z_95
     else:
         baseline = _baseline(cards, bar.baseline, card.suite.baseline_length)
-        level = _relative_level(baseline, bar.keep, card.chance) if baseline else None
+        level = _relative_level(baseline, bar.keep, card) if baseline else None
         z = joint_z(len(card.counted) - 1)
     if level:
         cards = [replace(each, passes=True) if each is baseline else _against(each, level, z) for each in cards]
@@ -274,20 +285,24 @@ def _baseline(cards: Sequence[LengthCard], chosen: int | None, usual: int) -> Le
     return scored[length] if length else None
 
 
-def _relative_level(baseline: LengthCard, keep: float, chance: float) -> Level | None:
-    if baseline.searched:
-        above_chance = baseline.searched.verdict == "pass"
-    else:
-        above_chance = baseline.interval is not None and baseline.interval.low > chance + CLEARLY_ABOVE
-    if not (baseline.counted and above_chance):
+def _relative_level(baseline: LengthCard, keep: float, card: Scorecard) -> Level | None:
+    if not baseline.counted or (card.control and card.control.score is None):
         return None
-    return Level.relative(keep, baseline.average or 0, chance, baseline.strata)
+    if card.suite.repeats_questions and all(baseline.scores.values()):
+        known = card.control.scores_by_index if card.control else {}
+        level, floor = (Level.by_question(share, baseline.scores, known) for share in (keep, 0))
+    else:
+        level, floor = Level.relative(keep, baseline.average or 0, card.chance, baseline.strata), Level(card.chance)
+    if baseline.searched:
+        return level if baseline.searched.verdict == "pass" else None
+    bounds = floor.bounds(floor.gap(baseline.strata, baseline.scores), Z_95) if baseline.strata else None
+    return level if bounds and bounds.low > floor.score + CLEARLY_ABOVE else None
 
 
 def length_card(result: LengthResult, only: Collection[str] | None = None) -> LengthCard:
     strata = {name: stratum_of(task) for name, task in result.tasks.items()}
     tasks = {
-        name: TaskCard(task, interval([s]) if (s := strata[name]) else None, break_down(task))
+        name: TaskCard(task, interval([s]) if (s := strata[name]) else None, break_down(task), measures_of(task))
         for name, task in result.tasks.items()
     }
     scores = {name: task.score or 0 for name, task in result.scored.items() if only is None or name in only}
@@ -316,12 +331,16 @@ def length_card(result: LengthResult, only: Collection[str] | None = None) -> Le
 def _against(card: LengthCard, level: Level, z: float) -> LengthCard:
     if card.average is None or not card.counted:
         return card
+    gap = level.gap(card.strata, card.scores)
+    bounds = level.bounds(gap, z) if card.strata else None
+    average = bounds.value if bounds and level.each else card.average  # over the questions that both lengths have
     if card.searched:
         verdict = {"pass": True, "fail": False}.get(card.searched.verdict)
         too_close = card.searched.verdict == "too_close"
     else:
-        verdict, bounds = level.is_reached_by(card.average), level.bounds(card.strata, z) if card.strata else None
-        too_close = bounds is not None and bounds.low < level.score <= bounds.high
-    gap = abs(card.average - level.score)
-    needed = samples_to_settle([*card.strata, *level.doubt], gap, z) if too_close else None
+        verdict, too_close = (
+            level.is_reached_by(average),
+            bounds is not None and bounds.low < level.score <= bounds.high,
+        )
+    needed = samples_to_settle(gap, abs(average - level.score), z) if too_close else None
     return replace(card, passes=verdict, too_close=too_close, samples_to_settle=needed)

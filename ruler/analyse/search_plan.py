@@ -203,3 +203,40 @@ class RelativeSearchPlan(SearchPlan):
 
     def _new_test(self, false_pass: float, false_fail: float) -> LengthTest:
         return LengthTest(self._most, self._threshold, false_pass, false_fail, guess=self._threshold / 100)
+
+
+class ControlledSearchPlan(RelativeSearchPlan):
+    """For a relative bar whose chance level is measured, by a control that asks each question with no context.
+
+    With the control's score c, the tests are on b - c at the baseline, and on x - kb - (1 - k)c at other lengths.
+    """
+
+    def __init__(
+        self,
+        candidates: Sequence[int],
+        most_samples: Mapping[str, int],
+        baseline: int,
+        keep: float,
+        control: Mapping[int, float | None],
+        confidence: float,
+        resolution: int | None = None,
+    ) -> None:
+        super().__init__(candidates, most_samples, baseline, keep, 0, confidence, resolution)
+        self._control, self._threshold = control, 50
+        self.tests[baseline] = LengthTest(most_samples, 50 + CLEARLY_ABOVE / 2, 1 - confidence, 1 - confidence)
+
+    def record(self, length: int, scores: Mapping[int, Scores]) -> None:
+        test, keep = self.tests[length], 0 if length == self.baseline else self._keep
+
+        def gaps(failed: float) -> dict[str, list[float]]:
+            control = {task: [self._control[index] for index in taken] for task, taken in test.next_round().items()}
+            own, base = _assuming(failed, scores[length]), _assuming(1 - failed, scores[self.baseline])
+            return {
+                task: [
+                    (x - keep * b - (1 - keep) * c + 1) / 2
+                    for x, b, c in zip(own[task], base[task], floor, strict=True)
+                ]
+                for task, floor in _assuming(1 - failed, control).items()
+            }
+
+        test.record(gaps(0), gaps(1))

@@ -33,6 +33,14 @@ class PastWindow(TooLong):
         self.window = window
 
 
+class Unfillable(TooLong):
+    """The tasks' material does not fill this length, which says nothing of the model."""
+
+    def __init__(self, longest: int) -> None:
+        super().__init__(f"the text at hand fills only {longest:,} tokens, and no other is added")
+        self.longest = longest
+
+
 class OverBudget(TooLong):
     """The money or the tokens that the user allowed do not reach for this length."""
 

@@ -102,9 +102,7 @@ class _Counts(NamedProgress):
             bars.update(self._rows[length], completed=done, pace=pace)
         elif now - self._last_line >= _LOG_SECONDS:
             self._last_line = now
-            self._console.note(
-                f"{self._name and self._name + ': '}Length {length}: {done:,} of {total:,} samples, {pace}"
-            )
+            self._console.note(f"{self._prefix}Length {length}: {done:,} of {total:,} samples, {pace}")
 
 
 def _start_bars() -> Any:

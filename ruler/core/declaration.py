@@ -34,6 +34,7 @@ class Declaration:
     by_content: bool = False  # a file, which a folder knows by its hash, wherever it lies
     is_path: bool = False  # in a config file, it is relative to that file
     per_suite: bool = False  # a suite may have its own default, and its own value in a shared folder
+    suite: str | None = None  # the only one that it applies to, and so implies. Its tasks record it as an argument
     variable: str | None = None  # an environment variable that the command line reads it from
     nemo: str | Literal[False] | None = None  # its key under config.params; None is extra.<name>, and False is none
 

@@ -30,16 +30,16 @@ class Progress:
 
 class NamedProgress(Progress):
     def __init__(self, whole: Progress, name: str) -> None:
-        self._whole, self._name = whole, name
+        self._whole, self._name, self._prefix = whole, name, name and f"{name}: "
         self._said: set[str] = set()  # a model's job is started again when it is given more money
 
     def note(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            self._whole.note(f"{self._name}: {message}")
+            self._whole.note(self._prefix + message)
 
     def warn(self, message: str) -> None:
-        self._whole.warn(f"{self._name}: {message}")
+        self._whole.warn(self._prefix + message)
 
     def plan(self, length: int, samples: int) -> None:
         self._whole.plan(length, samples)

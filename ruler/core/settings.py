@@ -188,6 +188,20 @@ class Settings(ModelSpec):
     wording: PathLike | None = setting(None, "Tasks", "FILE",
         "Your own wording of the prompts.", changes=PROMPTS, by_content=True)
 
+    documents: PathLike | None = setting(None, "Your documents", "PATH",
+        "A file or a folder of your own, to run the suite documents on.", is_path=True, suite="documents")
+    questions: PathLike | None = setting(None, "Your documents", "FILE",
+        "Questions on them, with answers, as CSV, TSV, Excel, JSON or JSONL. Without it, facts are planted.",
+        is_path=True, suite="documents")
+    chunk_size: int = setting(256, "Your documents", "TOKENS",
+        "About how long a passage is.", between=(32, 8192), suite="documents")
+    distractors: str = setting("bm25", "Your documents", "bm25|random",
+        "What surrounds the evidence: the passages that best match the question, or random ones.",
+        choices=("bm25", "random"), suite="documents")
+    system_prompt: PathLike | None = setting(None, "Your documents", "FILE",
+        "Your own instructions, which are sent as a system message and count in the length.",
+        is_path=True, suite="documents")
+
     result_dir: PathLike = setting("./", "Results", "DIR",
         "The result folder. RULER_RESULT_DIR changes the default.",
         is_path=True, variable="RULER_RESULT_DIR", nemo=False)
@@ -231,6 +245,11 @@ class Settings(ModelSpec):
         for name in DECLARED:
             object.__setattr__(self, name, checked_setting(Settings, name, getattr(self, name)))
             given |= {name} if getattr(self, name) != DEFAULTS[name] else set()
+        for name, declared in DECLARED.items():
+            if declared.suite and getattr(self, name) != DEFAULTS[name]:
+                if self.suite not in (None, declared.suite):
+                    raise UsageError(f"--{name} is for the suite {declared.suite}, not {self.suite}. Drop one.")
+                object.__setattr__(self, "suite", declared.suite)
         object.__setattr__(self, "given", tuple(name for name in DECLARED if name in given))
         if self.renders_template and self.is_chat:
             raise UsageError("--chat_template is for a completions endpoint: add --mode completion, or drop it.")

@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from statistics import fmean
 
 from ruler.ask.ledger import Cap, Ledger, Size
-from ruler.plan.calibration import usual_probes
+from ruler.plan.calibration import most_first_probes, most_probes, usual_probes
 from ruler.record.model_folder import ModelFolder
 
 Due = Mapping[str, int]  # samples, by task
@@ -24,16 +24,25 @@ def expected_sizes(folder: ModelFolder, length: int, due: Due) -> list[Size]:
         read, limit = plan.size(name, length)
         usual = _GROWTH * fmean(written[name]) if written[name] else plan.tasks[name].answer_tokens
         sizes += [(read, min(limit, usual))] * count
-        if count and plan.prompts.is_calibrated and not folder.lengths[length].manifest.tasks[name].calibration:
-            sizes += [(size, plan.probe_limit) for size in usual_probes(length)]
+    sizes = _probes(folder, length, due, usual_probes) + sizes
     return [*sizes[:-1], (sizes[-1][0], max(plan.max_tokens.values()))] if sizes else []
+
+
+def _probes(folder: ModelFolder, length: int, due: Due, for_a_task: Callable[[int], list[int]]) -> list[Size]:
+    plan, entries, choice = folder.plan, folder.lengths[length].manifest.tasks, folder.plan.prompts.choice
+    if not (choice and choice.is_calibrated):
+        return []
+    names = [name for name in plan.measured if due.get(name) and not entries[name].calibration]
+    first = [] if choice.path or choice.weights or folder.has_tokenizer else most_first_probes()
+    return [(size, plan.probe_limit) for size in first + for_a_task(length) * len(names)]
 
 
 def cost_of_finishing(folder: ModelFolder, ledger: Ledger, due: Mapping[int, Due]) -> str:
     likely = [size for length, each in due.items() for size in expected_sizes(folder, length, each)]
-    bounds = [
+    bounds: list[Size] = [
         folder.plan.size(name, length) for length, each in due.items() for name in each for _ in range(each[name])
     ]
+    bounds += [size for length, each in due.items() for size in _probes(folder, length, each, most_probes)]
     cap: Cap = ledger.in_the_way(likely) or ledger.in_the_way(bounds) or ledger.caps[0]
     about = ledger.cost(cap, likely)
     most, shards = (

@@ -19,6 +19,7 @@ from ruler.jobs.meter import Meter
 from ruler.jobs.target import Target
 from ruler.plan import calibration
 from ruler.plan.cost import Estimate
+from ruler.plan.plan import Plan
 from ruler.plan.source import Scale
 from ruler.plan.tokenizer_choice import TokenizerChoice, is_openai_model
 from ruler.record.model_folder import ModelFolder
@@ -30,13 +31,16 @@ _PROBE = -1  # in place of a sample's index
 _OWN_TOKENIZER = "Give the model's tokenizer with --tokenizer_path, or a similar one together with --margin 15."
 
 
-def most_probes(folder: ModelFolder, lengths: list[int]) -> Estimate:
+PROBES_LABEL = "Probes, if the server's usage must stand in for a tokenizer"
+
+
+def most_probes(plan: Plan, lengths: list[int]) -> Estimate:
     """The most that probes can take. It needs no tokenizer, so it counts them unless one is sure to be found."""
-    plan, settings = folder.plan, folder.plan.settings
+    settings = plan.settings
     may_lack_one = plan.prompts.choice is None and not is_openai_model(settings.model or "")
     if not (settings.url and settings.backend == "http" and (may_lack_one or plan.prompts.is_calibrated)):
         return Estimate()
-    sizes = [size for length in lengths for _ in plan.tasks for size in calibration.most_probes(length)]
+    sizes = [size for length in lengths for _ in plan.measured for size in calibration.most_probes(length)]
     sizes += calibration.most_first_probes() if sizes else []
     return plan.estimate_of((size, plan.probe_limit) for size in sizes)
 
@@ -59,7 +63,7 @@ class Calibrator:
         """Enter the task's calibration in the manifest, unless it needs none or has one."""
         folder, task = self._folder.lengths[length], self._plan.tasks[name]
         entry = folder.manifest.tasks[name]
-        if not self._plan.prompts.is_calibrated or entry.calibration or entry.made_elsewhere:
+        if not self._plan.prompts.is_calibrated or entry.calibration or entry.made_elsewhere or entry.is_control:
             return
 
         def measure() -> Scale:
@@ -90,7 +94,7 @@ class Calibrator:
         way = "the server's counting route" if route else "the usage of short probes"
         self._target.found("tokenizer", f"the model's own is not at hand, so lengths are calibrated against {way}")
         if route is None:
-            line = most_probes(self._folder, settings.lengths).line("Probes, at the very most", self._plan.known.price)
+            line = most_probes(self._plan, settings.lengths).line("Probes, at the very most", self._plan.known.price)
             self._plan.progress.note(line)
         return route
 

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from ruler.ask.backend import Backend, OverBudget, PastWindow, Ungenerated
+from ruler.ask.backend import Backend, OverBudget, PastWindow, Unfillable, Ungenerated
 from ruler.ask.dispatch import Dispatcher
 from ruler.ask.pool import Job
 from ruler.core.errors import UsageError
@@ -61,10 +61,11 @@ class Connection:
 
     def _done(self, job: Job) -> None:
         replies, by_task = self._folder.lengths[job.length].replies, self._scores[job.length]
-        total, count = by_task.get(job.task, (0, 0))
-        by_task[job.task] = [total + replies[job.task][job.sample].score, count + 1]
-        average = 100 * sum(total / count for total, count in by_task.values()) / len(by_task)
-        self._plan.progress.tally(job.length, average, self._meter.used.spent)
+        if job.task in self._plan.measured:
+            total, count = by_task.get(job.task, (0, 0))
+            by_task[job.task] = [total + replies[job.task][job.sample].score, count + 1]
+            average = 100 * sum(total / count for total, count in by_task.values()) / len(by_task)
+            self._plan.progress.tally(job.length, average, self._meter.used.spent)
         self._on_done(job)
 
     def prepare(self, lengths: Sequence[int]) -> None:
@@ -74,13 +75,15 @@ class Connection:
             folder.manifest.provider, folder.manifest.window = self.backend.provider, self._plan.known.window
             folder.manifest.given_up = folder.manifest.given_up_as = None
             folder.manifest.found |= self._plan.known.found
-            saved = {name: [reply.score for reply in folder.replies[name].values()] for name in self._plan.tasks}
+            saved = {name: [reply.score for reply in folder.replies[name].values()] for name in self._plan.measured}
             self._scores[length] = {name: [sum(scores), len(scores)] for name, scores in saved.items() if scores}
             add_once(folder.manifest.listed_models, list(filter(None, [self.backend.listed_model])))
             needed = self._plan.window_needed(length)
             if needed > (self._plan.settings.tpm or needed):
                 raise UsageError(f"One request at length {length} is more than --tpm allows. Raise --tpm.")
-            if needed > (window or needed):
+            if longest := self._plan.longest_instead_of(length):
+                self.dispatcher.give_up(length, Unfillable(longest))
+            elif needed > (window or needed):
                 self.dispatcher.give_up(length, PastWindow(f"the server's context window is {window} tokens", window))
             self._folder.fix_prompts(length)
             self._recorder.open(folder)
@@ -114,17 +117,22 @@ class Connection:
             )
 
     def is_untestable(self, length: int) -> bool:
-        """Whether a reasoning model's reply limit does not fit in the window beside this length."""
-        is_past_window = isinstance(self.dispatcher.reason_for(length), PastWindow)
-        return self._plan.reasons and is_past_window and length > (self.longest_testable(length) or 0)
+        """Whether nothing can fill this length, or a reasoning model's reply limit does not fit beside it."""
+        fault = self.dispatcher.reason_for(length)
+        is_crowded = (
+            self._plan.reasons and isinstance(fault, PastWindow) and length > (self.longest_testable(length) or 0)
+        )
+        return is_crowded or isinstance(fault, Unfillable)
 
     def longest_testable(self, length: int) -> int | None:
-        window = getattr(self.dispatcher.reason_for(length), "window", None) or self._plan.known.window
+        if isinstance(fault := self.dispatcher.reason_for(length), Unfillable):
+            return fault.longest
+        window = getattr(fault, "window", None) or self._plan.known.window
         return window and max(0, window - (self._plan.window_needed(length) - length))
 
     def why_given_up(self, length: int) -> str | None:
         fault = self.dispatcher.reason_for(length)
-        if fault is None or isinstance(fault, OverBudget):
+        if fault is None or isinstance(fault, OverBudget | Unfillable):
             return f"{fault}." if fault else None
         if self.is_untestable(length):
             limit, testable = max(self._plan.max_tokens.values()), self.longest_testable(length)

@@ -24,6 +24,8 @@ def find_failures(
     names = dict.fromkeys(name for result in models[0].lengths for name in result.tasks)
     if task and task not in names:
         raise UsageError(f"{starts[0]} has no task {task!r}. {suggestion(task, names)}")
+    if length and length not in (lengths := [result.length for result in models[0].lengths]):
+        raise UsageError(f"{starts[0]} has no length {length}. It has {', '.join(map(str, lengths))}.")
     groups = [list(_failures(models, name, length)) for name in ([task] if task else names)]
     if len(models) == 2 and not any(groups):
         hashes = [{r.prompt_sha256 for each in model.lengths for r in each.log.in_force} for model in models]

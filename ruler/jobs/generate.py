@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from ruler.ask.backend import OverBudget
+from ruler.ask.backend import OverBudget, Unfillable
 from ruler.ask.dispatch import Unreachable
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.records import Sample
@@ -33,7 +33,10 @@ def generate(plan: Plan, target: Target) -> Path:
             model_folder.fix_prompts(length)
         model_folder.check_fit(settings.lengths[0])
         for folder in folders:
-            _write_length(model_folder, folder)
+            if longest := plan.longest_instead_of(folder.manifest.length):
+                plan.progress.warn(f"Length {folder.manifest.length} is left out: {Unfillable(longest)}.")
+            else:
+                _write_length(model_folder, folder)
         return model_folder.path
 
 
@@ -60,6 +63,7 @@ def _write_length(model_folder: ModelFolder, folder: LengthFolder) -> None:
     names = model_folder.generated_tasks(length)
     if kept := [name for name in plan.tasks if name not in names]:
         plan.progress.note(f"At {length}, another harness's data is kept for {', '.join(kept)}.")
+    names = [name for name in names if name in plan.measured or length == model_folder.control_length(name)]
     # Never fewer samples than have replies.
     indexes = {name: manifest.indexes(max(plan.samples[name], manifest.tasks[name].finished)) for name in names}
     plan.progress.plan(length, sum(map(len, indexes.values())))

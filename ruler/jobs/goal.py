@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from ruler.analyse.search_plan import RelativeSearchPlan, SearchPlan, doubling_lengths
+from ruler.analyse.search_plan import ControlledSearchPlan, RelativeSearchPlan, SearchPlan, doubling_lengths
 from ruler.core.errors import UsageError
 from ruler.core.lengths import MAX_LENGTH, counterpart
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.jobs.target import Target
-from ruler.plan.plan import Plan, choose_tasks, suites_of
+from ruler.plan.plan import Plan, suites_of
 from ruler.suites.catalog import chosen_suite
 from ruler.suites.family import Task
 from ruler.suites.suite import Bar, Suite
@@ -32,6 +33,7 @@ class Goal:
     def of(
         cls,
         target: Target,
+        tasks: list[Task],
         asked: Bar,
         confidence: float,
         resolution: int | None,
@@ -47,7 +49,7 @@ class Goal:
         has_lengths = settings.max_seq_length != Settings.max_seq_length
         lengths = settings.lengths if has_lengths else _candidates(claimed or target.window())
         chose_lengths = not (has_lengths or claimed)
-        suite, tasks = _one_suite(settings, progress)
+        suite, tasks = _one_suite(settings, tasks, progress)
         asked.check_applies([suite.bar])
         bar = asked.over(suite.bar)
         if bar.keep:
@@ -64,14 +66,17 @@ class Goal:
             replace(settings, max_seq_length=lengths), suite, tasks, bar, claimed, confidence, resolution, chose_lengths
         )
 
-    def search_plan(self, plan: Plan) -> SearchPlan:
-        bar, lengths = self.bar, self.settings.lengths
+    def search_plan(self, plan: Plan, control: Mapping[int, float | None]) -> SearchPlan:
+        """`control` will hold the control's scores by the first round."""
+        bar, lengths, samples = self.bar, self.settings.lengths, plan.measured
         if not (bar.keep and bar.baseline):
-            return SearchPlan(lengths, plan.samples, bar.threshold or 0, self.confidence, self.resolution)
+            return SearchPlan(lengths, samples, bar.threshold or 0, self.confidence, self.resolution)
+        if plan.controls:
+            return ControlledSearchPlan(
+                lengths, samples, bar.baseline, bar.keep, control, self.confidence, self.resolution
+            )
         chance = fmean(task.chance for task in self.tasks)
-        return RelativeSearchPlan(
-            lengths, plan.samples, bar.baseline, bar.keep, chance, self.confidence, self.resolution
-        )
+        return RelativeSearchPlan(lengths, samples, bar.baseline, bar.keep, chance, self.confidence, self.resolution)
 
 
 def _candidates(longest: int | None) -> list[int]:
@@ -82,8 +87,7 @@ def _candidates(longest: int | None) -> list[int]:
     return doubling_lengths(min(longest, MAX_LENGTH))
 
 
-def _one_suite(settings: Settings, progress: Progress) -> tuple[Suite, list[Task]]:
-    tasks = choose_tasks(settings, progress)
+def _one_suite(settings: Settings, tasks: list[Task], progress: Progress) -> tuple[Suite, list[Task]]:
     suites = suites_of(tasks)
     suite = chosen_suite(suites, settings.suite)
     names = " and ".join(each.name for each in suites)

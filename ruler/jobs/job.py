@@ -11,9 +11,10 @@ from ruler.jobs.goal import Goal
 from ruler.jobs.session import Outcome
 from ruler.jobs.target import Target
 from ruler.plan.cost import Estimate
-from ruler.plan.plan import Plan, choose_tasks, suites_of
+from ruler.plan.plan import Plan, suites_of
 from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import ModelResult, read_model
+from ruler.suites.family import Task
 from ruler.suites.suite import Bar
 
 
@@ -27,19 +28,19 @@ class ModelJob:
     def __init__(
         self,
         settings: Settings,
+        tasks: list[Task],
         function: ModelFunction | None,
         claimed: int | None,
         bar: Bar,
         searching: Searching | None,
         progress: Progress,
     ) -> None:
-        tasks = None if searching else choose_tasks(settings, progress)
         self.target, self._progress = Target(settings, function, progress, claimed), progress
-        self.goal = searching and Goal.of(self.target, bar, searching.confidence, searching.resolution, progress)
+        self.goal = searching and Goal.of(self.target, tasks, bar, searching.confidence, searching.resolution, progress)
         if self.goal:
             self.settings, self._tasks, self.bar = self.goal.settings, self.goal.tasks, self.goal.bar
         else:
-            self.settings, self._tasks, self.bar = self.target.settings, tasks or [], bar
+            self.settings, self._tasks, self.bar = self.target.settings, tasks, bar
             bar.check_applies(suite.bar for suite in suites_of(self._tasks))
         self.suite = self.goal.suite.name if self.goal else settings.suite
         self._folder: ModelFolder | None = self._opened(self.settings)

@@ -1,18 +1,24 @@
 """Several models from one config file: checked first, run side by side, and paid for from one cap."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from ruler.analyse.search_plan import JUST_UNDER
 from ruler.ask.http.pacing import Account
 from ruler.core.config_file import Config, Entry
-from ruler.core.errors import KEPT, RulerError, UsageError
-from ruler.core.progress import Progress
+from ruler.core.errors import KEPT, GateFailed, RulerError, UsageError
+from ruler.core.progress import NamedProgress, Progress
 from ruler.jobs.job import ModelJob, Searching
+from ruler.jobs.search import quick_estimate
 from ruler.jobs.session import Outcome
 from ruler.jobs.target import Target
+from ruler.plan.cost import dollars
+from ruler.plan.plan import choose_tasks
 from ruler.record.expenses import all_billed
 from ruler.record.layout import folder_of, lengths_in
 from ruler.record.reading import ModelResult, read_model
@@ -36,11 +42,19 @@ class Contender:
 
     @property
     def spent(self) -> float:
-        """As a cap counts it."""
-        if not (self.job and (price := self.job.plan.known.price)):
-            return 0.0
-        limits = self.job.plan.max_tokens
-        return sum(price.of(each, limits.get(each.task, 0)) for each in all_billed(self.job.path))
+        """As a cap counts it, also where its job could not be set up this time."""
+        price = self.job.plan.known.price if self.job else self.result().spending.price
+        limits = self.job.plan.max_tokens if self.job else {}
+        return sum(price.of(each, limits.get(each.task, 0)) for each in all_billed(self.folder)) if price else 0.0
+
+    @property
+    def folder(self) -> Path:
+        return self.job.path if self.job else folder_of(replace(self.entry.settings, run_name=self.name))
+
+    @property
+    def may_come_back(self) -> bool:
+        """Whether it broke off in a way that the same command can mend, so that it keeps its share."""
+        return bool(self.problem) and not (self.outcome and isinstance(self.outcome.error, GateFailed))
 
     @property
     def is_free(self) -> bool:
@@ -55,38 +69,49 @@ class Contender:
         return bool(self.outcome and self.outcome.is_capped) and (own is None or (self.cap or 0) < own)
 
     def result(self) -> ModelResult:
-        settings = self.entry.settings
-        folder = self.job.path if self.job else folder_of(replace(settings, run_name=self.name))
+        folder = self.folder
         found = (self.job.result() if self.job else read_model(folder)) if lengths_in(folder) else None
         return replace(found or ModelResult(self.name, folder, []), name=self.name, problem=self.problem)
 
 
-def check(config: Config, bar: Bar, searches: bool, progress: Progress) -> list[Contender]:
+def check(config: Config, bar: Bar, searches: bool, progress: Progress, is_quiet: bool) -> list[Contender]:
     """A mistake that the user must mend stops everything. A server's problem is only that model's."""
     contenders, mistakes = [Contender(entry) for entry in config.entries], []
+    for_all = NamedProgress(progress, "")  # it says each thing once
     for each in contenders:
-        entry, options = each.entry, each.entry.options
+        settings, options = each.entry.settings, each.entry.options
         searching = Searching(options.get("confidence", 0.95), options.get("resolution")) if searches else None
+        own = Progress() if is_quiet else progress.named(each.entry.name)
         try:
-            each.problem = Target(entry.settings, None, Progress()).problem()
-            each.job = ModelJob(
-                entry.settings, None, options.get("claimed"), bar, searching, progress.named(entry.name)
-            )
-            each.job.target.window()
-            if entry.settings.tokenizer_path:
-                _ = each.job.plan.prompts.tokenizer  # a wrong name must show before the others are paid for
-            if config.max_cost is not None and not each.job.plan.known.price:
+            tasks = choose_tasks(settings, for_all)
+            each.problem = Target(settings, None, Progress()).problem()
+            each.job = job = ModelJob(settings, tasks, None, options.get("claimed"), bar, searching, own)
+            if (window := job.target.window()) and window < JUST_UNDER * job.settings.lengths[0]:
+                each.problem = each.problem or f"Its window of {window:,} tokens holds none of the lengths."
+            if settings.tokenizer_path:
+                _ = job.plan.prompts.tokenizer  # a wrong name must show before the others are paid for
+            if config.max_cost is not None and not job.plan.known.price:
                 raise UsageError("max_cost needs a price, and this one is unknown. Give it a price, or price: 0.")
         except RulerError as error:
             each.job = None
             if isinstance(error, UsageError) and not each.problem:
-                mistakes.append(f"{entry.name}: {error}")
+                mistakes.append(f"{each.entry.name}: {error}")
             each.problem = each.problem or str(error)
     names = [each.name.lower() for each in contenders]
     mistakes += [f"Two models are named {name}. Give each a run_name." for name in set(names) if names.count(name) > 1]
     if mistakes:
         raise UsageError("\n  ".join(["Nothing was sent. Mend these first:", *mistakes]))
     return contenders
+
+
+def ask_for_a_cap(contenders: Sequence[Contender], max_cost: float | None) -> None:
+    jobs = [each.job for each in contenders if each.job and each.job.goal and each.job.goal.chose_lengths]
+    uncapped = [job for job in jobs if job.settings.max_cost is job.settings.budget is max_cost is None]
+    if cost := sum(quick_estimate(job.plan).money for job in uncapped):
+        raise UsageError(
+            "These searches climb to each model's window, and can cost as much as the table says. Nothing was sent. "
+            f"Add a cap at the top of the file, such as max_cost: {math.ceil(cost)}."
+        )
 
 
 def run_all(contenders: Sequence[Contender], max_cost: float | None, progress: Progress) -> None:
@@ -98,10 +123,9 @@ def run_all(contenders: Sequence[Contender], max_cost: float | None, progress: P
     if max_cost is None:
         _side_by_side(ready)
         return
-    # A model that broke off keeps its share, for when the command is run again.
     sharing, due = [each for each in contenders if not each.is_free], ready
     while due:
-        done = [each for each in sharing if each.outcome and not (each.problem or each.wants_more)]
+        done = [each for each in sharing if each.outcome and not (each.may_come_back or each.wants_more)]
         sharing = [each for each in sharing if each not in done]
         max_cost -= sum(each.spent for each in done)
         before = {each: each.cap for each in sharing}
@@ -191,4 +215,9 @@ def error_of(contenders: Sequence[Contender]) -> RulerError | None:
     lines = [f"{each.name}: {each.problem}" for each in contenders if each.problem]
     capped = [each.name for each in contenders if each.outcome and each.outcome.is_capped and each.outcome.error]
     lines += [f"{', '.join(capped)}: the money ran out. Raise max_cost to go on."] if capped else []
+    lines += [
+        f"{dollars(each.cap - each.spent)} is held back for {each.name}. Take it out of the file to free that."
+        for each in contenders
+        if capped and each.may_come_back and each.cap and each.cap > each.spent
+    ]
     return RulerError("\n  ".join(["Not every model is finished.", *lines]) + f"\n{KEPT}") if lines else None

@@ -21,10 +21,10 @@ _FEWEST_TRIED = 20  # to judge a rate of failure by
 
 
 class LengthRefused(Exception):
-    """The length is more than the model's window."""
+    """The length is more than the model's window, or cannot be tested."""
 
-    def __init__(self, length: int, longest_fitting: int | None, is_untestable: bool = False) -> None:
-        self.length, self.longest_fitting, self.is_untestable = length, longest_fitting, is_untestable
+    def __init__(self, length: int, longest_fitting: int | None, why_untestable: str | None = None) -> None:
+        self.length, self.longest_fitting, self.why_untestable = length, longest_fitting, why_untestable
 
 
 class Rounds:
@@ -150,7 +150,9 @@ class Rounds:
         if isinstance(fault, OverBudget):
             raise fault
         if connection.is_untestable(job.length):
-            raise LengthRefused(job.length, connection.longest_testable(job.length), is_untestable=True)
+            raise LengthRefused(
+                job.length, connection.longest_testable(job.length), connection.why_given_up(job.length)
+            )
         if isinstance(fault, PastWindow):
             extra = self._plan.window_needed(job.length) - job.length
             fitting = fault.window and fault.window - extra

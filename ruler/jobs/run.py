@@ -14,7 +14,7 @@ from ruler.core.errors import KEPT, RulerError
 from ruler.core.records import Reply
 from ruler.jobs.affording import cost_of_finishing, expected_sizes
 from ruler.jobs.anchor import LONGEST_ANCHOR, check_anchor
-from ruler.jobs.calibrator import most_probes
+from ruler.jobs.calibrator import PROBES_LABEL, most_probes
 from ruler.jobs.connection import Connection
 from ruler.jobs.session import Outcome, Session
 from ruler.jobs.target import Target
@@ -36,8 +36,8 @@ def dry_run(folder: ModelFolder) -> list[str]:
     plan, estimates = folder.plan, _estimates(folder)
     price, total = plan.known.price, sum(estimates.values(), Estimate())
     lines = [estimate.line(f"{length:>8}", price) for length, estimate in estimates.items()]
-    if (probes := most_probes(folder, [length for length, each in estimates.items() if each.requests])).requests:
-        lines.append(probes.line("Probes, if the server's usage must stand in for a tokenizer", price))
+    if (probes := most_probes(plan, [length for length, each in estimates.items() if each.requests])).requests:
+        lines.append(probes.line(PROBES_LABEL, price))
         total.money += probes.money
     caps = caps_of(plan.settings, price, plan.writes_cache)
     return [*lines, total.line("To send", price), *(f"{cap.flag} allows {cap}" for cap in caps)]
@@ -45,7 +45,7 @@ def dry_run(folder: ModelFolder) -> list[str]:
 
 def most(folder: ModelFolder) -> Estimate:
     estimates = _estimates(folder)
-    probes = most_probes(folder, [length for length, each in estimates.items() if each.requests])
+    probes = most_probes(folder.plan, [length for length, each in estimates.items() if each.requests])
     return sum(estimates.values(), Estimate(money=probes.money))
 
 
@@ -172,6 +172,7 @@ class _Run:
 
     def _connect(self, unfinished: list[int]) -> Connection | None:
         """None if a cap leaves no room for the first of these lengths."""
+        self._session.choose_tokenizer()  # without one, probes add to the cost
         try:
             self._check_affordable(unfinished[0])
             return self._session.connect(unfinished[0], self._ask, self._done)

@@ -9,6 +9,7 @@ from ruler.ask.backend import OverBudget
 from ruler.ask.ledger import Cap, caps_of
 from ruler.core.errors import RulerError, UsageError
 from ruler.jobs.anchor import LONGEST_ANCHOR, anchor_task, check_anchor
+from ruler.jobs.calibrator import PROBES_LABEL, most_probes
 from ruler.jobs.goal import Goal
 from ruler.jobs.rounds import LengthRefused, Rounds
 from ruler.jobs.session import Outcome, Session
@@ -31,6 +32,7 @@ def dry_run(plan: Plan, goal: Goal) -> list[str]:
     return [
         f"Candidates: {', '.join(map(str, lengths))}" + (" (the first is the baseline)" if goal.bar.keep else ""),
         quick_estimate(plan).line("If every length passes easily, about", price),
+        *([probes.line(PROBES_LABEL, price)] if (probes := most_probes(plan, lengths)).requests else []),
         most(plan).line("The full matrix", price),
         *(["--redo takes saved replies out of the scores at every candidate length."] if plan.redone else []),
         *(f"{'Budget' if cap.flag == '--budget' else 'Cap'}: {cap}" for cap in caps),
@@ -43,26 +45,37 @@ def search(folder: ModelFolder, goal: Goal, target: Target) -> Outcome:
 
 
 def most(plan: Plan) -> Estimate:
-    return _at_every_length(plan, plan.samples)
+    return _at_every_length(plan, plan.measured) + Estimate(money=most_probes(plan, plan.settings.lengths).money)
 
 
 def quick_estimate(plan: Plan) -> Estimate:
-    each = max(1, _QUICK_SAMPLES // len(plan.tasks))
-    return _at_every_length(plan, {name: min(most, each) for name, most in plan.samples.items()})
+    each = max(1, _QUICK_SAMPLES // len(plan.measured))
+    return _at_every_length(plan, {name: min(most, each) for name, most in plan.measured.items()})
 
 
 def _at_every_length(plan: Plan, counts: dict[str, int]) -> Estimate:
-    return sum((plan.estimate(length, counts) for length in plan.settings.lengths), Estimate())
+    controls = plan.estimate(plan.settings.lengths[0], {name: plan.samples[name] for name in plan.controls})
+    return sum((plan.estimate(length, counts) for length in plan.settings.lengths), controls)
+
+
+def _no_baseline(refusal: LengthRefused) -> RulerError:
+    fitting = f", such as {refusal.longest_fitting // 4}" if refusal.longest_fitting else ""
+    problem = f"The server refuses the baseline, {refusal.length}, as too long."
+    if refusal.why_untestable:
+        problem = f"The baseline, {refusal.length}, is not testable: {refusal.why_untestable}"
+    return RulerError(f"{problem} Give a shorter --baseline_length{fitting}.")
 
 
 class _Search:
     def __init__(self, session: Session, goal: Goal) -> None:
         self._session, self._goal, self._folder, self._plan = session, goal, session.folder, session.folder.plan
         self._settings = self._plan.settings
-        self._steps = goal.search_plan(self._plan)
+        self._control: dict[int, float | None] = {}  # its scores
+        self._steps = goal.search_plan(self._plan, self._control)
         self._rounds = Rounds(session, self._ask_for_a_cap)
         self._cap: Cap | None = None  # the one that stopped it
         self._anchor: dict[int, dict[str, int]] = {}
+        self._asked_once: list[tuple[int, dict[str, int]]] = []  # the controls, which are no part of a length's test
         self._stop: str | None = None
         self._scores: dict[int, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))  # as taken
 
@@ -125,6 +138,7 @@ class _Search:
     def _climb(self) -> None:
         try:
             self._check_anchor()
+            self._ask_controls()
             while (length := self._steps.next_length()) is not None:
                 self._take_round(length)
         except OverBudget as fault:
@@ -146,19 +160,14 @@ class _Search:
                 }
         except LengthRefused as refusal:
             if refusal.length == steps.baseline:
-                fitting = f", such as {refusal.longest_fitting // 4}" if refusal.longest_fitting else ""
-                raise RulerError(
-                    f"The server refuses the baseline, {steps.baseline}, as too long. "
-                    f"Give a shorter --baseline_length{fitting}."
-                ) from None
-            if not refusal.is_untestable:
+                raise _no_baseline(refusal) from None
+            if not refusal.why_untestable:
                 steps.refuse(length, refusal.longest_fitting)
                 return
             steps.leave_untested(length, refusal.longest_fitting)
             if not steps.taken() and steps.next_length() is None:
                 raise RulerError(
-                    f"No candidate is testable: the window does not hold the reply limit beside {length} tokens. "
-                    "Give a lower --tokens_to_generate, or shorter lengths."
+                    f"No candidate is testable: at {length}, {refusal.why_untestable} Give shorter lengths."
                 ) from None
             return
         steps.record(length, scores)
@@ -192,12 +201,23 @@ class _Search:
             self._anchor = {length: {task: count}}
             check_anchor(self._folder, length, list(filter(None, replies)))
 
+    def _ask_controls(self) -> None:
+        for name in self._plan.controls if self._steps.baseline else ():
+            length, count = self._folder.control_length(name), self._plan.samples[name]
+            self._open(length)
+            try:
+                replies = self._rounds.replies(length, {name: range(count)}, look_ahead=False)[name]
+            except LengthRefused as refusal:
+                raise _no_baseline(refusal) from None
+            self._control |= {index: reply.score if reply else None for index, reply in enumerate(replies)}
+            self._asked_once.append((length, {name: count}))
+
     def _taken(self) -> dict[int, dict[str, int]]:
         return self._anchor | self._steps.taken()
 
     def _enter_counts(self) -> None:
         """Only the samples that the rounds took are scored; those sent ahead wait for a later run."""
-        for length, counts in self._taken().items():
+        for length, counts in (*self._taken().items(), *self._asked_once):
             folder = self._folder.lengths[length]
             with folder.guard:
                 for task, count in counts.items():
@@ -205,7 +225,7 @@ class _Search:
                         folder.manifest.request(task, count, stopped_early=count < self._plan.samples[task])
 
     def _write_files(self) -> None:
-        for length, counts in self._taken().items():
+        for length, counts in (*self._taken().items(), *self._asked_once):
             folder = self._folder.lengths[length]
             for task in counts:
                 if self._session.files.are_due(folder, task):
@@ -225,7 +245,11 @@ class _Search:
                 verdict="refused" if length in steps.refused else (test and test.verdict) or "open",
                 estimate=self._average(length),
                 taken=taken.get(length, {}),
-                scored={task.name: task.asked or None for task in tasks if task.entry.suite == goal.suite.name},
+                scored={
+                    task.name: task.asked or None
+                    for task in tasks
+                    if task.entry.suite == goal.suite.name and not task.entry.is_control
+                },
             )
         notes = [f"{length} does not pass, as the server refuses it as too long." for length in sorted(steps.refused)]
         notes += [

@@ -44,8 +44,12 @@ class Session:
         self.connection: Connection | None = None  # a job that finds every reply in the folder never connects
         if folder.has_moved and folder.listed_names.known:  # even then, the scores must be those of this server's model
             folder.listed_names.check(target.served.listed_model)
-        if folder.has_other_markers:
-            rescore(lengths_in(folder.path), folder.plan.settings.reasoning_markers, folder.plan.progress)
+        if folder.has_other_markers or folder.has_other_scorer:
+            plan = folder.plan
+            rescore(lengths_in(folder.path), plan.settings.reasoning_markers, plan.progress, plan.tasks)
+
+    def choose_tokenizer(self) -> None:
+        self._target.choose_tokenizer(self.folder.plan.prompts)
 
     def connect(
         self, first_length: int, work: Callable[[Connection, Job], object], on_done: Callable[[Job], None]
@@ -54,7 +58,7 @@ class Session:
         folder, plan, target = self.folder, self.folder.plan, self._target
         if target.function is None and plan.settings.backend == "hf":
             check_installed()
-        target.choose_tokenizer(plan.prompts)
+        self.choose_tokenizer()
         if not plan.prompts.is_calibrated:
             folder.load_tokenizer()
             folder.check_fit(first_length)

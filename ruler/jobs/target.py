@@ -1,7 +1,9 @@
 """The model that a job is aimed at. What no flag says of it comes from its folder, its server or the price library."""
 
 import contextlib
+import re
 import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -15,6 +17,7 @@ from ruler.ask.http.transport import Transport
 from ruler.ask.loaded_model import LoadedModel, load_model
 from ruler.core import container
 from ruler.core.errors import RulerError, UsageError
+from ruler.core.files import as_path
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.plan.known import GENEROUS_REPLY_LIMIT, Known
@@ -22,6 +25,7 @@ from ruler.plan.plan import Plan
 from ruler.plan.prices import Listing, Price, look_up
 from ruler.plan.prompts import Prompts
 from ruler.plan.tokenizer_choice import TokenizerChoice, find_tokenizer, is_openai_model
+from ruler.record.finding import find_models
 from ruler.record.identity import Origin
 from ruler.record.layout import NO_MODEL, folder_of, lengths_in
 from ruler.record.manifest import Manifest, latest, latest_price, load_manifest
@@ -123,7 +127,9 @@ class Target:
         except RulerError as error:
             return str(error)
         model = self.settings.model or ""
-        if len(names) > 1 and not any(model.partition(":")[0] in name for name in names):
+        # A listed name may have a prefix, a tag or a date that the server does not ask for.
+        alias = re.compile(rf"(.*/)?{re.escape(model.partition(':')[0].removesuffix('-latest'))}([-:@].*)?")
+        if len(names) > 1 and not any(alias.fullmatch(name) or name == model for name in names):
             return f"The server does not list {model}. {endpoint.redact(discovery.served_names(names, model))}"
         return None
 
@@ -153,14 +159,32 @@ class Target:
         try:
             with contextlib.closing(Transport(1)) as transport:
                 names = discovery.list_models(endpoint, transport, self.settings.timeout)
-        except Fault as fault:
-            raise self.unreachable(fault) from None
+        except (Fault, RulerError) as error:
+            if saved := self._saved_model(endpoint):
+                self.found("model", f"{saved}, as in the saved results, since the server does not say")
+                return saved
+            raise self.unreachable(error) if isinstance(error, Fault) else error from None
         if len(names) != 1:
             raise UsageError(
                 f"{NO_MODEL} {endpoint.redact(discovery.served_names(names, None)) if names else ''}".strip()
             )
         self.found("model", f"{names[0]}, the only one that the server lists")
         return names[0]
+
+    def _saved_model(self, endpoint: Endpoint) -> str | None:
+        """The one model whose results came from this server."""
+        manifests: Iterable[Manifest | None] = self._saved
+        if not self.settings.run_name:
+            with contextlib.suppress(RulerError):
+                folders = find_models(as_path(self.settings.result_dir)).values()
+                manifests = [load_manifest(paths) for lengths in folders for paths in lengths if paths.has_replies]
+        names = {
+            each.settings.get("model")
+            for each in manifests
+            if each and each.options.get("run_name") == self.settings.run_name
+            if urlsplit(endpoint.shown).netloc in (urlsplit(url).netloc for url in each.endpoints)
+        }
+        return names.pop() if len(names) == 1 else None
 
     @cached_property
     def _saved(self) -> list[Manifest]:

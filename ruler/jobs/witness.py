@@ -15,12 +15,12 @@ class FolderWitness:
         self._recorder, self._meter = recorder, meter
 
     def samples_at(self, length: int) -> int:
-        return sum(len(self._folder.lengths[length].manifest.indexes(count)) for count in self._plan.samples.values())
+        return sum(len(self._folder.lengths[length].manifest.indexes(count)) for count in self._plan.measured.values())
 
     def answered_at(self, length: int) -> Job | None:
         folder = self._folder.lengths[length]
         with folder.guard:
-            replies = (reply for name in self._plan.tasks for reply in folder.replies[name].values())
+            replies = (reply for name in self._plan.measured for reply in folder.replies[name].values())
             whole = (reply for reply in replies if not (reply.truncated or reply.refused))
             written = filter(self._recorder.generation.was_written, whole)
             return next((Job(length, reply.task, reply.index) for reply in written), None)

@@ -31,7 +31,7 @@ def parse_output(output_dir: str) -> Any:
         suite = chosen_suite(suites_of(chosen), settings.suite)
         verdict = {f"{suite.name.upper()}-search": _verdict(read_model(folder_of(settings)), suite)}
         return EvaluationResult(tasks=verdict, groups=verdict)
-    tasks, groups = _scores(settings, [task.name for task in chosen])
+    tasks, groups = _scores(settings, [task.name for task in chosen if not task.control_tokens])
     return EvaluationResult(tasks=tasks | groups if config.average_as_task else tasks, groups=groups)
 
 
@@ -45,6 +45,8 @@ def _scores(settings: Settings, names: list[str]) -> tuple[dict[str, Entry], dic
     tasks, groups = {}, {}
     for length in settings.lengths:
         result = read_length(LengthPaths.of(folder_of(settings), length))
+        if result.manifest.given_up_as == "not_testable":
+            continue
         finished = [_finished(result, name) for name in names]
         for task in finished:
             name = f"{task.name}-{length}" if len(settings.lengths) > 1 else task.name

@@ -13,8 +13,9 @@ from ruler.core.settings import Settings
 from ruler.plan.cost import Estimate
 from ruler.plan.known import Known
 from ruler.plan.prompts import Prompts
-from ruler.suites.catalog import built_in_tasks, load_catalog, select, suite_of
+from ruler.suites.catalog import built_in_tasks, load_catalog, select, suite_named, suite_of
 from ruler.suites.family import Task
+from ruler.suites.scoring import Scorer
 from ruler.suites.suite import Suite
 
 _LEAST_REPLY_LIMIT = 16  # that every provider takes
@@ -22,10 +23,19 @@ _LEAST_REPLY_LIMIT = 16  # that every provider takes
 
 def choose_tasks(settings: Settings, progress: Progress) -> list[Task]:
     catalog = load_catalog(as_path(settings.task_file) if settings.task_file else None)
+    if made := suite_named(settings.suite).tasks_from(settings, progress) if settings.suite else []:
+        select(catalog | {task.name: task for task in made}, settings.tasks, settings.suite)
+        return made
     chosen = select(catalog, settings.tasks, settings.suite)
     if (own := catalog.keys() - built_in_tasks()) and own.isdisjoint(task.name for task in chosen):
         progress.note("No task of --task_file is selected. Name them in --tasks, or use --suite custom.")
     return chosen
+
+
+def with_scorer(tasks: Sequence[Task], scorer: Scorer) -> list[Task]:
+    if fixed := [suite.name for suite in suites_of(tasks) if suite.tasks]:
+        raise UsageError(f"`scorer` is for your own documents and tasks. The suite {fixed[0]} keeps its own scores.")
+    return [replace(task, scorer=scorer) for task in tasks]
 
 
 def suites_of(tasks: Sequence[Task]) -> list[Suite]:
@@ -54,8 +64,10 @@ class Plan:
             self.tasks[name] = replace(task, answer_tokens=own_tokens.get(task.family_name, task.answer_tokens))
             self.max_tokens[name] = own.tokens_to_generate or self.tasks[name].answer_tokens
             self.samples[name] = count = task.samples_for(own.num_samples)
-            if count < own.num_samples:
+            if count < own.num_samples and not task.control_tokens:
                 progress.note(f"{name} has {count} questions, so it gets {count} samples.")
+        self.controls = [task.name for task in tasks if task.control_tokens]
+        self.measured = {name: count for name, count in self.samples.items() if name not in self.controls}
         self.redoes_empty = settings.redo in ("empty", ["empty"], ("empty",))
         self.redone = [] if settings.redo is None else list(self.tasks) if self.redoes_empty else self._named_in_redo()
 
@@ -82,7 +94,13 @@ class Plan:
 
     def size(self, name: str, length: int) -> tuple[int, int]:
         """The most input tokens and output tokens of one request."""
-        return max(0, length - self.tasks[name].answer_tokens), self.max_tokens[name]
+        task = self.tasks[name]
+        return min(max(0, length - task.answer_tokens), task.control_tokens or length), self.max_tokens[name]
+
+    def longest_instead_of(self, length: int) -> int | None:
+        """The longest length that the tasks' material can fill, if it cannot fill this one."""
+        each = (task.family._longest_length(task.args, self.prompts.materials, length) for task in self.tasks.values())
+        return min(filter(None, each), default=None)
 
     def window_needed(self, length: int) -> int:
         """Prompts are sized with each task's own answer tokens, whatever --tokens_to_generate is."""

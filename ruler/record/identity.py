@@ -15,6 +15,7 @@ from ruler.record.compatibility import TOKENIZER_SETTINGS, as_recorded, counts_s
 from ruler.record.layout import NO_MODEL, LengthPaths
 from ruler.record.log import read_log
 from ruler.record.manifest import Manifest, TaskEntry
+from ruler.suites.catalog import GIVEN
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Identity:
         for name in self._plan.tasks.keys() & manifest.tasks.keys():
             if change := task_change(manifest.tasks[name], TaskEntry.of(self._plan.tasks[name])):
                 changed[f"task {name}"] = change
+            if manifest.tasks[name].metric == GIVEN != TaskEntry.of(self._plan.tasks[name]).metric:
+                changed["scorer"] = f"your own ({manifest.tasks[name].scorer})", "the task's"
         if changed:
             raise _refusal(paths.root, changed)
         if self.origin and self.origin.url and (at_work or paths.has_replies):

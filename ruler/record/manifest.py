@@ -22,8 +22,9 @@ from ruler.plan.prices import Price
 from ruler.plan.source import Scale
 from ruler.plan.tokenizer_choice import CALIBRATED_KINDS, TokenizerChoice, is_openai_model
 from ruler.record.layout import LengthPaths
-from ruler.suites.catalog import SUITES, built_in_scorers, suite_of
+from ruler.suites.catalog import GIVEN, SUITES, built_in_scorers, suite_of
 from ruler.suites.family import Task
+from ruler.suites.task_file import scorer_of
 from ruler.version import __version__
 
 FORMAT = 1
@@ -69,6 +70,7 @@ class TaskEntry:
     thinking_off_tokens: int = 0  # how many more prompt tokens that template gives with thinking off
     # Whether the answer prefix is rendered as part of a turn. None in older folders, where it never was.
     continues_turn: bool | None = None
+    is_control: bool = False  # asked with no context, and in no average
 
     def __post_init__(self) -> None:
         counts = self.requested, self.finished, self.exported, self.generated
@@ -82,7 +84,9 @@ class TaskEntry:
     @classmethod
     def of(cls, task: Task) -> TaskEntry:
         metric = task.scorer.name if task.scorer in built_in_scorers().values() else "own"
-        return cls(task.category, metric, task.family_name, dict(task.args), task.answer_tokens, task.version)
+        metric = metric if task.scorer.label == scorer_of(task.family).label else GIVEN
+        entry = cls(task.category, metric, task.family_name, dict(task.args), task.answer_tokens, task.version)
+        return dataclasses.replace(entry, is_control=bool(task.control_tokens))
 
     @property
     def suite(self) -> str:

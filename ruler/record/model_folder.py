@@ -26,7 +26,7 @@ from ruler.record.redo import withdrawals
 from ruler.record.revision import bring_up_to_date
 from ruler.record.search_file import load_search
 from ruler.record.served import ServedNames
-from ruler.suites.catalog import SUITES
+from ruler.suites.catalog import GIVEN, SUITES
 
 _BYTES_PER_PROMPT_TOKEN = 4.0
 _BYTES_PER_REPLY = 2000
@@ -95,6 +95,15 @@ class ModelFolder:
         given = list(self.plan.settings.reasoning_markers)
         return bool(given) and any(each and each.reasoning_markers != given for each in self._manifests.values())
 
+    @property
+    def has_other_scorer(self) -> bool:
+        """Whether the caller gives a scorer that some of the folder's scores are not from."""
+        given = {
+            name: task.scorer.label for name, task in self.plan.tasks.items() if TaskEntry.of(task).metric == GIVEN
+        }
+        entries = (pair for each in self._manifests.values() if each for pair in each.tasks.items())
+        return any(name in given and entry.scorer != given[name] for name, entry in entries)
+
     def __enter__(self) -> ModelFolder:
         return self
 
@@ -110,7 +119,7 @@ class ModelFolder:
             folder.remove_partial_files()
             append_expenses(folder.paths, left_in_flight(folder.paths, folder.log.paid_for))
             note_in_flight(folder.paths, [])
-            bring_up_to_date(folder, self.plan.progress)
+            bring_up_to_date(folder, self.plan.progress, planned=self.plan.tasks)
             self.enter_job(folder.paths, folder.manifest)
         return self.lengths[length]
 
@@ -177,6 +186,8 @@ class ModelFolder:
         """Ask for all the planned samples of each task."""
         for name, count in self.plan.samples.items():
             entry = manifest.tasks[name]
+            if name in self.plan.controls and manifest.length != self.control_length(name):
+                continue
             if name in manifest.generated_here:
                 manifest.request(name, max(count, entry.finished) if self.plan.redoes_empty else count)
                 if entry.finished > count:
@@ -188,6 +199,17 @@ class ModelFolder:
                     f"Tasks begun by another harness keep their own {entry.requested} samples; "
                     "--run_name starts afresh."
                 )
+
+    def control_length(self, name: str) -> int:
+        """Where a control is asked: at the length that has it already, or else at the shortest."""
+        lengths = self.plan.settings.lengths
+        begun = {each.length: each.tasks[name] for each in self._manifests.values() if each and name in each.tasks}
+        fitting = (
+            length
+            for length, entry in begun.items()
+            if entry.finished >= self.plan.samples[name] or (entry.requested and length in lengths)
+        )
+        return next(fitting, lengths[0])
 
     def generated_tasks(self, length: int) -> list[str]:
         """The plan's tasks, but for those that another harness began."""

@@ -109,12 +109,19 @@ class ModelResult:
         return Spending.of((each for result in self.lengths for each in result.billed), price)
 
     def only(self, suite: Suite) -> ModelResult:
-        """Without the tasks of other suites, and without the lengths that then have none."""
-        return self._with_tasks(lambda task: task.entry.suite == suite.name)
+        """Without controls and the tasks of other suites, and without the lengths that then have none."""
+        return self._with_tasks(lambda task: task.entry.suite == suite.name and not task.entry.is_control)
+
+    def control_of(self, suite: Suite) -> TaskResult | None:
+        tasks = (task for result in self.lengths for task in result.tasks.values())
+        controls = (task for task in tasks if task.entry.is_control and task.entry.suite == suite.name)
+        return max(controls, key=lambda task: task.samples or 0, default=None)
 
     def without_others(self, suite: Suite, names: Collection[str]) -> ModelResult:
         """Without the suite's tasks that have other names."""
-        return self._with_tasks(lambda task: task.entry.suite != suite.name or task.name in names or not names)
+        return self._with_tasks(
+            lambda task: task.entry.suite != suite.name or task.entry.is_control or task.name in names or not names
+        )
 
     def _with_tasks(self, is_kept: Callable[[TaskResult], bool]) -> ModelResult:
         lengths = [

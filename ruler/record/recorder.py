@@ -44,7 +44,7 @@ class Recorder:
     def open(self, folder: LengthFolder) -> None:
         """Call it before a length's first reply, once its manifest says how the template marks reasoning."""
         manifest, length = folder.manifest, folder.manifest.length
-        bring_up_to_date(folder, self._plan.progress)
+        bring_up_to_date(folder, self._plan.progress, planned=self._plan.tasks)
         self._finders[length] = answer_finder(folder)
         undercounts = any(reply.undercounted for reply in folder.log.in_force)
         self._checks[length] = CountCheck(
@@ -97,6 +97,9 @@ class Recorder:
         length = folder.manifest.length
         with folder.guard:
             reply = self._with_reasoning_settled(folder, reply)
+            if reply.task in self._plan.controls:  # its count says nothing of how the server takes the length
+                folder.append(reply)
+                return
             rows = self._checks[length].judged(reply, self._plan.tasks[reply.task].family._answers_are_random)
             for row in rows:  # an earlier reply's answer may have been revised since
                 current = reply if row is rows[-1] else folder.replies[row.task].get(row.index, row)

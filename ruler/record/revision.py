@@ -1,15 +1,17 @@
 """Finds the answers in saved replies anew, and scores them, when the rules for either have changed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ruler.core.progress import Progress
 from ruler.core.records import Reply
 from ruler.record.answers import AnswerFinder
 from ruler.record.length_folder import LengthFolder, writing_to
+from ruler.record.manifest import TaskEntry
 from ruler.record.nvidia import writing
 from ruler.record.reading import score_of
 from ruler.suites.catalog import built_in_scorers, installed_scorer
+from ruler.suites.family import Task
 from ruler.suites.scoring import Scorer, cleaned
 
 
@@ -22,20 +24,26 @@ def answer_finder(folder: LengthFolder) -> AnswerFinder:
     return finder
 
 
-def bring_up_to_date(folder: LengthFolder, progress: Progress, thoroughly: bool = False) -> None:
+def bring_up_to_date(
+    folder: LengthFolder, progress: Progress, thoroughly: bool = False, planned: Mapping[str, Task] = {}
+) -> None:
     """Unless `thoroughly`, the manifest is trusted on which rules gave the log's answers and scores."""
     manifest, finder, changed = folder.manifest, answer_finder(folder), 0
     same_rules, complete = manifest.answer_rules == finder.rules and not thoroughly, True
     for name, entry in manifest.generated_here.items():
         replies = list(folder.replies[name].values())
-        if (scorer := installed_scorer(entry.metric, entry.family)) is None:
+        scorer = planned[name].scorer if name in planned else installed_scorer(entry.metric, entry.family)
+        if scorer is None:
             if any(finder.with_answer(reply).answer != reply.answer for reply in replies):
                 complete = False
-                progress.warn(f"{name} cannot be scored again without its family, {entry.family}. Install it.")
+                progress.warn(
+                    f"{name} cannot be scored again without its own scorer. Run it again where that is at hand."
+                )
             continue
         if not (same_rules and entry.scorer == scorer.label):
             changed += revise(folder, finder, scorer, replies)
-        entry.scorer, entry.metric = scorer.label, scorer.name if scorer in built_in_scorers().values() else "own"
+        metric = scorer.name if scorer in built_in_scorers().values() else "own"
+        entry.scorer, entry.metric = scorer.label, TaskEntry.of(planned[name]).metric if name in planned else metric
     manifest.answer_rules = finder.rules if complete else None
     if changed:
         folder.save()

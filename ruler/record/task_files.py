@@ -33,7 +33,11 @@ class TaskFiles:
 
     def are_due(self, folder: LengthFolder, name: str) -> bool:
         entry, paths = folder.manifest.tasks[name], folder.paths
-        if entry.summary_only or (entry.made_elsewhere and entry.exported):
+        if (
+            entry.summary_only
+            or (entry.made_elsewhere and entry.exported)
+            or (entry.is_control and not entry.requested)
+        ):
             return False
         if entry.exported < max(entry.finished, entry.requested) or not paths.predictions(name).exists():
             return True

@@ -114,7 +114,7 @@ def _label(axes: Any, points: Sequence[tuple[float, float, str, str]]) -> None:
         heights[place] = max(heights[place], heights[place + 1] + gap if place + 1 < len(heights) else 0)
     for (x, y, name, colour), height in zip(ordered, heights, strict=True):
         text = printable(name if len(name) <= _LONGEST_LABEL else f"...{name[3 - _LONGEST_LABEL :]}")
-        line = {"arrowstyle": "-", "color": colour, "linewidth": 0.6, "alpha": 0.6, "relpos": (0, 0.5)}
+        line = {"arrowstyle": "-", "color": "#aaaaaa", "linewidth": 0.6, "linestyle": (0, (1, 3)), "relpos": (0, 0.5)}
         place_at = {"xytext": (1.03, height), "textcoords": ("axes fraction", "data"), "va": "center"}
         axes.annotate(text, (x, y), color=colour, arrowprops=line, annotation_clip=False, **place_at)
 

@@ -13,7 +13,7 @@ from ruler.core.errors import UsageError
 from ruler.core.secrets import HIDDEN
 from ruler.core.settings import DECLARED, DEFAULTS
 from ruler.record.layout import model_folder
-from ruler.suites.catalog import DEFAULT_SUITE
+from ruler.suites.catalog import CUSTOM, DEFAULT_SUITE
 from ruler.suites.suite import Bar, Suite
 
 COMPLETING = ("To complete it", "That command")  # how the notes on it start
@@ -48,7 +48,9 @@ def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = 
             **latest.settings_of(card.suite.name),
             **latest.options,
         }
-        values["task_file"] = values.get("task_file") or (None if card.suite.tasks else "TASK_FILE")
+        values["task_file"] = values.get("task_file") or ("TASK_FILE" if card.suite is CUSTOM else None)
+        args = next((task.entry.args for length in card.lengths for task in length.result.tasks.values()), {})
+        values |= {name: args.get(name) for name, declared in DECLARED.items() if declared.suite == card.suite.name}
     shard = made_here[0].shard if made_here else None
     values |= _place(card.model.folder.parent.parent if shard else card.model.folder, values)
     values["shard"] = "{}/{}".format(*shard) if shard else None

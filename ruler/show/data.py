@@ -176,6 +176,7 @@ def _task(card: TaskCard) -> dict[str, Any]:
         "redone": sum(reply.redone in ("all", "empty") for reply in result.replies),
         "stopped_early": entry.stopped_early,
         "made_elsewhere": entry.made_elsewhere,
+        "measures": {each.name: _rounded(value) for each, value in card.measures.items()},
         "breakdown": card.breakdown and asdict(card.breakdown),
     }
 

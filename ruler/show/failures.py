@@ -36,7 +36,7 @@ def around_answers(prompt: str, reply: Reply) -> tuple[str, list[str]]:
     """The prompt's last line, which asks the question, and the text around each needle."""
     places = []
     for reference in list(dict.fromkeys(reply.references))[:_MOST_PLACES] if reply.depths else ():
-        starts = [match.start() for match in re.finditer(rf"(?<!\w){re.escape(reference)}(?!\w)", prompt)]
+        starts = [match.start() for match in re.finditer(rf"(?<!\w){re.escape(reference)}(?!\w)", prompt, re.I)]
         if starts:  # an answer may also stand where it does not belong
             start = min(starts, key=lambda at: min(abs(at / len(prompt) - depth) for depth in reply.depths))
             places.append(f"...{_flat(prompt[max(0, start - _AROUND) : start + len(reference) + _AROUND // 2])}...")

@@ -123,6 +123,8 @@ def why_no_verdict(card: Scorecard) -> str:
         return f"there is no baseline: no score at {card.bar.baseline or card.suite.baseline_length}{shorter}"
     if not baseline.counted:
         return f"the baseline has only {len(baseline.averaged_tasks)} of the {len(card.task_set)} tasks"
+    if card.control and card.control.score is None:
+        return f"the control, {card.control.name}, is unfinished"
     return "the baseline is not clearly above chance"
 
 

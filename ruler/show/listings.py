@@ -19,6 +19,7 @@ def tasks_text(tasks: Sequence[Task], with_arguments: bool) -> str:
             made_of = f"{task.family_name}: {args}; {task.answer_tokens} answer tokens"
             about = made_of if with_arguments else task.description or made_of
             lines.append(f"  {task.name:<{width}}  {task.category:<{category_width}}  {about}")
+        lines += [f"  {name:<{width}}  {about}" for name, about in suite.descriptions.items() if not suite.tasks]
         named = {group: names for group, names in suite.groups.items() if set(names) <= set(suite.tasks)}
         lines += [*(f"  The group {group} is {', '.join(names)}." for group, names in named.items()), ""]
     return "\n".join([*lines, "--suite runs a whole suite. --tasks takes task names, categories and groups."])

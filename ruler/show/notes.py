@@ -9,10 +9,17 @@ from ruler.core.lengths import short_length
 from ruler.show.cautions import cautions, count_cautions
 from ruler.show.commands import bar_flags, completing_notes, run_command
 from ruler.show.findings import task_word
+from ruler.suites.suite import Summary
 
 
 def notes(card: Scorecard) -> list[str]:
-    found = [*work_in_progress(card), *_mixture_notes(card), *_baseline_notes(card), *_scope_notes(card)]
+    found = [
+        *work_in_progress(card),
+        *explanation(card),
+        *_mixture_notes(card),
+        *_baseline_notes(card),
+        *_scope_notes(card),
+    ]
     if card.search and card.level:
         found.append("The search assumes that scores fall with length: it never looks beyond the first that fails.")
     found += card.search.notes if card.search else _unused_search(card)
@@ -24,6 +31,20 @@ def notes(card: Scorecard) -> list[str]:
     found += count_cautions(card)
     found += [f"At {', '.join(map(short_length, lengths))}: {note}" for note, lengths in grouped.items()]
     return list(dict.fromkeys(found))
+
+
+def explanation(card: Scorecard) -> list[str]:
+    """The verdict in its suite's own terms."""
+    figures = {
+        length.length: {each: value for task in length.tasks.values() for each, value in task.measures.items()}
+        for length in card.counted
+    }
+    samples = max((task.result.asked for length in card.counted for task in length.tasks.values()), default=0)
+    needed = next((length.samples_to_settle for length in card.counted if length.samples_to_settle), None)
+    control = card.control.scores if card.control else ()
+    return list(
+        card.suite.explain(Summary(card.effective_length, card.is_lower_bound, figures, control, samples, needed))
+    )
 
 
 def work_in_progress(card: Scorecard) -> Iterator[str]:
@@ -63,6 +84,10 @@ def _baseline_notes(card: Scorecard) -> Iterator[str]:
     """What to do when a relative bar has nothing to stand on, or stands on a length that is already too long."""
     baseline = card.baseline
     if card.bar.keep is None or not card.task_set or (card.search and not card.search.finished):
+        return
+    if card.control and card.control.score is None:
+        at = [baseline.length if baseline else card.suite.baseline_length]
+        yield f"To finish the control: {run_command(card, at, (), card.fewest_samples)}"
         return
     if baseline and baseline.counted:
         high = baseline.interval.high if baseline.interval else 100

@@ -17,12 +17,12 @@ from ruler.core.lengths import short_length
 from ruler.record.compatibility import shown
 from ruler.show import findings, tables, verdict, versus
 from ruler.show.chart import draw_costs, draw_curves, inline_svg
-from ruler.show.notes import notes
+from ruler.show.notes import explanation, notes
 from ruler.suites.catalog import DEFAULT_SUITE
 from ruler.suites.suite import Suite
 from ruler.version import __version__
 
-_EXAMPLES = 8
+_EXAMPLES, _BREAKS = 8, 20
 _EXAMPLE_CHARACTERS = 500
 
 
@@ -100,10 +100,13 @@ def _section(model: Assessment, card: Scorecard, with_chart: bool) -> dict[str, 
         "doubt": _doubt(card),
         "rule": _rule(card),
         "verdict": findings.verdict_lines(model, card),
-        "notes": notes(card),
+        "explanation": (explained := explanation(card)),
+        "notes": [note for note in notes(card) if note not in explained],
         "chart": inline_svg(draw_curves([([card], [])], "svg")) if with_chart and card.counted else None,
         "scores": tables.score_tables(card),
-        "why": tables.depth_tables(card, DEPTH_BINS) + tables.wrong_answer_tables(card),
+        "why": tables.break_tables(card, _BREAKS)
+        + tables.depth_tables(card, DEPTH_BINS)
+        + tables.wrong_answer_tables(card),
         "speed": tables.speed_tables(card) + tables.cost_tables(card),
         "cost": tables.cost_lines(model.model.spending),
         "examples": _examples(card),
@@ -206,4 +209,4 @@ def _reaches(comparison: Comparison) -> list[dict[str, Any]]:
 
 def _descriptions(cards: Sequence[Scorecard]) -> dict[str, str]:
     names = dict.fromkeys((card.suite, name) for card in cards for length in card.lengths for name in length.tasks)
-    return {name: suite.tasks[name].description for suite, name in names if name in suite.tasks}
+    return {name: suite.descriptions[name] for suite, name in names if name in suite.descriptions}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import pandas
 
 FORMATS = ("table", "markdown", "json", "csv", "html", "junit")
-_TEXT_DEPTH_BINS = 5
+_TEXT_DEPTH_BINS = _TEXT_BREAKS = 5
 
 
 class Report:
@@ -141,7 +141,7 @@ def _model_blocks(model: Assessment) -> list[Block]:
         said.update(notes)
         blocks += [*scores, Lines([tables.legend([card])] if scores else [])]
         blocks.append(Lines(findings.verdict_lines(model, card), verbatim=True))
-        blocks += [Lines(notes), *tables.wrong_answer_tables(card)]
+        blocks += [Lines(notes), *tables.break_tables(card, _TEXT_BREAKS), *tables.wrong_answer_tables(card)]
         blocks += [*tables.depth_tables(card, _TEXT_DEPTH_BINS, card.suite.chief_depths), *tables.speed_tables(card)]
         blocks += tables.cost_tables(card)
     return [*blocks, Lines(tables.cost_lines(model.model.spending))]

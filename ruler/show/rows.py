@@ -19,7 +19,7 @@ Row = dict[str, Any]
 
 _FIGURES = ["score", "low", "high", "strict", "samples", "nulls", "cut_off", "truncated", "effective_length"]
 SCORE_COLUMNS = ["model", "suite", "length", "task", *_FIGURES, "failed"]
-_OFFER_COLUMNS = ["claimed_length", "compared_at", "request_cost", "latency_seconds", "spent"]
+_OFFER_COLUMNS = ["claimed_length", "compared_at", "request_cost", "latency_seconds", "spent", "lower_bound"]
 _INTERNAL = ("length", "for_search", "echoed", "distractors_in_raw")
 _REPLY_FIELDS = [field.name for field in fields(Reply) if field.name not in _INTERNAL]
 SAMPLE_COLUMNS = ["model", "suite", "length", *_REPLY_FIELDS, "counted"]
@@ -60,7 +60,8 @@ def scores_csv(models: Sequence[Assessment], comparisons: Sequence[Comparison]) 
 
 def _offer_row(offer: Offer, choice: Choice) -> Row:
     figures = offer.card.claimed, choice.compared_at, offer.request_cost, offer.latency, offer.card.model.spending.spent
-    return {name: value and round(value, 8) for name, value in zip(_OFFER_COLUMNS, figures, strict=True)}
+    rounded = [value and round(value, 8) for value in figures]
+    return dict(zip(_OFFER_COLUMNS, [*rounded, offer.card.is_lower_bound], strict=True))
 
 
 def _shown(cell: Any) -> Any:

@@ -1,8 +1,9 @@
 """A scorecard as tables."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 
-from ruler.analyse.breakdown import DEPTH_BINS, WRONG_KINDS, Breakdown
+from ruler.analyse.breakdown import DEPTH_BINS, WRONG_KINDS, Breakdown, first_breaks
 from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard
 from ruler.core.lengths import short_length
 from ruler.plan.cost import Spending, dollars
@@ -97,12 +98,17 @@ def score_tables(card: Scorecard) -> list[Table]:
     for name in _task_names(card):
         tasks = [length.tasks.get(name) for length in card.lengths]
         rows.append(Row(name, list(map(_task_cell, tasks))))
+        for measure in dict.fromkeys(each for task in tasks if task for each, value in task.measures.items() if value):
+            values = [task.measures.get(measure) if task else None for task in tasks]
+            rows.append(
+                Row(f"  {measure.label}", [MISSING if v is None else Cell(measure.form.format(v)) for v in values])
+            )
         if suite.distractor_row:
             rows.append(Row(f"  {suite.distractor_row}", list(map(_distractor_cell, tasks))))
     for category in suite.categories if len(suite.categories) > 1 else ():
         rows.append(Row(f"{category} mean", [_category_cell(card, length, category) for length in card.lengths]))
     rows.append(_row(card, "average", lambda length: average_cell(card, length), strong=True))
-    if not suite.distractor_row:  # there the score is strict already
+    if suite.has_strict_score:
         rows.append(_row(card, "strict average", lambda length: _score_cell(length.strict if length.counted else None)))
     rows.append(_row(card, "samples per task", _samples_cell))
     title = f"Suite {suite.name}. {suite.description} Not in the official average."
@@ -162,6 +168,21 @@ def wrong_answer_tables(card: Scorecard) -> list[Table]:
             strict.append(Row(name, list(map(_score_cell, scores))))
     tables = _table(card, "Wrong answers", "kind", rows) if any(any(count.values()) for count in counts) else []
     return tables + _table(card, "Strict scores, where lower: naming a distractor too is wrong", "task", strict)
+
+
+def break_tables(card: Scorecard, most: int) -> list[Table]:
+    start = card.baseline.length if card.baseline else 0
+    lengths = [length.result for length in card.counted if length.length >= start]
+    breaks = first_breaks(lengths) if card.suite.repeats_questions else []
+    rows = [
+        Row(
+            textwrap.shorten(reply.query, 90),
+            [Cell(short_length(at)), Cell(f"{reply.depths[0]:.0%}") if reply.depths else MISSING],
+        )
+        for at, reply in breaks[:most]
+    ]
+    title = "The questions that break first" + (f", {most} of {len(breaks):,}" if len(breaks) > most else "")
+    return [Table(title, ["question", "first wrong at", "depth of the evidence"], rows)] if rows else []
 
 
 def depth_tables(card: Scorecard, bins: int, categories: Iterable[str] | None = None) -> list[Table]:

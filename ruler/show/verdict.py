@@ -23,11 +23,12 @@ def headline(choice: Choice) -> str:
         return "No model passes at any length tested" if _scored(choice) else "There are no results yet"
     if len(choice.offers) == 1:
         return f"{leaders[0].name} makes good use of {_reach(leaders[0])}"
-    if bargain := _bargain(choice):
-        return f"Choose {bargain.name}"
-    if len(leaders) > 1 and not _is_cheaper(leaders[0], leaders[1]):
+    bargain = _bargain(choice)
+    if not bargain and len(leaders) > 1 and not _is_cheaper(leaders[0], leaders[1]):
         return f"{_names(leaders)} are tied"
-    return f"Choose {leaders[0].name}"
+    pick = bargain or leaders[0]
+    is_open = any(offer.is_cut_short for offer in _scored(choice) if offer is not pick)
+    return f"{pick.name} leads so far" if is_open else f"Choose {pick.name}"
 
 
 def sentences(choice: Choice) -> list[str]:
@@ -37,7 +38,7 @@ def sentences(choice: Choice) -> list[str]:
 
 def _bargain(choice: Choice) -> Offer | None:
     bargain = choice.bargain
-    return bargain if bargain and choice.leaders[0].request_cost and _is_cheaper(bargain, choice.leaders[0]) else None
+    return bargain if bargain and _is_cheaper(bargain, choice.leaders[0]) else None
 
 
 def _on_leaders(choice: Choice) -> Iterator[str]:
@@ -55,15 +56,16 @@ def _on_leaders(choice: Choice) -> Iterator[str]:
         yield f"{_names(leaders)} are tied for first place: the samples cannot tell them apart."
         if _is_cheaper(best, second := leaders[1]):
             cost = f" It is the cheaper choice: {_price(best)} for a {request}"
-            is_known = second.request_cost is not None
-            cost += f", against {_price(second)} for {second.name}." if is_known else ". The other prices are unknown."
+            cost += f", against {_price(second)} for {second.name}."
         yield f"{best.name} {uses}.{cost}"
     elif best.card.bar.keep or not _reaches_furthest(best, choice):
         yield f"{best.name} has the best scores, and {uses}.{cost}"
     else:
-        yield f"{best.name} {uses}{', the most of these models' * (len(_scored(choice)) > 1)}.{cost}"
+        others = [offer.card for offer in _scored(choice) if offer is not best]
+        is_most = bool(others) and not any(card.is_lower_bound for card in others)
+        yield f"{best.name} {uses}{', the most of these models' * is_most}.{cost}"
     cheaper = [offer for offer in choice.offers if offer.card.effective_length and _is_cheaper(offer, pick)]
-    if cheaper and pick.request_cost and not pick.card.bar.keep:
+    if cheaper and not pick.card.bar.keep:
         other = max(cheaper, key=lambda offer: (offer.card.effective_length or 0, -(offer.request_cost or 0)))
         enough = short_length(other.card.effective_length or 0)
         yield f"If {enough} tokens are enough, {other.name} costs less: {_price(other)} for that request."
@@ -127,9 +129,7 @@ def _reaches_furthest(offer: Offer, choice: Choice) -> bool:
 
 def _is_cheaper(offer: Offer, other: Offer) -> bool:
     """By more than the luck of a cache or a tokenizer."""
-    return offer.request_cost is not None and (
-        other.request_cost is None or offer.request_cost < 0.95 * other.request_cost
-    )
+    return offer.request_cost is not None and offer.request_cost < 0.95 * (other.request_cost or 0)
 
 
 def _reach(offer: Offer) -> str:

@@ -60,7 +60,10 @@ def caveats(comparison: Comparison) -> list[str]:
         lines.append("The models share no task, so their averages cannot be compared.")
     if absent := [card.model.name for card in comparison.cards if not (card.task_set or card.model.problem)]:
         lines.append(f"There are no scores{tag(comparison.suite)} for {', '.join(absent)}.")
-    lines += _relative_caveats(comparison) if comparison.bar.keep else []
+    if comparison.bar.keep:
+        lines += _relative_caveats(comparison)
+    elif not comparison.shared_lengths and any(card.counted for card in comparison.cards):
+        lines.append("No length was run by all the models, so their scores, prices and speeds cannot be compared.")
     with_published = len(comparison.standings) > len(comparison.cards)
     lengths = {length.length for card in comparison.cards for length in card.lengths}
     if merged := [f"{each:,} and {short_length(nominal(each))}" for each in sorted(lengths) if nominal(each) != each]:
@@ -119,11 +122,13 @@ def ranking_table(comparison: Comparison) -> Table:
     header = ["model", *columns, f"price of a request{where}", f"latency{where}", "money spent"]
     rows: list[Row] = []
     tied_ranks: dict[int, int] = {}
-    for place, each in enumerate(comparison.standings, start=1):
+    place = 0
+    for each in comparison.standings:
         offer = offers.get(id(each.card))
-        rank = tied_ranks.setdefault(offer.tie, place) if offer else place
-        label = f"{rank}. {each.name}{_MARKS[each.source]}{' (tied)' if offer and choice.tied_with(offer) else ''}"
-        label = each.name if offer and (offer.is_cut_short or not each.averages) else label  # it has no rank yet
+        label = f"{each.name}{_MARKS[each.source]}{' (tied)' if offer and choice.tied_with(offer) else ''}"
+        if each.averages and not (offer and offer.is_cut_short):  # else it has no rank yet
+            place += 1
+            label = f"{tied_ranks.setdefault(offer.tie, place) if offer else place}. {label}"
         rows.append(
             Row(label, [*(cell(each) for cell in columns.values()), *_money_cells(offer)], each.card is not None)
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ruler.core.errors import UsageError, suggestion
 from ruler.suites.custom import suite as custom
+from ruler.suites.documents import suite as documents
 from ruler.suites.family import Family, Task
 from ruler.suites.hard import suite as hard
 from ruler.suites.ruler import suite as official
@@ -16,8 +17,10 @@ from ruler.suites.suite import Suite
 from ruler.suites.task_file import read_tasks, scorer_of
 
 ENTRY_POINT_GROUP = "ruler.families"
+GIVEN = "given"  # the metric of a task whose scorer came from the caller
 DEFAULT_SUITE, CUSTOM = official.SUITE, custom.SUITE
-SUITES = {suite.name: suite for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM)}  # in the order that reports show them
+# In the order that reports show them.
+SUITES = {suite.name: suite for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM, documents.SUITE)}
 
 
 def suite_named(name: str) -> Suite:
@@ -48,7 +51,9 @@ def built_in_scorers() -> dict[str, Scorer]:
 
 
 def installed_scorer(metric: str, family: str | None) -> Scorer | None:
-    """The scorer of a task in a result folder. None if it is a plugin's, and the plugin is not installed."""
+    """The scorer of a task in a result folder. None if it is the caller's, or a missing plugin's."""
+    if metric == GIVEN:
+        return None
     with contextlib.suppress(ValueError):
         if family:
             return scorer_of(family_named(family))
@@ -73,7 +78,11 @@ def family_named(name: str) -> type[Family]:
 
 def load_catalog(task_file: Path | None = None) -> dict[str, Task]:
     tasks = built_in_tasks()
-    groups = {"all", *(word for suite in SUITES.values() for word in (*suite.categories, *suite.groups))}
+    # A later suite reserves no name, as a user's task may already have it.
+    groups = {
+        "all",
+        *(word for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM) for word in (*suite.categories, *suite.groups)),
+    }
     for name, task in (read_tasks(task_file, family_named, *CUSTOM.categories) if task_file else {}).items():
         twin = next((known for known in tasks.values() if known.name.lower() == name.lower()), None)
         if name.lower() in groups:
@@ -108,7 +117,10 @@ def select(
             raise UsageError(f"{flag}: there is no task {word!r}. {suggestion(word, [*catalog, *groups])}")
         names = [task.name for task in catalog.values() if task.name in members or task.category in members]
         if not names:
-            raise UsageError(f"The suite {CUSTOM.name} has no tasks. Give --task_file a file with tasks of your own.")
+            empty = suite_of(members[0])
+            raise UsageError(
+                f"The suite {empty.name} has no tasks. It runs {empty.description[0].lower()}{empty.description[1:]}"
+            )
         if suite_name and (other := suite_of(catalog[names[0]].category)) is not suite:
             raise UsageError(
                 f"--tasks {word} belongs to the suite {other.name}, but --suite is {suite.name}. "

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ruler.core.checks import check_between
+from ruler.core.records import Reply
 from ruler.suites.materials import Materials
 from ruler.suites.scoring import SUBSTRING_SCORERS, AnswerKey, Scorer
 from ruler.text.counting import Text
@@ -62,6 +63,16 @@ class Budget:
         return max(0, self.tokens - self.measure(draft))
 
 
+@dataclass(frozen=True)
+class Measure:
+    """A figure that reports show under a task's score: the mean over the replies for which `of` gives one."""
+
+    name: str
+    label: str
+    form: str
+    of: Callable[[Reply], float | None]
+
+
 class Family(ABC):
     """Builds the samples of one task at one length."""
 
@@ -76,6 +87,7 @@ class Family(ABC):
     metric: ClassVar[str] = "share_found"  # or any_found
     scorer: ClassVar[Scorer | None] = None  # in place of `metric`
     version: ClassVar[int] = 1  # raise it when the same seed gives other prompts
+    measures: ClassVar[Sequence[Measure]] = ()  # for built-in families only, as a report loads no plugin
     shares_start = False  # whether drafts have a `shared_start` worth ordering the requests by
     _answers_are_random = False  # whether a right answer proves that the model read the needle
     _has_few_words = False  # whether one dear word can change a whole prompt's count, so that none can be foreseen
@@ -100,6 +112,11 @@ class Family(ABC):
     def resolve_args(cls, args: dict[str, Any], folder: Path) -> Resolved:
         """Look up what the arguments refer to, such as a file beside the task file in `folder`."""
         return Resolved(args, args)
+
+    @classmethod
+    def _longest_length(cls, args: Mapping[str, Any], materials: Materials, length: int) -> int | None:
+        """The most that its material can fill, if that falls short of this length."""
+        return None
 
     @classmethod
     def _hides_in_running_text(cls, args: Mapping[str, Any]) -> bool:
@@ -129,6 +146,8 @@ class Task:
     max_samples: int | None = None  # a question set's size
     chance: float = 0.0  # the score, from 0 to 100, that a model can get without reading the context
     description: str = ""
+    # A control asks the suite's questions with no context, at one length only, and its score is the chance level.
+    control_tokens: int | None = None  # the most that one of its prompts has
 
     def samples_for(self, wanted: int) -> int:
         return min(wanted, self.max_samples or wanted)

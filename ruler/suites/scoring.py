@@ -1,9 +1,12 @@
 """What a scorer is, and the substring scorers that a family has unless it brings its own."""
 
 import re
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from ruler.core.errors import UsageError
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _LONG_ANSWER = 10_000
@@ -31,6 +34,21 @@ class Scorer:
     @property
     def label(self) -> str:
         return f"{self.name}/{self.version}"
+
+
+def as_scorer(given: Scorer | Callable[[str, AnswerKey], float]) -> Scorer:
+    """A plain function's version is a checksum of its code, so that saved replies are scored again when it changes."""
+    if isinstance(given, Scorer):
+        return given
+    if not callable(given):
+        raise UsageError("`scorer` takes a function from an answer and its key to a score from 0 to 1.")
+    code = getattr(given, "__code__", None)
+    text = (
+        repr((code.co_code, code.co_names, [each for each in code.co_consts if isinstance(each, str | int | float)]))
+        if code
+        else ""
+    )
+    return Scorer(getattr(given, "__name__", type(given).__name__), given, zlib.crc32(text.encode()))
 
 
 def cleaned(prediction: str) -> str:

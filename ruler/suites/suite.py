@@ -10,8 +10,9 @@ from typing import Any
 
 from ruler.core.checks import check_between
 from ruler.core.errors import UsageError
+from ruler.core.progress import Progress
 from ruler.core.settings import DEFAULTS, Settings
-from ruler.suites.family import Family, Task
+from ruler.suites.family import Family, Measure, Task
 from ruler.suites.task_file import read_tasks
 from ruler.suites.wording import Entry
 
@@ -56,6 +57,18 @@ class Published:
     paper_averages: dict[str, float]
 
 
+@dataclass(frozen=True)
+class Summary:
+    """A verdict, for its suite to put into words of its own."""
+
+    effective: int | None
+    is_lower_bound: bool
+    figures: Mapping[int, Mapping[Measure, float]]  # by length
+    control: Sequence[float]  # its samples' scores
+    samples: int  # the most that a length has
+    samples_needed: int | None  # to settle the shortest length that is too close to call
+
+
 @dataclass(frozen=True, eq=False)
 class Suite:
     """Tasks that are averaged together, with equal weights, and judged against one bar."""
@@ -74,12 +87,25 @@ class Suite:
     anchors: Sequence[str] = ()  # tasks that any healthy model passes at a short length, the best first
     fits_from: int | None = None  # a length that its samples fit in with any real tokenizer, which spares a check
     distractor_row: str | None = None  # the label of a row for the share of answers that name a distractor
+    has_strict_score: bool = True  # whether its score lets an answer name distractors too
     chief_depths: Sequence[str] | None = None  # the categories whose depth table the terminal shows; None for all
     leaderboard_source: str | None = None
+    repeats_questions: bool = False  # whether sample i asks the same at every length, so that lengths are paired
 
     @cached_property
     def tasks(self) -> dict[str, Task]:
         return read_tasks(self.table, self.families.__getitem__) if self.table else {}
+
+    @property
+    def descriptions(self) -> Mapping[str, str]:
+        return {name: task.description for name, task in self.tasks.items()}
+
+    def tasks_from(self, settings: Settings, progress: Progress) -> list[Task]:
+        """The tasks that it makes from the user's own files. They are always run together."""
+        return []
+
+    def explain(self, summary: Summary) -> Iterable[str]:
+        return []
 
     @property
     def full_samples(self) -> int:

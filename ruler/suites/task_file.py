@@ -54,14 +54,14 @@ def _task(
         category=category or entry["category"],
         scorer=scorer_of(family),
         answer_tokens=family.answer_tokens,
-        version=_version(entry["task"], family, resolved.identity),
+        version=version_of(entry["task"], family, resolved.identity),
         max_samples=resolved.max_samples,
         chance=chance,
         description=checked("description", entry.get("description", ""), str),
     )
 
 
-def _version(family_name: str, family: type[Family], identity: Mapping[str, Any]) -> str:
+def version_of(family_name: str, family: type[Family], identity: Mapping[str, Any]) -> str:
     """An argument that was added later counts only when it is not at its default, or no old folder would resume."""
     added = {field.name: field.default for field in dataclasses.fields(family.Args) if field.metadata.get("added")}
     shaping = sorted((key, value) for key, value in identity.items() if key not in added or value != added[key])

@@ -80,7 +80,8 @@ def _add_tokenizer(writer, config, tokenizer, details):
 
 def quantized(whole, kind):
     path = whole.with_name(f"smol-{kind}.gguf")
-    subprocess.run([program("llama-quantize"), whole, path, kind], check=True, capture_output=True)
+    if not path.exists():  # a server may have it open
+        subprocess.run([program("llama-quantize"), whole, path, kind], check=True, capture_output=True)
     return path
 
 

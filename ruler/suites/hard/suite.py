@@ -21,5 +21,6 @@ SUITE = Suite(
         **{f"hard_needle.{kind}_fact": Entry({"key", "value"}, forms=True) for kind in TYPES},
         **{f"hard_needle.{kind}_question": Entry({"key"}, forms=True) for kind in TYPES},
     },
+    has_strict_score=False,
     distractor_row="took a twin's value",
 )

@@ -1,0 +1,181 @@
+"""A user's documents as passages with a BM25 index. It is built once, and kept until a file changes."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property, lru_cache
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from ruler.core.errors import RulerError, UsageError
+from ruler.core.files import MEGABYTE, open_text, write_whole
+from ruler.core.progress import Progress
+from ruler.suites.documents.conversion import CONVERTERS, MOST_TEXT, Unreadable, has_converter, text_of
+from ruler.suites.documents.folder import Listing, list_documents
+from ruler.suites.documents.matching import words_of
+from ruler.suites.documents.passages import passages_of
+
+_VERSION = 1  # raise it when the same files give other passages or words
+_MOST_PASSAGES = 1_000_000
+_NAMED = 5  # of the files that are skipped for one reason
+
+
+class Library:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        facts = json.loads((home / "facts.json").read_bytes())
+        self.sha256: str = facts["sha256"]
+        self.names: list[str] = facts["names"]
+        self.skipped: dict[str, str] = facts["skipped"]
+        self.file_of, self._offsets = np.load(home / "files.npy"), np.load(home / "offsets.npy")
+        self.sizes = np.diff(self._offsets)
+        self._text = np.memmap(home / "passages.txt", mode="r").view(np.ndarray)
+        self._index = _bm25().load(home, mmap=True, show_progress=False)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def text(self, number: int) -> str:
+        return self._text[self._offsets[number] : self._offsets[number + 1]].tobytes().decode()
+
+    def headed(self, number: int) -> str:
+        return f"=== {' '.join(self.names[self.file_of[number]].split())} ===\n{self.text(number)}"
+
+    def scores(self, words: Iterable[str]) -> NDArray[np.float32]:
+        """BM25's score of each passage."""
+        known = [word for word in words if self.has_word(word)]
+        return np.asarray(self._index.get_scores(known)) if known else np.zeros(len(self), np.float32)
+
+    def has_word(self, word: str) -> bool:
+        return word in self._index.vocab_dict
+
+    @cached_property
+    def summary(self) -> str:
+        kinds = Counter(Path(name).suffix.lower() or "other" for name in self.names)
+        each = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(8)) + ", ..." * (len(kinds) > 8)
+        size = f"{len(self):,} passages, {self.sizes.sum() / 1e6:,.2f} MB of text"
+        return f"Read {len(self.names):,} files ({each}): {size}."
+
+
+def open_library(root: Path, chunk_size: int, left_out: Collection[Path], progress: Progress) -> Library:
+    listing = list_documents(root, left_out)
+    stamps = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in listing.files.items()]
+    base = Path(os.environ.get("RULER_CACHE_DIR") or user_cache_path("ruler")).expanduser()
+    shelf = base / "documents" / _digest(str(root), chunk_size)
+    home = shelf / _digest(_VERSION, stamps, has_converter())
+    try:
+        shelf.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(shelf / ".lock"):
+            if not (home / "facts.json").exists():
+                _check_size(root, listing)
+                progress.note(f"Indexing {len(stamps):,} files. The index is kept in {shelf}.")
+                _build(root, listing, chunk_size, home)
+            library = _load(home)
+    except OSError as error:
+        raise RulerError(
+            f"Cannot keep the index in {shelf}: {error.strerror}. Delete that folder, or set RULER_CACHE_DIR."
+        ) from error
+    for line in (library.summary, *_skipped_lines(library.skipped | listing.skipped)):
+        progress.note(line)
+    return library
+
+
+_load = lru_cache(maxsize=2)(Library)
+
+
+def _bm25() -> Any:
+    from bm25s import BM25
+
+    return BM25
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+def _skipped_lines(skipped: dict[str, str]) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for name, reason in skipped.items():
+        by_reason[reason].append(name)
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+        yield f"Skipped {', '.join(names[:_NAMED])}{more}: {reason}."
+
+
+def _check_size(root: Path, listing: Listing) -> None:
+    """Before anything is read in full. Large files that are not text do not count."""
+    sizes = {path: path.stat().st_size for path in listing.files.values() if path.suffix.lower() not in CONVERTERS}
+    total = sum(sizes.values())
+    for path in (path for path, size in sizes.items() if size > MEGABYTE) if total > MOST_TEXT else ():
+        try:
+            with open_text(path, sizes[path]):
+                pass
+        except UsageError:
+            total -= sizes[path]
+    if total > MOST_TEXT:
+        raise _too_large(root)
+
+
+def _too_large(root: Path) -> UsageError:
+    return UsageError(
+        f"The text in {root} is past the limit of {MOST_TEXT // MEGABYTE} MB or {_MOST_PASSAGES:,} passages. "
+        "Give a part of it, or name what to leave out in a .gitignore."
+    )
+
+
+def _build(root: Path, listing: Listing, chunk_size: int, home: Path) -> None:
+    for stale in home.parent.iterdir():
+        if stale.is_dir() and stale.name != "converted":
+            shutil.rmtree(stale)
+    home.mkdir()
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
+    names: list[str] = []
+    skipped: dict[str, str] = {}
+    file_of, offsets, words, digest = [], [0], [], hashlib.sha256()
+    with (home / "passages.txt").open("wb") as file:
+        for name, text in _texts(listing, home.parent / "converted", skipped):
+            in_name = words_of(name)
+            for passage in passages_of(text, chunk_size):
+                offsets.append(offsets[-1] + file.write(content := passage.encode()))
+                digest.update(b"\0".join([name.encode(), content, b""]))
+                file_of.append(len(names))
+                words.append([numbers[word] for word in in_name + words_of(passage)])
+                if offsets[-1] > MOST_TEXT or len(words) > _MOST_PASSAGES:
+                    raise _too_large(root)
+            names.append(name)
+    if not numbers:
+        fix = " ".join(_skipped_lines(skipped | listing.skipped)) or "Give a file or a folder of documents."
+        raise UsageError(f"There is no text in {root}. {fix}")
+    index = _bm25()()
+    index.index((words, dict(numbers)), create_empty_token=False, show_progress=False)
+    index.save(home, show_progress=False)
+    np.save(home / "files.npy", file_of)
+    np.save(home / "offsets.npy", offsets)
+    write_whole(home / "facts.json", json.dumps({"sha256": digest.hexdigest(), "names": names, "skipped": skipped}))
+
+
+def _texts(listing: Listing, converted: Path, skipped: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """A conversion is slow, so its text is kept for when only other files change."""
+    unused = set(converted.glob("*"))
+    for name, path in listing.files.items():
+        kept = converted / _digest(_VERSION, name, path.stat().st_size, path.stat().st_mtime_ns)
+        try:
+            text = kept.read_bytes().decode() if kept in unused else text_of(path)
+        except Unreadable as reason:
+            skipped[name] = str(reason)
+            continue
+        if path.suffix.lower() in CONVERTERS and kept not in unused:
+            write_whole(kept, text)
+        unused.discard(kept)
+        yield name, text
+    for path in unused:
+        path.unlink()

@@ -1,0 +1,51 @@
+"""All that the suite's tasks are made from, and the arguments that lead back to it."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from ruler.core.files import MEGABYTE, read_text
+from ruler.core.progress import Progress
+from ruler.suites.documents.evidence import Question, usable_questions
+from ruler.suites.documents.library import Library, open_library
+
+
+@dataclass(frozen=True)
+class DocumentArgs:
+    """The settings of these names, and the hash of what was read from each file."""
+
+    documents: str
+    chunk_size: int
+    distractors: Literal["bm25", "random"]
+    questions: str | None = None
+    system_prompt: str | None = None
+    documents_sha256: str = ""
+    questions_sha256: str = ""
+    system_prompt_sha256: str = ""
+
+
+@dataclass(frozen=True)
+class Material:
+    args: DocumentArgs
+    library: Library
+    questions: list[Question]
+    system_prompt: str
+
+
+def load_material(args: DocumentArgs, progress: Progress) -> Material:
+    system_prompt = read_text(Path(args.system_prompt), MEGABYTE).strip() if args.system_prompt else ""
+    own_files = [Path(name) for name in (args.questions, args.system_prompt) if name]
+    library = open_library(Path(args.documents), args.chunk_size, own_files, progress)
+    questions = usable_questions(Path(args.questions), library, args.chunk_size, progress) if args.questions else []
+    hashed = replace(
+        args,
+        documents_sha256=library.sha256[:16],
+        questions_sha256=_sha256(questions),
+        system_prompt_sha256=_sha256(system_prompt),
+    )
+    return Material(hashed, library, questions, system_prompt)
+
+
+def _sha256(content: object) -> str:
+    return hashlib.sha256(ascii(content).encode()).hexdigest()[:16] if content else ""

@@ -1,0 +1,64 @@
+"""A made-up company's documents in six formats, and a model that answers questions by reading them."""
+
+import random
+import re
+
+_SUBJECTS = ["boiler", "ferry", "ledger", "orchard", "printer", "tunnel", "warehouse", "antenna"]
+_VERBS = ["inspects", "paints", "orders", "measures", "repairs", "insures"]
+_FACT = re.compile(r"The (\w+) at (\w+) has the serial (\w+)")
+
+
+def places(count):
+    rng = random.Random("places")
+    names = ("".join(rng.choice("bdklmnrstv") + rng.choice("aeiou") for _ in range(4)).title() for _ in range(count))
+    return list(dict.fromkeys(names))
+
+
+def facts(count):
+    """Each one's question, its answer, and a paragraph that holds it."""
+    rng, made = random.Random("facts"), []
+    for number, place in enumerate(places(count)):
+        subject, serial = _SUBJECTS[number % len(_SUBJECTS)], f"SN{rng.randrange(10**6, 10**7)}"
+        filler = [f"On day {rng.randrange(400)} the crew {rng.choice(_VERBS)} the {subject}." for _ in range(6)]
+        paragraph = " ".join([*filler[:3], f"The {subject} at {place} has the serial {serial}.", *filler[3:]])
+        made.append((f"Which serial does the {subject} at {place} have?", serial, paragraph))
+    return made
+
+
+def reading(prompt):
+    context, _, question = prompt.rpartition("Question: ")
+    found = (serial for _, place, serial in _FACT.findall(context.replace("\n", " ")) if f" {place} " in question)
+    return f"It is {next(found, 'not known')}."
+
+
+def write_pdf(path, paragraphs):
+    """With no paragraphs, it is a page with a picture and no text."""
+    import matplotlib
+    from matplotlib.backends.backend_pdf import PdfPages
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context({"pdf.fonttype": 42}), PdfPages(path) as pages:
+        figure = Figure(figsize=(30, 1 + len(paragraphs) / 3))
+        figure.text(0.01, 0.01, "\n\n".join(paragraphs), fontsize=8)
+        pages.savefig(figure)
+
+
+def write_six_formats(folder, paragraphs):
+    import docx
+    import pandas
+    import pptx
+
+    folder.mkdir()
+    shares = [paragraphs[start::6] for start in range(6)]
+    (folder / "notes.md").write_text("\n\n".join(shares[0]))
+    (folder / "site.html").write_text("<script>track()</script>" + "".join(f"<p>{text}</p>" for text in shares[1]))
+    write_pdf(folder / "manual.pdf", shares[2])
+    word, slides = docx.Document(), pptx.Presentation()
+    for text in shares[3]:
+        word.add_paragraph(text)
+    for text in shares[4]:
+        slides.slides.add_slide(slides.slide_layouts[1]).placeholders[1].text = text
+    word.save(folder / "report.docx")
+    slides.save(folder / "talk.pptx")
+    pandas.DataFrame({"remark": shares[5]}).to_excel(folder / "assets.xlsx", index=False)
+    return folder
