@@ -1,6 +1,6 @@
 """Measures every figure of docs/performance.md, on loopback: python -m benchmarks.speed [PART...]
 
-It takes about 17 minutes on two cores, and needs 10 GB of scratch space.
+It takes about half an hour on two cores, and needs 10 GB of scratch space.
 """
 
 import json

@@ -112,7 +112,9 @@ def test_a_server_with_no_count_at_all_says_what_to_do(run, server):
 
 
 def test_probes_stay_under_a_cap(blind, vendor):
-    ran = blind(price="1000,2000", max_cost=20, num_samples=1, tasks="qa_2")
+    flags = {"price": "1000,2000", "max_cost": 20, "num_samples": 1, "tasks": "qa_2"}
+    assert "--max_cost" in blind(**flags).err and vendor.bill == 0  # a run begins nothing that it cannot finish
+    ran = blind("generate", no_save_prompts=None, **flags)
     assert ran.code == 1 and "--max_cost" in ran.err and 0 < vendor.bill <= 20
 
 

@@ -75,7 +75,7 @@ def test_which_tasks_the_flags_choose(run, folder, flags, names):
     [
         ({"suite": "hrad"}, "Did you mean 'hard'?"),
         ({"suite": "hard", "tasks": "vt"}, "--tasks vt belongs to the suite ruler, but --suite is hard"),
-        ({"suite": "custom", "tasks": None}, "Give --task_file"),
+        ({"suite": "custom", "tasks": None}, "from --task_file"),
     ],
 )
 def test_a_wrong_choice_is_refused(run, server, flags, message):
@@ -86,7 +86,7 @@ def test_a_wrong_choice_is_refused(run, server, flags, message):
 def test_the_listing_has_a_sentence_for_every_task(cli, tmp_path):
     (tmp_path / "tasks.yaml").write_text("mine: {task: niah, description: Find my needle.}")
     out = cli("tasks", task_file=tmp_path / "tasks.yaml").out
-    assert re.findall(r"^(\w+)(?: \(the default\))?: ", out, re.MULTILINE) == ["ruler", "hard", "custom"]
+    assert re.findall(r"^(\w+)(?: \(the default\))?: ", out, re.MULTILINE) == ["ruler", "hard", "custom", "documents"]
     assert re.findall(r"^  (\w+) +\w+  +[A-Z].*\.$", out, re.MULTILINE) == [*OFFICIAL_TASKS, *HARD_TASKS, "mine"]
     assert "variable_tracking: num_chains=1, num_hops=4" in cli("tasks", arguments=True).out
 
