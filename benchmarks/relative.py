@@ -10,12 +10,6 @@ from tests.support import simulated_baselines as simulated
 
 KINDS = [(95, 0, 0), (60, 0, 0), (60, 25, 0), (80, 0, 0.8)]  # baseline score, chance, and how alike the lengths are
 SAMPLES = (20, 100, 500)
-CHECKS = (
-    simulated.report_is_wrong,
-    simulated.gate_is_wrong,
-    simulated.search_is_wrong,
-    simulated.controlled_search_is_wrong,
-)
 
 
 def main(runs):
@@ -30,7 +24,7 @@ def main(runs):
                 is_wrong(simulated.Model(kept, *kind), samples, np.random.default_rng(seed))
                 for seed, (kind, samples) in enumerate(cases)
             )
-            for is_wrong in CHECKS
+            for is_wrong in simulated.CHECKS
         ]
         models = [simulated.Model(kept, *kind) for kind in KINDS]
         plans = [simulated.search(model, 500, np.random.default_rng(seed)) for model in models for seed in range(25)]

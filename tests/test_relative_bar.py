@@ -149,7 +149,7 @@ def test_a_bar_that_makes_no_sense_is_refused_before_any_request(run, server, co
     assert (ran.code, server.posts) == (2, []) and message in ran.err
 
 
-@pytest.mark.parametrize("is_wrong", [simulated.report_is_wrong, simulated.gate_is_wrong, simulated.search_is_wrong])
+@pytest.mark.parametrize("is_wrong", simulated.CHECKS)
 @pytest.mark.parametrize("shape", simulated.SHAPES)
 def test_a_relative_verdict_is_seldom_confidently_wrong(is_wrong, shape):
     """benchmarks/relative.py runs more of these."""

@@ -118,5 +118,8 @@ def controlled_search_is_wrong(model, samples, rng):
     return not plan.passes <= model.effective < (plan.fails or math.inf)
 
 
+CHECKS = (report_is_wrong, gate_is_wrong, search_is_wrong, controlled_search_is_wrong)
+
+
 def share_wrong(is_wrong, model, samples, runs):
     return sum(is_wrong(model, samples, np.random.default_rng(seed)) for seed in range(runs)) / runs
