@@ -19,20 +19,21 @@ defaults:
     config.params.extra.any_host, config.params.extra.average_as_task, config.params.extra.baseline_length,
     config.params.extra.budget, config.params.extra.chat_template, config.params.extra.chat_template_file,
     config.params.extra.chunk_size, config.params.extra.claimed, config.params.extra.confidence,
-    config.params.extra.distractors, config.params.extra.documents, config.params.extra.extra_body,
-    config.params.extra.haystack, config.params.extra.header, config.params.extra.keep, config.params.extra.margin,
-    config.params.extra.max_cost, config.params.extra.max_seq_length, config.params.extra.no_anchor_gate,
-    config.params.extra.no_save_prompts, config.params.extra.patience, config.params.extra.price,
-    config.params.extra.provider, config.params.extra.questions, config.params.extra.random_seed,
-    config.params.extra.reasoning, config.params.extra.reasoning_markers, config.params.extra.redo,
-    config.params.extra.resolution, config.params.extra.rpm, config.params.extra.run_name,
-    config.params.extra.same_endpoint, config.params.extra.status_url, config.params.extra.stop,
-    config.params.extra.stream, config.params.extra.subtasks, config.params.extra.suite,
-    config.params.extra.system_prompt, config.params.extra.task_file, config.params.extra.threshold,
-    config.params.extra.tokenizer, config.params.extra.tokenizer_backend, config.params.extra.top_k,
-    config.params.extra.tpm, config.params.extra.trust_remote_code, config.params.extra.wording,
-    config.params.limit_samples, config.params.max_new_tokens, config.params.max_retries, config.params.parallelism,
-    config.params.request_timeout, config.params.task, config.params.temperature, config.params.top_p
+    config.params.extra.difficulty, config.params.extra.distractors, config.params.extra.documents,
+    config.params.extra.extra_body, config.params.extra.haystack, config.params.extra.header, config.params.extra.keep,
+    config.params.extra.margin, config.params.extra.max_cost, config.params.extra.max_seq_length,
+    config.params.extra.no_anchor_gate, config.params.extra.no_save_prompts, config.params.extra.patience,
+    config.params.extra.price, config.params.extra.provider, config.params.extra.questions,
+    config.params.extra.questions_per_context, config.params.extra.random_seed, config.params.extra.reasoning,
+    config.params.extra.reasoning_markers, config.params.extra.redo, config.params.extra.resolution,
+    config.params.extra.rpm, config.params.extra.run_name, config.params.extra.same_endpoint,
+    config.params.extra.status_url, config.params.extra.stop, config.params.extra.stream, config.params.extra.subtasks,
+    config.params.extra.suite, config.params.extra.system_prompt, config.params.extra.task_file,
+    config.params.extra.threshold, config.params.extra.tokenizer, config.params.extra.tokenizer_backend,
+    config.params.extra.top_k, config.params.extra.tpm, config.params.extra.trust_remote_code,
+    config.params.extra.wording, config.params.limit_samples, config.params.max_new_tokens, config.params.max_retries,
+    config.params.parallelism, config.params.request_timeout, config.params.task, config.params.temperature,
+    config.params.top_p
     ] }}{% endif %}
   config:
     params:
@@ -93,6 +94,20 @@ evaluations:
       config:
         type: ruler-search-completions
         supported_endpoint_types: [completions]
+  - name: RULER-frontier-chat
+    description: The five tasks of the suite frontier, at the doubling lengths from 4,096 to 131,072 tokens.
+    defaults:
+      config:
+        type: ruler-frontier-chat
+        supported_endpoint_types: [chat]
+        params: {extra: {suite: frontier, max_seq_length: 4k-128k}}
+  - name: RULER-frontier-completions
+    description: The five tasks of the suite frontier, at the doubling lengths from 4,096 to 131,072 tokens.
+    defaults:
+      config:
+        type: ruler-frontier-completions
+        supported_endpoint_types: [completions]
+        params: {extra: {suite: frontier, max_seq_length: 4k-128k}}
   - name: RULER-4k-chat
     description: The 13 tasks at 4,000 tokens.
     defaults:

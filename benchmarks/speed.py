@@ -212,6 +212,28 @@ def own_documents():
         )
 
 
+def frontier():
+    count = counter_for(MODEL)
+    for length, contexts in ((2**17, 100), (2**20, 2), (10 * 2**20, 2)):
+        with tempfile.TemporaryDirectory() as scratch:
+            flags = {"suite": "frontier", "max_seq_length": length, "num_samples": contexts, "result_dir": scratch}
+            ours, floor, sizes = ruler("generate", tokenizer_path=MODEL, **flags), 0, []
+            for path in Path(scratch).rglob("validation.jsonl") if length <= 2**20 else ():
+                with path.open() as file:
+                    first = json.loads(file.readline())
+                turns = first.get("turns") or [("user", first["input"])]
+                body, started = {"messages": [{"role": r, "content": c} for r, c in turns]}, time.perf_counter()
+                sizes.append(count(Request("POST", "", {}, body, 0)))
+                floor += (time.perf_counter() - started) * contexts
+                assert sizes[-1] <= length
+        row(
+            f"Generate the suite frontier, 5 x {contexts} contexts at {length:,}",
+            f"{ours.seconds:.0f} s, {ours.megabytes:.0f} MB" + f": **{floor / ours.seconds:.0f}x**" * (contexts > 2),
+            f"Tokenizing the contexts once: {floor:,.0f} s. At least {min(sizes) / length:.2%} full" if sizes else "",
+            "20x, under 1 GB; linear",
+        )
+
+
 def large_haystack():
     with tempfile.TemporaryDirectory() as name:
         (haystack := Path(name) / "haystack.txt").write_text((corpora.essays() + " ") * 84, encoding="utf-8")
@@ -228,7 +250,7 @@ def large_haystack():
 
 PARTS = {
     part.__name__: part
-    for part in (generation, whole_run, busy_slots, at_once, long_prompts, own_documents, large_haystack)
+    for part in (generation, whole_run, busy_slots, at_once, long_prompts, frontier, own_documents, large_haystack)
 }
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from ruler.core.errors import RulerError, UsageError, suggestion
 from ruler.core.files import as_path, write_output
 from ruler.core.lengths import Length, Lengths, optional_length, parse_lengths
 from ruler.core.progress import LoggedProgress, Progress
+from ruler.core.records import Item
 from ruler.core.settings import PathLike, Settings
 from ruler.record.finding import find_models
 from ruler.record.reading import ModelResult, read_models
@@ -295,12 +296,12 @@ def merge(
 
 
 def sample_text(
-    folder: PathLike, task: str, index: int, length: Length | None, moved: Mapping[str, Any], progress: Progress
+    folder: PathLike, task: str, item: Item, length: Length | None, moved: Mapping[str, Any], progress: Progress
 ) -> str:
     from ruler.jobs.find_sample import find_sample
     from ruler.show.listings import sample_text as as_text
 
-    found = find_sample(Path(folder), task, index, optional_length(length, "--max_seq_length"), dict(moved), progress)
+    found = find_sample(Path(folder), task, item, optional_length(length, "--max_seq_length"), dict(moved), progress)
     return as_text(task, found.length, found.sample, found.reply, found.rebuilt)
 
 

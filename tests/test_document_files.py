@@ -4,6 +4,7 @@ import json
 import os
 import socket
 
+import openpyxl
 import pandas
 import pytest
 from hypothesis import given
@@ -127,6 +128,20 @@ def test_passages_end_with_a_paragraph_and_never_with_a_heading():
         ("e-mail", "By email", 1),
         ("the Nile", "Nile", 1),
         ("C++", "C#", 0),
+        ("A320", "B-320", 0),
+        ("A-12", "B-12", 0),
+        ("A320", "an A-320", 1),
+        ("SN123", "SN123B", 0),
+        ("10 MB", "10MB", 1),
+        ("3 5", "35", 0),
+        ("3.5", "3.5.", 1),
+        ("-5", "5", 0),
+        ("5", "\u22125", 0),
+        ("5", "3-5", 1),
+        ("$500", "€500", 0),
+        ("$500", "500 dollars", 1),
+        ("<10", "> 10", 0),
+        ("राम", "रोम", 0),
         ("--max_cost", "Use `--max-cost`.", 1),
         ("北京", "首都是北京市", 1),
         ("Backups run nightly and stay for thirty days offsite", "backups stay thirty days", 8 / 11),
@@ -141,6 +156,7 @@ def test_an_answer_is_matched_by_whole_words(reference, answer, score):
     [
         ("q.csv", 'Question,Answer,Source\n"Who, then?",35,a.md\n,,\n'),
         ("q.csv", "Our test set\n\nQUERY ; Ground Truth ; file\nWho, then?; 35; a.md"),
+        ("q.csv", 'Question #,Question,Answer,File\n49,"Who, then?",35,a.md'),
         ("q.tsv", "id\tuser_input\tanswer\treference\treference_contexts\n1\tWho, then?\tsaid\t35\t['a.md']"),
         ("q.jsonl", '{"question": "Who, then?", "answers": [35], "documents": ["a.md"]}\n\n'),
         ("q.json", '[{"query": "Who, then?", "answers": {"text": ["35"]}, "contexts": [{"text": "a.md"}]}]'),
@@ -201,3 +217,18 @@ def test_each_question_gets_its_evidence_or_a_reason(folder, tmp_path):
     for number, (question, _, _, reason) in enumerate(rows[6:], start=7):
         heading, _, rest = notes.text.partition(reason)[2].partition("\n")
         assert rest.startswith(f"  item {number}: {question}"), heading
+
+
+def test_a_question_is_asked_once_whatever_evidence_its_rows_name(folder, tmp_path):
+    library = open_library(folder({f"{name}.md": "Logs are kept for 35 days." for name in "abc"}), 256, [], Progress())
+    (tmp_path / "q.csv").write_text("question,answer,file\n" + "".join(f"How long?,35,{name}.md\n" for name in "abc"))
+    assert len(usable_questions(tmp_path / "q.csv", library, 256, Progress())) == 1
+
+
+def test_an_answer_that_excel_shows_in_another_form_gets_a_warning(tmp_path, caplog):
+    book = openpyxl.Workbook()
+    book.active.append(["Question", "Answer"])
+    book.active.append(["How much?", 0.15])
+    book.active["B2"].number_format = "0%"
+    book.save(tmp_path / "q.xlsx")
+    assert read_question_file(tmp_path / "q.xlsx")[0][0].answers == ["0.15"] and "B2 as 0.15" in caplog.text

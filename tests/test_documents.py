@@ -181,7 +181,7 @@ def test_it_shares_a_folder_with_ruler_and_resumes_and_shards(cli, run, own, pas
     assert cli("report", tmp_path / "results", suite="documents", min_effective="4k").code == 0
     (tmp_path / "docs/new.md").write_text("More text.")
     ran = run(num_samples=6)
-    assert ran.code == 2 and "documents_sha256" in ran.err
+    assert ran.code == 2 and "--documents: " in ran.err
 
 
 def test_the_command_that_measures_a_missing_baseline_works(run, own, paste):
@@ -223,6 +223,34 @@ def test_a_scorer_of_ones_own_scores_every_length_and_stays(cli, own, server, fo
         ruler.run(settings)
     with pytest.raises(ruler.UsageError, match="keeps its own scores"):
         ruler.run(ruler.Settings(url=server.url, model="a"), scorer=by_digits)
+
+
+def test_a_change_deep_inside_a_scorer_scores_the_replies_again(own):
+    settings = ruler.Settings(**own | {"num_samples": 2, "max_seq_length": "4k"})
+    scorers = (lambda a, k: any(r in a for r in k.references)), (lambda a, k: any(r not in a for r in k.references))
+    assert [ruler.run(settings, scorer=each).scores[4096]["document_questions"] for each in scorers] == [100, 0]
+
+
+def test_a_reply_outlives_its_scorers_exception(own, server, folder):
+    judge_is_up = []
+
+    def judge(answer, key):
+        return judge_is_up[0] * (key.references[0] in answer)
+
+    settings = ruler.Settings(**own | {"num_samples": 1, "max_seq_length": "4k"})
+    with pytest.raises(IndexError):
+        ruler.run(settings, scorer=judge)
+    assert server.posts and ruler.report(folder(4096)).scores == {4096: {}}
+    judge_is_up.append(1)
+    assert ruler.run(settings, scorer=judge).scores[4096]["document_questions"] == 100 and len(server.posts) == 2
+
+
+def test_a_folder_keeps_its_questions_and_a_comparison_names_the_flag_that_differs(cli, run, own, job):
+    own.update(num_samples=2, max_seq_length="4k")
+    assert run().code == run(distractors="random", run_name="easy").code == 0
+    ran = run(questions=None)
+    assert ran.code == 2 and re.search(r"--questions: .*q.csv \(sha256 \w+\) there, not set now", ran.err)
+    assert "Differs in distractors: bm25 for acme/small; random for easy." in cli("compare", job["result_dir"]).out
 
 
 @pytest.mark.parametrize(

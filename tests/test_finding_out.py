@@ -182,3 +182,10 @@ def test_a_model_that_is_named_after_a_file_here_gets_a_folder_beside_it(run, jo
     job["result_dir"].mkdir()
     (job["result_dir"] / "m.gguf").write_text("weights")
     assert run(model="m.gguf").code == 0 and scores(folder(model="m.gguf-results")) == {"niah_single_1": 100}
+
+
+def test_a_result_folder_does_not_hide_the_hub_model_whose_name_it_has(run, tokenizer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: {"acme/on-hub": tokenizer}[name])
+    ran = run(model="acme/on-hub", tokenizer_path=None, result_dir=None)
+    assert ran.code == 0 and "Tokenizer: acme/on-hub" in ran.err, ran.text

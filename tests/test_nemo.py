@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import hard_reader, office, reader
+from tests.support import frontier_solvers, hard_reader, office, reader
 from tests.support.evaluator import accuracies, needs_evaluator, results
 from tests.support.installing import Installation, build_wheel
 from tests.support.official import OFFICIAL_TASKS
@@ -58,6 +58,7 @@ def test_ls_lists_nvidias_types_and_ours(installed):
         "",
         *(f"-{stem}" for stem in ["4k", "8k", "16k", "32k", "64k", "128k", "256k", "512k", "1m", "smoke", "search"]),
     ]
+    stems.append("-frontier")
     assert "ruler: " in ran.stdout
     assert {line.strip(" *") for line in ran.stdout.splitlines() if "* ruler" in line} == {
         f"ruler{stem}-{kind}" for stem in stems for kind in ("chat", "completions")
@@ -201,6 +202,13 @@ def test_documents_and_questions_imply_their_suite(evaluate, server, output, tmp
     assert ran.returncode == 0 and "Context budget: at least 4,000 tokens" in ran.stdout, ran.stdout
     assert accuracies(results(output)["groups"]) == {"DOCUMENTS-4000": 1}
     assert list(results(output)["tasks"]) == ["document_questions"]
+
+
+def test_the_frontier_suite_has_a_type(evaluate, server, output):
+    server.on_post = frontier_solvers.answering
+    ran = evaluate("ruler-frontier-chat", extra={"max_seq_length": "4k", "difficulty": "easy"})
+    assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"FRONTIER-4096": 1}, ran.stdout
+    assert results(output)["tasks"]["tally"]["metrics"]["accuracy"]["scores"]["accuracy"]["stats"]["count"] == 2
 
 
 def test_another_suite_is_run_and_searched(evaluate, server, output):

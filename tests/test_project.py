@@ -19,7 +19,7 @@ def test_what_is_generated_from_the_flags_is_current(path):
 
 
 def test_nothing_outside_a_suites_folder_names_its_tasks_or_its_bar():
-    names = "|".join([*OFFICIAL_TASKS, *HARD_TASKS[1:], r"85\.6"])
+    names = "|".join([*OFFICIAL_TASKS, *HARD_TASKS[1:], "nth_reply|graph_walk|state_tracking|implied_needle", r"85\.6"])
     outside = [path for path in (ROOT / "ruler").rglob("*.py") if path.parent.parent.name != "suites"]
     assert [path.name for path in outside if re.search(rf"\b({names})\b", path.read_text())] == [] and outside
 

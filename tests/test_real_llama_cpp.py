@@ -59,3 +59,20 @@ def test_two_quantizations_are_compared_through_one_file(cli, whole, tmp_path):
         ran = cli(config=tmp_path / "quantized.yaml")
     print(ran.out)
     assert ran.code == 0 and "<h1>Choose q8</h1>" in (tmp_path / "results/report.html").read_text(), ran.text
+
+
+def test_most_of_the_frontier_suites_input_comes_from_the_cache(cli, origin, tmp_path):
+    flags = {"difficulty": "easy", "max_seq_length": "2k", "num_samples": 1, "tokens_to_generate": 16, "timeout": 900}
+    before = llama_cpp.tokens_read(origin)
+    ran = cli(url=origin, tokenizer_path=llama_cpp.MODEL, result_dir=tmp_path, **flags)
+    assert ran.code == 0 and "warning" not in ran.err, ran.text
+    cost = report_on(cli, tmp_path)["cost"]
+    print(cost)
+    assert cost["input_tokens"] - cost["cached_tokens"] == llama_cpp.tokens_read(origin) - before
+    assert cost["cached_tokens"] >= 0.75 * cost["input_tokens"]
+
+
+def test_a_hub_name_works_in_the_default_result_folder(cli, origin, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ran = cli(url=origin, model=llama_cpp.MODEL, tasks="niah_single_2", num_samples=1, max_seq_length=512)
+    assert ran.code == 0 and f"Tokenizer: {llama_cpp.MODEL}" in ran.err, ran.text

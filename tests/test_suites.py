@@ -14,7 +14,7 @@ from ruler.suites import catalog
 from ruler.suites.ruler.niah import Niah
 from ruler.suites.suite import Suite
 from tests.conftest import ROOT
-from tests.support import hard_reader, reader
+from tests.support import frontier_solvers, hard_reader, reader
 from tests.support.made_up_results import write_replies
 from tests.support.official import HARD_TASKS, OFFICIAL_TASKS
 from tests.support.recount import counter_for
@@ -86,8 +86,19 @@ def test_a_wrong_choice_is_refused(run, server, flags, message):
 def test_the_listing_has_a_sentence_for_every_task(cli, tmp_path):
     (tmp_path / "tasks.yaml").write_text("mine: {task: niah, description: Find my needle.}")
     out = cli("tasks", task_file=tmp_path / "tasks.yaml").out
-    assert re.findall(r"^(\w+)(?: \(the default\))?: ", out, re.MULTILINE) == ["ruler", "hard", "custom", "documents"]
-    assert re.findall(r"^  (\w+) +\w+  +[A-Z].*\.$", out, re.MULTILINE) == [*OFFICIAL_TASKS, *HARD_TASKS, "mine"]
+    assert re.findall(r"^(\w+)(?: \(the default\))?: ", out, re.MULTILINE) == [
+        "ruler",
+        "hard",
+        "custom",
+        "documents",
+        "frontier",
+    ]
+    assert re.findall(r"^  (\w+) +\w+  +[A-Z].*\.$", out, re.MULTILINE) == [
+        *OFFICIAL_TASKS,
+        *HARD_TASKS,
+        "mine",
+        *frontier_solvers.TASKS,
+    ]
     assert "variable_tracking: num_chains=1, num_hops=4" in cli("tasks", arguments=True).out
 
 

@@ -8,16 +8,16 @@ import numpy as np
 
 from ruler.core.records import Reply
 from ruler.record.reading import LengthResult, TaskResult
-from ruler.suites.catalog import built_in_families
+from ruler.suites.catalog import built_in_families, built_in_scorers
 from ruler.suites.family import Measure
-from ruler.suites.scoring import SHARE_FOUND, cleaned, found, task_score
+from ruler.suites.scoring import SHARE_FOUND, AnswerKey, cleaned, found, task_score
 
 DEPTH_BINS = 10
 _ANSWERED = 0.3  # a right answer that is scored by its words may get no more
-WRONG_KINDS = ("distractor", "partial", "empty", "cut_off", "other")
+WRONG_KINDS = ("distractor", "partial", "empty", "cut_off", "format", "other")
 
 
-def wrong_kind(reply: Reply, score: float) -> str | None:
+def wrong_kind(task: TaskResult, reply: Reply, score: float) -> str | None:
     if score == 1:
         return None
     if reply.distractors:
@@ -26,6 +26,9 @@ def wrong_kind(reply: Reply, score: float) -> str | None:
         return "cut_off"
     if not cleaned(reply.answer):
         return "empty"
+    scorer = built_in_scorers().get(task.entry.metric)
+    if scorer and scorer._is_malformed(reply.answer, AnswerKey(reply.references, (), reply.metadata)):
+        return "format"
     return "partial" if score > 0 else "other"
 
 
@@ -44,8 +47,8 @@ def break_down(task: TaskResult) -> Breakdown | None:
     replies = task.replies
     if not replies:
         return None
-    pairs = list(zip(replies, task.scores, strict=False))  # an assumed score has no reply
-    kinds = Counter(wrong_kind(reply, score) for reply, score in pairs)
+    pairs = task.scored_replies
+    kinds = Counter(wrong_kind(task, reply, score) for reply, score in pairs)
     known = all(reply.distractors is not None for reply in replies)
     hits, totals = [0.0] * DEPTH_BINS, [0] * DEPTH_BINS
     for reply, score in pairs:
@@ -67,7 +70,7 @@ def break_down(task: TaskResult) -> Breakdown | None:
 
 
 def measures_of(task: TaskResult) -> dict[Measure, float]:
-    family = built_in_families().get(task.entry.family or "")
+    family = None if task.entry.metric == "own" else built_in_families().get(task.entry.family or "")
     values = {each: list(map(each.of, task.replies)) for each in (family.measures if family else ())}
     known = {each: [value for value in found if isinstance(value, int | float)] for each, found in values.items()}
     return {each: float(np.mean(found)) for each, found in known.items() if found}
@@ -80,7 +83,7 @@ def first_breaks(lengths: Sequence[LengthResult]) -> list[tuple[int, Reply]]:
         before = start.scores_by_index
         for result in (result for result in reversed(lengths[1:]) if name in result.scored):
             task = result.scored[name]
-            for reply, score in zip(task.replies, task.scores, strict=False):
+            for reply, score in task.scored_replies:
                 if _ANSWERED <= before.get(reply.index, 0) > 2 * score:
                     breaks[name, reply.index] = result.length, reply
     return sorted(breaks.values(), key=lambda each: (each[0], each[1].index))

@@ -8,7 +8,7 @@ from typing import Any
 from ruler.analyse.intervals import Interval, Stratum, averaged, interval
 from ruler.analyse.scorecard import LengthCard, Scorecard, stratum_of
 from ruler.core.lengths import counterpart
-from ruler.record.compatibility import differences
+from ruler.record.compatibility import differences, suite_changes
 from ruler.record.reading import TaskResult
 
 _NOT_A_DIFFERENCE = ("model",)
@@ -66,9 +66,9 @@ def changes(base: Scorecard, new: Scorecard) -> list[LengthChange]:
 
 
 def _task_change(base: TaskResult, new: TaskResult) -> TaskChange:
-    prompts = {reply.index: reply.prompt_sha256 for reply in new.replies}
-    shared = [reply for reply in base.replies if reply.index in prompts]
-    if shared and all(reply.prompt_sha256 and reply.prompt_sha256 == prompts[reply.index] for reply in shared):
+    prompts = {reply.item: reply.prompt_sha256 for reply in new.replies}
+    shared = [reply for reply in base.replies if reply.item in prompts]
+    if shared and all(reply.prompt_sha256 and reply.prompt_sha256 == prompts[reply.item] for reply in shared):
         later = new.scores_by_index
         deltas = {index: later[index] - score for index, score in base.scores_by_index.items() if index in later}
         stratum = Stratum.of(list(deltas.values()), lowest=-1)
@@ -98,7 +98,9 @@ def setup_differences(base: Scorecard, new: Scorecard) -> dict[str, tuple[str, s
             for one, other in ((first_tasks, second_tasks), (second_tasks, first_tasks))
         ]
         found["task set"] = tuple(f"also {names}" if names else "no others" for names in only)  # type: ignore[assignment]
-    for name, version in first_tasks.items():
+    entries = ([task.result.entry for length in card.lengths for task in length.tasks.values()] for card in (base, new))
+    found |= (of_suite := suite_changes(*entries))
+    for name, version in () if of_suite else first_tasks.items():
         if version and second_tasks.get(name) not in (None, version):
             found[f"task {name}"] = f"version {version}", f"version {second_tasks[name]}"
     return found

@@ -227,7 +227,9 @@ def scorecard(
         search = None
 
     entries = {name: task.result.entry for card in cards for name, task in card.tasks.items()}
-    chance = fmean([(suite.tasks.get(name) or entries[name]).chance for name in task_set] or [0])
+    chance = fmean(
+        [entries[name].chance or (suite.tasks.get(name) or entries[name]).chance for name in task_set] or [0]
+    )
     chance = (control.score or 0) if (control := model.control_of(suite)) else chance
     unjudged = Scorecard(
         model, suite, claimed or window, bar, None, None, chance, cards, task_set, search, (), bool(window)

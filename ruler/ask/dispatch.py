@@ -18,6 +18,7 @@ from ruler.ask.backend import (
     Transient,
     Ungenerated,
 )
+from ruler.ask.contexts import SharedContexts
 from ruler.ask.pool import Job, Pool
 from ruler.ask.silence import Silence
 from ruler.ask.witness import ENOUGH_FAILURES, SHORT_OUTAGE_SECONDS, Witness, pause_in_outage
@@ -58,6 +59,7 @@ class Dispatcher:
         self._spec, self._stopping, self._progress = spec, backend.stopping, progress
         self._interrupted = backend.interrupted
         self._waiting: deque[Job] = deque()
+        self._contexts = SharedContexts(witness.context_of)
         self.failures: dict[Job, str] = {}
         self.given_up: dict[int, Fault] = {}  # longer lengths are given up with each
         self.silence = Silence(witness, spec, progress, backend.stopping)
@@ -81,7 +83,7 @@ class Dispatcher:
                 self._waiting.append(job)
 
     def drop_waiting(self) -> list[Job]:
-        dropped = [*self._waiting, *self.silence.set_aside]
+        dropped = [*self._waiting, *self._contexts.drop(), *self.silence.set_aside]
         self._waiting, self.silence.set_aside = deque(), {}
         return dropped
 
@@ -101,6 +103,7 @@ class Dispatcher:
 
     def give_up(self, length: int, reason: Fault) -> None:
         self.given_up.setdefault(length, reason)
+        self._contexts.drop(length)
         self._waiting = deque(job for job in self._waiting if job.length < length)
         self.silence.set_aside = {job: fault for job, fault in self.silence.set_aside.items() if job.length < length}
 
@@ -111,6 +114,7 @@ class Dispatcher:
                 raise KeyboardInterrupt
             self._fill()
             if ended := self._pool.receive():
+                self._waiting.extendleft(reversed(self._contexts.released_by(ended[0], ended[1] is None)))
                 with self._paying_for_probes():
                     self._settle(*ended)
 
@@ -154,7 +158,8 @@ class Dispatcher:
             if not self._answered[length] and in_flight and self._is_scouting(length):
                 return
             self._first_sent.setdefault(length, time.monotonic())
-            self._send(self._waiting.popleft())
+            if self._contexts.admits(job := self._waiting.popleft()):
+                self._send(job)
 
     def _is_scouting(self, length: int) -> bool:
         """Whether to wait for the requests in flight before another is sent at a length that has no answer yet."""
@@ -206,7 +211,7 @@ class Dispatcher:
         self._on_done(job)
 
     def _is_all_refused(self, length: int) -> bool:
-        enough = min(ENOUGH_FAILURES, self._witness.samples_at(length))
+        enough = min(ENOUGH_FAILURES, self._witness.requests_at(length))
         return len(self._refused[length]) >= enough and not (
             self.is_given_up(length) or self._witness.answered_at(length)
         )

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ruler.ask.backend import OverBudget
 from ruler.core.errors import UsageError
@@ -13,9 +14,16 @@ from ruler.core.settings import Settings
 from ruler.plan.cost import dollars
 from ruler.plan.prices import Price, has_price_library, input_of
 
-Size = tuple[float, float]  # a request's input and output tokens
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _LONG_ENOUGH = 300  # tokens, for a prompt's count to say more than its template's
+
+
+class Size(NamedTuple):
+    """Of one request, in tokens."""
+
+    read: float
+    written: float
+    cached: float = 0  # the share of those read that a cache is expected to serve
 
 
 @dataclass
@@ -34,7 +42,8 @@ class Cap:
         return self.shown(self.amount)
 
     def most(self, size: Size) -> float:
-        return self.price.most(*size, self.writes_cache) if self.price else sum(size)
+        read, written, cached = size
+        return self.price.most(read, written, self.writes_cache, cached) if self.price else read + written
 
     def charge(self, billed: Reply | Expense, output_limit: int) -> None:
         """With no usage from the server, the reply is taken to have used its whole limit."""
@@ -76,7 +85,7 @@ class Ledger:
         self._changed = threading.Condition()
 
     def cost(self, cap: Cap, sizes: Iterable[Size]) -> float:
-        return sum(cap.most((read * self._overcount, written)) for read, written in sizes)
+        return sum(cap.most(size._replace(read=size.read * self._overcount)) for size in sizes)
 
     def in_the_way(self, sizes: Sequence[Size]) -> Cap | None:
         """The first cap that does not leave room for these requests."""

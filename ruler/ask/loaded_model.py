@@ -11,7 +11,14 @@ from ruler.ask.function import DetailedText
 from ruler.core.errors import UsageError
 from ruler.core.records import Completion, Request
 from ruler.core.settings import ModelSpec
-from ruler.text.tokenizers import HuggingFaceTokenizer, Tokenizer, hub_advice, import_transformers, must_use_local_files
+from ruler.text.tokenizers import (
+    HuggingFaceTokenizer,
+    Tokenizer,
+    hub_advice,
+    import_transformers,
+    must_use_local_files,
+    past_results,
+)
 
 
 class LoadedModel:
@@ -85,7 +92,7 @@ def load_model(spec: ModelSpec, tokenizer: Tokenizer) -> LoadedModel:
         raise UsageError(f"{spec.model} has no chat template. Use --mode completion.")
     try:
         model = import_transformers().AutoModelForCausalLM.from_pretrained(
-            spec.model,
+            past_results(spec.model or "", ["*.json", "*.py", "*.safetensors"]),
             device_map=spec.device_map,
             dtype=spec.dtype,
             trust_remote_code=spec.trust_remote_code,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ruler.ask.backend import Fault, drop_locals
+from ruler.core.records import Item
 
 _TICK = 0.05
 
@@ -14,6 +15,11 @@ class Job(NamedTuple):
     length: int
     task: str
     sample: int
+    question: int = 0
+
+    @property
+    def item(self) -> Item:
+        return Item(self.sample, self.question)
 
 
 class Pool:

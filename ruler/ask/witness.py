@@ -1,6 +1,7 @@
 """What it takes to place a fault: with the server, with a length, or with a sample."""
 
 import threading
+from collections.abc import Hashable
 from typing import Protocol
 
 from ruler.ask.pool import Job
@@ -12,7 +13,10 @@ SHORT_OUTAGE_SECONDS = 30
 
 
 class Witness(Protocol):
-    def samples_at(self, length: int) -> int: ...
+    def requests_at(self, length: int) -> int: ...
+
+    def context_of(self, job: Job) -> Hashable | None:
+        """What the jobs whose prompts start with the same context have in common. None if it has its own."""
 
     def answered_at(self, length: int) -> Job | None:
         """A sample to which the model has written a reply, in this run or an earlier one."""

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from ruler.cli.flags import Flag, command_with
 from ruler.cli.progress import ConsoleProgress
 from ruler.core.errors import UsageError
 from ruler.core.files import printable
+from ruler.core.records import Item
 from ruler.core.settings import DECLARED
 
 _FLAGS = [
@@ -26,7 +28,8 @@ _FLAGS = [
 def command(words: tuple[str, ...], failed: bool, limit: int | None, max_seq_length: str | None, **moved: Any) -> None:
     """Print one sample with its reply and score, or list the wrong answers.
 
-    A prompt that was not saved is built again and checked by its hash.
+    A prompt that was not saved is built again and checked by its hash. Where a sample has several questions,
+    INDEX 3.1 is the second question of sample 3.
     """
     from ruler import api
 
@@ -34,8 +37,10 @@ def command(words: tuple[str, ...], failed: bool, limit: int | None, max_seq_len
         has_task = len(words) > 1 and "/" not in words[-1] and not Path(words[-1]).is_dir()
         folders, task = (words[:-1], words[-1]) if has_task else (words, None)
         text = api.failed_text(folders, task, max_seq_length, limit or 20, moved, ConsoleProgress())
-    elif len(words) == 3 and words[2].isdecimal():
-        text = api.sample_text(words[0], words[1], int(words[2]), max_seq_length, moved, ConsoleProgress())
+    elif len(words) == 3 and re.fullmatch(r"\d+(\.\d+)?", words[2]):
+        text = api.sample_text(
+            words[0], words[1], Item(*map(int, words[2].split("."))), max_seq_length, moved, ConsoleProgress()
+        )
     else:
         raise UsageError(
             "Give DIR TASK INDEX for one sample, with an index from 0; or DIR --failed for the wrong answers."

@@ -19,6 +19,16 @@ _FAR_LOWER = 0.8  # a server's count of a prompt, as a share of ours
 _UNGUESSABLE = 5  # characters
 
 
+class Item(NamedTuple):
+    """One request of a task. Most samples have one question, and some ask several about one context."""
+
+    sample: int
+    question: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.sample}.{self.question}" if self.question else str(self.sample)
+
+
 class Turn(NamedTuple):
     role: str
     content: LongText
@@ -36,6 +46,9 @@ class Prompt:
     answer_prefix: str
     turns: Sequence[Turn] = ()
     is_conversation: bool = False  # whether the task has turns of its own, of which `input` is only a transcript
+    # Where several prompts share a context: a name for it, and the question that follows it in the last user turn.
+    context_id: str | None = None
+    ending: str = ""
 
     @property
     def text(self) -> LongText:
@@ -45,6 +58,11 @@ class Prompt:
     def prefill(self) -> str:
         """The start of the reply that a chat server is asked to continue."""
         return str(self.turns[-1].content) if self.turns and self.turns[-1].role == "assistant" else ""
+
+    def divided(self, content: LongText) -> tuple[LongText, LongText]:
+        """The last user turn, as the shared context and the rest."""
+        place = content.parts.index(self.ending)
+        return LongText(*content.parts[:place]), LongText(*content.parts[place:])
 
     @property
     def sha256(self) -> str:
@@ -65,6 +83,11 @@ class Sample:
     depths: Sequence[float] = ()
     query: str = ""  # the key or the question, for reports
     metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON, for the task's scorer
+    question: int = 0
+
+    @property
+    def item(self) -> Item:
+        return Item(self.index, self.question)
 
 
 @dataclass(frozen=True)
@@ -132,6 +155,11 @@ class Expense:
     output_tokens: Count | None = None
     is_lost: bool = False  # the counts are then the most that it can have taken
     for_search: bool = False
+    question: Count = 0
+
+    @property
+    def item(self) -> Item:
+        return Item(self.index, self.question)
 
 
 @dataclass(frozen=True)
@@ -170,6 +198,12 @@ class Reply:
     distractors_in_raw: list[Any] | None = None  # for when the answer is found anew
     first_token_seconds: Seconds | None = None
     empty_tries: Count = 0  # how often this sample first came back with nothing generated
+    question: Count = 0
+    unscored: bool = False  # its scorer failed, so it counts only once a later job has scored it
+
+    @property
+    def item(self) -> Item:
+        return Item(self.index, self.question)
 
     @property
     def text(self) -> str:

@@ -17,6 +17,7 @@ from ruler.core.errors import UsageError
 from ruler.core.lengths import MAX_LENGTH, Lengths, parse_lengths
 
 MAX_SAMPLES = 100_000
+MOST_QUESTIONS = 32  # about one context
 MOST_FAILURES = 50  # percent
 
 PathLike = str | os.PathLike[str]
@@ -202,6 +203,12 @@ class Settings(ModelSpec):
         "Your own instructions, which are sent as a system message and count in the length.",
         is_path=True, suite="documents")
 
+    difficulty: str = setting("standard", "The frontier suite", "LEVEL",
+        "easy, standard or extreme, for all its tasks.", choices=("easy", "standard", "extreme"), suite="frontier")
+    questions_per_context: int = setting(8, "The frontier suite", "N",
+        "How many questions are asked about each context, which a server can then serve from its cache.",
+        between=(1, MOST_QUESTIONS), suite="frontier")
+
     result_dir: PathLike = setting("./", "Results", "DIR",
         "The result folder. RULER_RESULT_DIR changes the default.",
         is_path=True, variable="RULER_RESULT_DIR", nemo=False)
@@ -246,7 +253,7 @@ class Settings(ModelSpec):
             object.__setattr__(self, name, checked_setting(Settings, name, getattr(self, name)))
             given |= {name} if getattr(self, name) != DEFAULTS[name] else set()
         for name, declared in DECLARED.items():
-            if declared.suite and getattr(self, name) != DEFAULTS[name]:
+            if declared.suite and name in given and getattr(self, name) is not None:
                 if self.suite not in (None, declared.suite):
                     raise UsageError(f"--{name} is for the suite {declared.suite}, not {self.suite}. Drop one.")
                 object.__setattr__(self, "suite", declared.suite)

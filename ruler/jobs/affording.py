@@ -9,12 +9,15 @@ from ruler.ask.ledger import Cap, Ledger, Size
 from ruler.plan.calibration import most_first_probes, most_probes, usual_probes
 from ruler.record.model_folder import ModelFolder
 
-Due = Mapping[str, int]  # samples, by task
+Due = Mapping[str, int]  # requests, by task
 _GROWTH = 1.2  # replies at the next length may be longer than those so far
 
 
-def expected_sizes(folder: ModelFolder, length: int, due: Due) -> list[Size]:
-    """Full, uncached prompts, and replies about as long as those so far. One request has room for its whole limit."""
+def expected_sizes(folder: ModelFolder, length: int, due: Due, cached: float) -> list[Size]:
+    """Full prompts, and replies about as long as those so far. One request has room for its whole limit.
+
+    `cached` is the share that a cache is expected to serve of a context's further questions.
+    """
     plan, written = folder.plan, defaultdict(list)
     for reply in folder.replies():
         tokens = plan.max_tokens.get(reply.task, 0) if reply.output_tokens is None else reply.output_tokens
@@ -23,9 +26,10 @@ def expected_sizes(folder: ModelFolder, length: int, due: Due) -> list[Size]:
     for name, count in due.items():
         read, limit = plan.size(name, length)
         usual = _GROWTH * fmean(written[name]) if written[name] else plan.tasks[name].answer_tokens
-        sizes += [(read, min(limit, usual))] * count
+        first = math.ceil(count / plan.tasks[name].questions_at(length))
+        sizes += [Size(read, min(limit, usual))] * first + [Size(read, min(limit, usual), cached)] * (count - first)
     sizes = _probes(folder, length, due, usual_probes) + sizes
-    return [*sizes[:-1], (sizes[-1][0], max(plan.max_tokens.values()))] if sizes else []
+    return [*sizes[:-1], Size(sizes[-1].read, max(plan.max_tokens.values()))] if sizes else []
 
 
 def _probes(folder: ModelFolder, length: int, due: Due, for_a_task: Callable[[int], list[int]]) -> list[Size]:
@@ -34,13 +38,16 @@ def _probes(folder: ModelFolder, length: int, due: Due, for_a_task: Callable[[in
         return []
     names = [name for name in plan.measured if due.get(name) and not entries[name].calibration]
     first = [] if choice.path or choice.weights or folder.has_tokenizer else most_first_probes()
-    return [(size, plan.probe_limit) for size in first + for_a_task(length) * len(names)]
+    return [Size(size, plan.probe_limit) for size in first + for_a_task(length) * len(names)]
 
 
-def cost_of_finishing(folder: ModelFolder, ledger: Ledger, due: Mapping[int, Due]) -> str:
-    likely = [size for length, each in due.items() for size in expected_sizes(folder, length, each)]
+def cost_of_finishing(folder: ModelFolder, ledger: Ledger, due: Mapping[int, Due], cached: float) -> str:
+    likely = [size for length, each in due.items() for size in expected_sizes(folder, length, each, cached)]
     bounds: list[Size] = [
-        folder.plan.size(name, length) for length, each in due.items() for name in each for _ in range(each[name])
+        Size(*folder.plan.size(name, length))
+        for length, each in due.items()
+        for name in each
+        for _ in range(each[name])
     ]
     bounds += [size for length, each in due.items() for size in _probes(folder, length, each, most_probes)]
     cap: Cap = ledger.in_the_way(likely) or ledger.in_the_way(bounds) or ledger.caps[0]

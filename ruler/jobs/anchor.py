@@ -43,7 +43,7 @@ def check_anchor(folder: ModelFolder, length: int, replies: Sequence[Reply]) -> 
     lines = [f"The anchor gate failed at length {length}: {', and '.join(findings)}. Longer lengths were not run."]
     for reply in (examples or nulls)[:_EXAMPLES]:
         if reply.task in folder.generated_tasks(length) or folder.lengths[length].paths.data(reply.task).exists():
-            ending = str(folder.source(reply.task, length).build(reply.index).sample.prompt.text)[-200:]
+            ending = str(folder.source(reply.task, length).build(*reply.item).sample.prompt.text)[-200:]
             lines.append(f"\n  prompt ends: ...{ending!r}")
         cut = " (cut off)" if reply.cut_off else ""
         lines += [

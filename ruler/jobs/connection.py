@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -21,6 +21,7 @@ from ruler.jobs.meter import Meter
 from ruler.jobs.witness import FolderWitness
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
+from ruler.record.reading import samples_of
 from ruler.record.recorder import Recorder
 
 
@@ -46,13 +47,19 @@ class Connection:
     def answer(self, job: Job) -> Sample:
         """Build the sample, ask the model, score the reply, and append it to the log."""
         folder, silence = self._folder.lengths[job.length], self.dispatcher.silence
-        built = self._folder.source(job.task, job.length).build(job.sample)
+        built = self._folder.source(job.task, job.length).build(*job.item)
         if accepted := silence.accepted.get(job):
             self._recorder.append(folder, built.sample, self._recorder.reply(folder, job.task, built, accepted))
             return built.sample
         request, (most_input, _) = self._plan.request(job.task, built.sample), self._plan.size(job.task, job.length)
         with self._meter.asking(self.backend, job, request, most_input) as completion:
-            reply = self._recorder.reply(folder, job.task, built, completion)
+            reply = self._recorder.unscored(folder, job.task, built, completion)
+            try:
+                reply = self._recorder.scored(reply)
+            except Exception:  # a user's scorer may fail, and the reply is paid for
+                if self._recorder.generation.is_generated(completion, reply):
+                    self._recorder.append(folder, built.sample, reply)
+                raise
             if not self._recorder.generation.is_generated(completion, reply):
                 raise Ungenerated(completion)
             reply = replace(reply, empty_tries=silence.turns[job]) if job in silence.turns else reply
@@ -63,9 +70,11 @@ class Connection:
         replies, by_task = self._folder.lengths[job.length].replies, self._scores[job.length]
         if job.task in self._plan.measured:
             total, count = by_task.get(job.task, (0, 0))
-            by_task[job.task] = [total + replies[job.task][job.sample].score, count + 1]
+            by_task[job.task] = [total + replies[job.task][job.item].score, count + 1]
             average = 100 * sum(total / count for total, count in by_task.values()) / len(by_task)
             self._plan.progress.tally(job.length, average, self._meter.used.spent)
+        if (context := self.witness.context_of(job)) and self.backend.provider != Backend.provider:
+            self._meter.hits.observe(context, replies[job.task][job.item], self._plan.progress)
         self._on_done(job)
 
     def prepare(self, lengths: Sequence[int]) -> None:
@@ -90,12 +99,14 @@ class Connection:
             folder.save()
         self._folder.check_other_jobs()
 
-    def excuse(self, length: int, task: str, failed: Sequence[int]) -> bool:
+    def excuse(self, length: int, task: str, failed: Collection[int]) -> bool:
         """Let samples that keep failing pass, if with those already let pass they are few enough."""
         folder = self._folder.lengths[length]
         with folder.guard:
             entry = folder.manifest.tasks[task]
-            earlier = set(entry.excused).intersection(folder.missing(task, max(entry.excused, default=-1) + 1))
+            earlier = set(entry.excused).intersection(
+                samples_of(folder.missing(task, max(entry.excused, default=-1) + 1))
+            )
             counted = {index for index in earlier.union(failed) if index < self._plan.samples[task]}
             is_allowed = len(counted) <= self._plan.allowed_failures(task)
             entry.excused = sorted(earlier.union(failed) if is_allowed else earlier)

@@ -26,7 +26,10 @@ def find_failures(
         raise UsageError(f"{starts[0]} has no task {task!r}. {suggestion(task, names)}")
     if length and length not in (lengths := [result.length for result in models[0].lengths]):
         raise UsageError(f"{starts[0]} has no length {length}. It has {', '.join(map(str, lengths))}.")
-    groups = [list(_failures(models, name, length)) for name in ([task] if task else names)]
+    measured = {
+        name: None for each in models[0].lengths for name, own in each.tasks.items() if not own.entry.is_control
+    }
+    groups = [list(_failures(models, name, length)) for name in ([task] if task else measured)]
     if len(models) == 2 and not any(groups):
         hashes = [{r.prompt_sha256 for each in model.lengths for r in each.log.in_force} for model in models]
         if hashes[0].isdisjoint(hashes[1]):
@@ -38,12 +41,12 @@ def find_failures(
     for failure in chosen:
         reply = failure.replies[0]
         try:
-            prompt = str(finder(failure.length, reply.task).find(reply.index).sample.prompt.input)
+            prompt = str(finder(failure.length, reply.task).find(reply.item).sample.prompt.input)
         except RulerError as error:
             problem = f"The prompts are left out. {error}"
             break
         failure.question, failure.context = around_answers(prompt, reply)
-    chosen.sort(key=lambda each: (each.length, list(names).index(each.replies[0].task), each.replies[0].index))
+    chosen.sort(key=lambda each: (each.length, list(names).index(each.replies[0].task), each.replies[0].item))
     return Failures([model.name for model in models], chosen, sum(map(len, groups)), problem)
 
 
@@ -54,9 +57,9 @@ def _failures(models: Sequence[ModelResult], name: str, length: int | None) -> I
         if length not in (None, result.length) or name not in result.tasks or not (match and name in match.tasks):
             continue
         ours, theirs = (each.tasks[name] for each in (result, match))
-        later = {reply.index: (reply, score) for reply, score in zip(theirs.replies, theirs.scores, strict=False)}
-        for reply, score in zip(ours.replies, ours.scores, strict=False):
-            other, its_score = later.get(reply.index, (None, score))
+        later = {reply.item: (reply, score) for reply, score in theirs.scored_replies}
+        for reply, score in ours.scored_replies:
+            other, its_score = later.get(reply.item, (None, score))
             if len(models) == 1 and score < 1:
                 yield Failure(result.length, [reply], [score])
             elif other and other.prompt_sha256 == reply.prompt_sha256 and its_score != score:

@@ -8,7 +8,7 @@ from typing import Any
 from ruler.core.checks import damaged
 from ruler.core.errors import UsageError, suggestion
 from ruler.core.progress import Progress
-from ruler.core.records import Reply, Sample
+from ruler.core.records import Item, Reply, Sample
 from ruler.core.settings import DECLARED, PROMPTS, Settings, settings_that_change
 from ruler.plan.prompts import Prompts
 from ruler.plan.source import Source
@@ -31,7 +31,7 @@ class Found:
 
 
 def find_sample(
-    start: Path, name: str, index: int, length: int | None, moved: dict[str, Any], progress: Progress
+    start: Path, name: str, item: Item, length: int | None, moved: dict[str, Any], progress: Progress
 ) -> Found:
     """`moved` gives today's place of files that the manifest names, such as the tokenizer."""
     found = [paths for lengths in find_models(start).values() for paths in lengths if length in (None, paths.length)]
@@ -43,7 +43,7 @@ def find_sample(
     result = read_length(found[0])
     if name not in result.tasks:
         raise UsageError(f"{result.paths.root} has no task {name!r}. {suggestion(name, result.tasks)}")
-    return SampleFinder(result, name, moved, progress).find(index)
+    return SampleFinder(result, name, moved, progress).find(item)
 
 
 class SampleFinder:
@@ -54,16 +54,19 @@ class SampleFinder:
         self._saved = DataFile(result.paths.data(name), chat=False)
         self._source = cache(lambda: _source(result.manifest, name, moved, progress))
 
-    def find(self, index: int) -> Found:
+    def find(self, item: Item) -> Found:
         result, name, paths = self._result, self._name, self._result.paths
-        reply, ours = result.replies.get(name, {}).get(index), name in result.manifest.generated_here
-        if index < len(self._saved) and not result.manifest.shard:
-            sample = self._saved.build(index).sample
+        reply, ours = result.replies.get(name, {}).get(item), name in result.manifest.generated_here
+        if item in self._saved and not result.manifest.shard:
+            sample = self._saved.build(*item).sample
             if reply is None or reply.prompt_sha256 == sample.prompt.sha256 or not ours:
                 return Found(paths.length, sample, reply, rebuilt=False)
         if reply is None or not ours:
-            raise UsageError(f"{paths.root} has no sample {index} of {name} to show. Indexes start at 0.")
-        sample = self._source().build(index).sample
+            question = f"question {item.question} of " if item.question else ""
+            raise UsageError(
+                f"{paths.root} has no {question}sample {item.sample} of {name} to show. Indexes start at 0."
+            )
+        sample = self._source().build(*item).sample
         check_same_prompt(sample, reply, paths)
         return Found(paths.length, sample, reply, rebuilt=True)
 
@@ -76,7 +79,7 @@ def _source(manifest: Manifest, name: str, moved: dict[str, Any], progress: Prog
     values = {key: recorded[key]["path"] if DECLARED[key].by_content else recorded[key] for key in names}
     settings = Settings(**values | {key: value for key, value in moved.items() if value})
     try:
-        family = family_named(entry.family or "")
+        family = family_named(entry.family or "", entry.category)
     except ValueError as error:
         raise UsageError(f"Install the package that has this task's family ({error})") from error
     try:

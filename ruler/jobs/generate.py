@@ -65,15 +65,15 @@ def _write_length(model_folder: ModelFolder, folder: LengthFolder) -> None:
         plan.progress.note(f"At {length}, another harness's data is kept for {', '.join(kept)}.")
     names = [name for name in names if name in plan.measured or length == model_folder.control_length(name)]
     # Never fewer samples than have replies.
-    indexes = {name: manifest.indexes(max(plan.samples[name], manifest.tasks[name].finished)) for name in names}
-    plan.progress.plan(length, sum(map(len, indexes.values())))
+    items = {name: manifest.items(name, max(plan.samples[name], manifest.tasks[name].finished)) for name in names}
+    plan.progress.plan(length, sum(map(len, items.values())))
 
     def samples(name: str) -> Iterator[Sample]:
         source = model_folder.source(name, length)
         manifest.tasks[name].generated = plan.samples[name]
         folder.save()  # first, so that the file is never taken for another harness's
-        for index in indexes[name]:
-            yield source.build(index).sample
+        for item in items[name]:
+            yield source.build(*item).sample
             plan.progress.advance(length)
 
     for name in names:

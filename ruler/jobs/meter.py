@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ruler.ask.backend import Backend, Transient
-from ruler.ask.ledger import Ledger, caps_of
+from ruler.ask.ledger import Ledger, Size, caps_of
 from ruler.ask.pool import Job
 from ruler.core.records import Completion, Expense, Reply, Request
+from ruler.jobs.cache_hits import CacheHits
 from ruler.plan.cost import Spending
 from ruler.record.expenses import all_billed, append_expenses, note_in_flight
 from ruler.record.length_folder import writing_to
@@ -31,6 +32,7 @@ class Meter:
         self._counting = threading.Lock()
         self._in_flight: defaultdict[int, list[Expense]] = defaultdict(list)
         earlier = all_billed(folder.path) if self.ledger.caps or searched_suite else []
+        self.hits = CacheHits(each for each in earlier if isinstance(each, Reply))
         if searched_suite:
             self.searched = [each for each in earlier if each.for_search and self._suite(each.task) == searched_suite]
             self._add_unlisted_losses(searched_suite)
@@ -52,13 +54,14 @@ class Meter:
         def record(*counts: int | None, received: float | None = None) -> None:
             stamp = received or round(time.time(), 6)
             expense = Expense(job.task, job.sample, stamp, ours, *counts)  # type: ignore[arg-type]
-            self._record(job.length, replace(expense, is_lost=received is None, for_search=self.for_search), size[1])
+            expense = replace(expense, is_lost=received is None, for_search=self.for_search, question=job.question)
+            self._record(job.length, expense, size[1])
 
         def pay_again() -> None:
             record(size[0], None, None, size[1])
             self.ledger.check()
 
-        with self.ledger.holding(size), self._noted_in_flight(job, size):
+        with self.ledger.holding(Size(*size)), self._noted_in_flight(job, size):
             try:
                 got = replace(backend.complete(request, pay_again), received=round(time.time(), 6))
             except Transient as fault:
@@ -68,7 +71,7 @@ class Meter:
             try:
                 yield got
             finally:
-                reply = self._folder.lengths[job.length].replies[job.task].get(job.sample)
+                reply = self._folder.lengths[job.length].replies[job.task].get(job.item)
                 if reply and reply.received == got.received:
                     self._charge(reply, size[1])
                 elif got.input_tokens or not (got.is_ungenerated or got.filtered):
@@ -82,7 +85,9 @@ class Meter:
             yield
             return
         paths, (read, written) = self._folder.lengths[job.length].paths, size
-        expense = Expense(job.task, job.sample, time.time(), read, read, None, None, written, True, self.for_search)
+        expense = Expense(
+            job.task, job.sample, time.time(), read, read, None, None, written, True, self.for_search, job.question
+        )
         with self._counting, writing_to(paths.root):
             self._in_flight[job.length].append(expense)
             note_in_flight(paths, self._in_flight[job.length])

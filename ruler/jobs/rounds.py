@@ -1,7 +1,8 @@
 """Gets a search the replies that it asks for: from the folder where they are there, else from the model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count, islice
+from statistics import fmean
 
 from ruler.analyse.search_plan import JUST_UNDER
 from ruler.ask.backend import OverBudget, PastWindow
@@ -10,7 +11,6 @@ from ruler.ask.ledger import Size
 from ruler.ask.pool import Job
 from ruler.ask.witness import ENOUGH_FAILURES
 from ruler.core.errors import KEPT, RulerError
-from ruler.core.records import Reply
 from ruler.jobs.connection import Connection
 from ruler.jobs.session import Session
 from ruler.record.reading import is_answer
@@ -34,14 +34,14 @@ class Rounds:
         self._prepared: set[int] = set()
         self._asked: set[Job] = set()  # queued or in flight
 
-    def replies(
+    def scores(
         self, length: int, wanted: Mapping[str, range], look_ahead: bool = True
-    ) -> dict[str, list[Reply | None]]:
-        """Exactly these samples, whichever replies come first. None stands for one that --allow_failures lets pass.
+    ) -> dict[str, list[float | None]]:
+        """Of exactly these samples, whichever replies come first. None stands for one that --allow_failures lets pass.
 
         Raises LengthRefused, OverBudget or RulerError.
         """
-        jobs = [Job(length, task, index) for task, indexes in wanted.items() for index in indexes]
+        jobs = self._jobs(length, ((task, index) for task, indexes in wanted.items() for index in indexes))
         if missing := [job for job in jobs if not self._is_settled(job)]:
             connection = self._connected(length)
             for task in wanted if not connection.dispatcher.is_given_up(length) else ():
@@ -50,11 +50,15 @@ class Rounds:
             if self._unsettled(missing) and not connection.witness.answered_at(length):
                 self._try_further(connection, missing, wanted)
             self._check(connection, self._unsettled(missing))
-        saved = self._folder.lengths[length].replies
-        return {
-            task: [saved[task][index] if self._is_answered(Job(length, task, index)) else None for index in indexes]
-            for task, indexes in wanted.items()
-        }
+        return {task: [self._score(length, task, index) for index in indexes] for task, indexes in wanted.items()}
+
+    def _jobs(self, length: int, samples: Iterable[tuple[str, int]]) -> list[Job]:
+        entries = self._folder.lengths[length].manifest.tasks
+        return [Job(length, task, index, each) for task, index in samples for each in range(entries[task].questions)]
+
+    def _score(self, length: int, task: str, index: int) -> float | None:
+        jobs, saved = self._jobs(length, [(task, index)]), self._folder.lengths[length].replies[task]
+        return fmean(saved[job.item].score for job in jobs) if all(map(self._is_answered, jobs)) else None
 
     def _fetch(self, dispatcher: Dispatcher, jobs: list[Job], ahead_of: Mapping[str, range] | None = None) -> None:
         length = jobs[0].length
@@ -82,7 +86,7 @@ class Rounds:
 
     def _is_answered(self, job: Job) -> bool:
         folder = self._folder.lengths[job.length]
-        return is_answer(folder.replies[job.task].get(job.sample), folder.manifest.tasks[job.task])
+        return is_answer(folder.replies[job.task].get(job.item), folder.manifest.tasks[job.task])
 
     def _is_settled(self, job: Job) -> bool:
         if self._is_answered(job):
@@ -116,12 +120,14 @@ class Rounds:
         """The samples that the next rounds will most likely want keep the pool full while this one's last come in."""
         size = min(dispatcher.threads, max(_AHEAD, sum(indexes.start for indexes in wanted.values())))
         later = (
-            Job(length, task, index + turn * len(indexes))
+            (task, index + turn * len(indexes))
             for turn in islice(count(1), size)
             for task, indexes in wanted.items()
             for index in indexes
         )
-        ahead = islice((job for job in later if job.sample < self._plan.samples[job.task]), size)
+        ahead = self._jobs(length, islice((each for each in later if each[1] < self._plan.samples[each[0]]), size))[
+            :size
+        ]
         jobs = [job for job in ahead if job not in self._asked and not self._is_settled(job)]
         if self._affords([*self._asked, *jobs, *jobs]):  # never with the last of the budget
             self._queue(dispatcher, jobs)
@@ -133,7 +139,8 @@ class Rounds:
             dispatcher.add(jobs)
 
     def _sizes(self, jobs: Sequence[Job]) -> list[Size]:
-        return [self._plan.size(job.task, job.length) for job in jobs]
+        cached = self._session.meter.hits.share
+        return [Size(*self._plan.size(job.task, job.length), cached if job.question else 0) for job in jobs]
 
     def _affords(self, jobs: Sequence[Job]) -> bool:
         return not self._ledger.in_the_way(self._sizes(jobs))

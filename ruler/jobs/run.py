@@ -11,7 +11,7 @@ from ruler.ask.backend import OverBudget, PastWindow
 from ruler.ask.ledger import caps_of
 from ruler.ask.pool import Job
 from ruler.core.errors import KEPT, RulerError
-from ruler.core.records import Reply
+from ruler.core.records import Item, Reply
 from ruler.jobs.affording import cost_of_finishing, expected_sizes
 from ruler.jobs.anchor import LONGEST_ANCHOR, check_anchor
 from ruler.jobs.calibrator import PROBES_LABEL, most_probes
@@ -24,11 +24,11 @@ from ruler.record.layout import LengthPaths
 from ruler.record.length_folder import LengthFolder
 from ruler.record.manifest import Manifest
 from ruler.record.model_folder import ModelFolder
-from ruler.record.reading import read_length, unanswered
+from ruler.record.reading import read_length, samples_of, unanswered
 from ruler.record.redo import withdrawals
 
 _LARGE_POOL = 32
-Missing = dict[str, list[int]]
+Missing = dict[str, list[Item]]
 
 
 def dry_run(folder: ModelFolder) -> list[str]:
@@ -72,15 +72,15 @@ def run(folder: ModelFolder, target: Target) -> Outcome:
         return _Run(Session(folder, target)).outcome()
 
 
-def _missing_in(plan: Plan, manifest: Manifest, replies: Mapping[str, Mapping[int, Reply]]) -> Missing:
+def _missing_in(plan: Plan, manifest: Manifest, replies: Mapping[str, Mapping[Item, Reply]]) -> Missing:
     return {
         name: unanswered(manifest, name, replies.get(name, {}), manifest.tasks[name].requested) for name in plan.tasks
     }
 
 
 def _estimate(plan: Plan, manifest: Manifest, missing: Missing) -> Estimate:
-    due = {name: len(indexes) for name, indexes in missing.items()}
-    wanted = sum(len(manifest.indexes(manifest.tasks[name].requested)) for name in due)
+    due = {name: len(items) for name, items in missing.items()}
+    wanted = sum(len(manifest.items(name, manifest.tasks[name].requested)) for name in due)
     return plan.estimate(manifest.length, due, wanted - sum(due.values()))
 
 
@@ -95,7 +95,7 @@ class _Run:
             session.folder.request_all(folder.manifest)
         self._missing = {length: self._missing_in(folder) for length, folder in self._folders.items()}
         self._due = Counter(
-            {(length, name): len(indexes) for length, tasks in self._missing.items() for name, indexes in tasks.items()}
+            {(length, name): len(items) for length, tasks in self._missing.items() for name, items in tasks.items()}
         )
 
     def outcome(self) -> Outcome:
@@ -128,7 +128,7 @@ class _Run:
             total += _estimate(self._plan, manifest, missing)
             unsaved = [name for name in missing if self._session.files.are_due(folder, name)]
             saved_tokens += 2 * length * sum(len(manifest.indexes(manifest.tasks[name].requested)) for name in unsaved)
-            spooled_tokens = max(spooled_tokens, length * max(map(len, missing.values())))
+            spooled_tokens = max(spooled_tokens, length * max(len(samples_of(items)) for items in missing.values()))
         self._plan.progress.note(total.line("To send", self._plan.known.price))
         prompt_tokens = saved_tokens + spooled_tokens if self._settings.save_prompts else 0
         self._model_folder.check_storage(prompt_tokens, total.requests)
@@ -139,8 +139,8 @@ class _Run:
         unwritten = [
             (folder, name)
             for length, folder in self._folders.items()
-            for name, indexes in self._missing[length].items()
-            if not indexes and session.files.are_due(folder, name)
+            for name, items in self._missing[length].items()
+            if not items and session.files.are_due(folder, name)
         ]
         if connection := self._connect(unfinished) if unfinished else None:
             connection.prepare(unfinished)
@@ -184,15 +184,19 @@ class _Run:
     def _check_affordable(self, length: int) -> None:
         """A part of a length gives no score, so none is begun that cannot be finished."""
         if (ledger := self._session.meter.ledger).caps:
-            due = {name: len(indexes) for name, indexes in self._missing[length].items()}
-            ledger.check(expected_sizes(self._model_folder, length, due))
+            due = {name: len(items) for name, items in self._missing[length].items()}
+            ledger.check(expected_sizes(self._model_folder, length, due, self._session.meter.hits.share))
 
     def _wind_up(self, connection: Connection, length: int) -> None:
         """Score the tasks that some failure kept from ending in the usual way, where that can be done."""
         folder = self._folders[length]
         for name, failed in self._missing_in(folder).items():
             is_given_up = connection.dispatcher.is_given_up(length)
-            if self._due[length, name] and not (failed and is_given_up) and connection.excuse(length, name, failed):
+            if (
+                self._due[length, name]
+                and not (failed and is_given_up)
+                and connection.excuse(length, name, samples_of(failed))
+            ):
                 self._session.files.write(folder, name)
 
     def _send_all(self, connection: Connection, planner: ThreadPoolExecutor, anchor: int | None) -> None:
@@ -204,8 +208,8 @@ class _Run:
                     dispatcher.finish()  # to see what the shorter lengths have really cost
                     if not dispatcher.is_given_up(length):
                         self._check_affordable(length)
-                for name, indexes in missing.items():
-                    if indexes and not dispatcher.is_given_up(length):
+                for name, items in missing.items():
+                    if items and not dispatcher.is_given_up(length):
                         jobs = planner.submit(self._jobs, connection, length, name)
                         dispatcher.run(until=jobs.done)
                         dispatcher.run(until=dispatcher.is_running_low)
@@ -228,8 +232,8 @@ class _Run:
 
     def _jobs(self, connection: Connection, length: int, name: str) -> list[Job]:
         connection.calibrator.calibrate(length, name)
-        indexes = self._model_folder.source(name, length).in_cache_order(self._missing[length][name])
-        return [Job(length, name, index) for index in indexes]
+        items = self._model_folder.source(name, length).in_cache_order(self._missing[length][name])
+        return [Job(length, name, *item) for item in items]
 
     def _gate(self, folder: LengthFolder) -> None:
         with folder.guard:
@@ -247,9 +251,9 @@ class _Run:
 
     def _lacking(self, folder: LengthFolder) -> Missing:
         return {
-            name: indexes
-            for name, indexes in self._missing_in(folder).items()
-            if len(indexes) > self._plan.allowed_failures(name)
+            name: items
+            for name, items in self._missing_in(folder).items()
+            if len(samples_of(items)) > self._plan.allowed_failures(name)
             or not folder.is_settled(name, folder.manifest.tasks[name].requested)
         }
 
@@ -264,21 +268,24 @@ class _Run:
             missing = self._lacking(folder)
             kind = folder.manifest.given_up_as
             if missing and kind == "capped":
-                capped[length] = {name: len(indexes) for name, indexes in missing.items()}
+                capped[length] = {name: len(items) for name, items in missing.items()}
             elif missing and kind == "not_testable" and length > min(self._folders):
                 continue  # the report says so, and it is no fault
             elif missing and folder.manifest.given_up:
                 lines.append(f"Length {length} was given up: {folder.manifest.given_up}")
             elif connection:
-                for name, indexes in missing.items():
-                    reason = connection.dispatcher.failures.get(Job(length, name, indexes[0]), "not sent")
+                for name, items in missing.items():
+                    reason = connection.dispatcher.failures.get(Job(length, name, *items[0]), "not sent")
+                    failed = len(samples_of(items))
                     lines.append(
-                        f"{name} at {length} is incomplete: {len(indexes)} failed, such as sample {indexes[0]}: "
-                        f"{reason}.{connection.failure_advice(name, len(indexes))}"
+                        f"{name} at {length} is incomplete: {failed} failed, such as sample {items[0].sample}: "
+                        f"{reason}.{connection.failure_advice(name, failed)}"
                     )
         if capped:
             why = self._folders[min(capped)].manifest.given_up
-            finishing = cost_of_finishing(self._model_folder, self._session.meter.ledger, capped)
+            finishing = cost_of_finishing(
+                self._model_folder, self._session.meter.ledger, capped, self._session.meter.hits.share
+            )
             lines.append(f"It stopped short of length {min(capped)}, as {why} {finishing}")
         return RulerError("\n".join(["The run is incomplete.", *lines, KEPT])) if lines else None
 

@@ -8,6 +8,7 @@ from ruler.analyse.standing import average_of
 from ruler.ask.backend import OverBudget
 from ruler.ask.ledger import Cap, caps_of
 from ruler.core.errors import RulerError, UsageError
+from ruler.core.records import Item
 from ruler.jobs.anchor import LONGEST_ANCHOR, anchor_task, check_anchor
 from ruler.jobs.calibrator import PROBES_LABEL, most_probes
 from ruler.jobs.goal import Goal
@@ -16,6 +17,7 @@ from ruler.jobs.session import Outcome, Session
 from ruler.jobs.target import Target
 from ruler.plan.cost import Estimate, Spending
 from ruler.plan.plan import Plan
+from ruler.plan.prompts import TooSmall
 from ruler.record.length_folder import writing_to
 from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import score_tasks
@@ -55,7 +57,7 @@ def quick_estimate(plan: Plan) -> Estimate:
 
 def _at_every_length(plan: Plan, counts: dict[str, int]) -> Estimate:
     controls = plan.estimate(plan.settings.lengths[0], {name: plan.samples[name] for name in plan.controls})
-    return sum((plan.estimate(length, counts) for length in plan.settings.lengths), controls)
+    return sum((plan.estimate(length, plan.requests(length, counts)) for length in plan.settings.lengths), controls)
 
 
 def _no_baseline(refusal: LengthRefused) -> RulerError:
@@ -97,6 +99,9 @@ class _Search:
                 self._write_files()
                 for folder in self._folder.lengths.values() if self._plan.redone and not self._stop else ():
                     folder.manifest.redo_ended = time.time()
+        except TooSmall as error:
+            flag = "--baseline_length" if self._steps.baseline else "--max_seq_length"
+            raise UsageError(f"{error} Start the search there or later, with {flag}.") from None
         except RulerError as error:
             if not session.connection and not self._anchor:
                 raise
@@ -111,6 +116,7 @@ class _Search:
                 outcome.error = RulerError(f"The budget of {cap} ran out before any verdict. Raise {cap.flag}.")
             elif baseline := self._steps.baseline:
                 more = "more --num_samples, " if self._steps.tests[baseline].verdict == "too_close" else ""
+                more = "more questions that the model cannot answer by heart, " if self._plan.controls else more
                 outcome.error = RulerError(
                     f"The search has no verdict, as the score at the baseline, {baseline}, is not clearly above "
                     f"chance. Give a shorter --baseline_length, {more}or a fixed bar with --threshold."
@@ -154,10 +160,7 @@ class _Search:
         wanted, scores = test.next_round(), {}
         try:
             for each in steps.lengths_for(length):
-                replies = self._rounds.replies(each, wanted)
-                scores[each] = {
-                    task: [reply.score if reply else None for reply in taken] for task, taken in replies.items()
-                }
+                scores[each] = self._rounds.scores(each, wanted)
         except LengthRefused as refusal:
             if refusal.length == steps.baseline:
                 raise _no_baseline(refusal) from None
@@ -195,21 +198,22 @@ class _Search:
             )
             self._open(length)
             try:
-                replies = self._rounds.replies(length, {task: range(count)}, look_ahead=False)[task]
+                scores = self._rounds.scores(length, {task: range(count)}, look_ahead=False)[task]
             except LengthRefused:
                 return  # the first candidate is then refused too, with the reason
             self._anchor = {length: {task: count}}
-            check_anchor(self._folder, length, list(filter(None, replies)))
+            saved = self._folder.lengths[length].replies[task]
+            check_anchor(self._folder, length, [saved[Item(n)] for n, score in enumerate(scores) if score is not None])
 
     def _ask_controls(self) -> None:
         for name in self._plan.controls if self._steps.baseline else ():
             length, count = self._folder.control_length(name), self._plan.samples[name]
             self._open(length)
             try:
-                replies = self._rounds.replies(length, {name: range(count)}, look_ahead=False)[name]
+                scores = self._rounds.scores(length, {name: range(count)}, look_ahead=False)[name]
             except LengthRefused as refusal:
                 raise _no_baseline(refusal) from None
-            self._control |= {index: reply.score if reply else None for index, reply in enumerate(replies)}
+            self._control |= dict(enumerate(scores))
             self._asked_once.append((length, {name: count}))
 
     def _taken(self) -> dict[int, dict[str, int]]:

@@ -1,5 +1,7 @@
 """What the dispatcher needs to know to place a fault: the folder's replies, and the outcome of a probe."""
 
+from collections.abc import Hashable
+
 from ruler.ask.backend import Backend, Fault, OverBudget
 from ruler.ask.pool import Job
 from ruler.core.records import Completion
@@ -14,8 +16,12 @@ class FolderWitness:
         self._folder, self._plan, self._backend = folder, folder.plan, backend
         self._recorder, self._meter = recorder, meter
 
-    def samples_at(self, length: int) -> int:
-        return sum(len(self._folder.lengths[length].manifest.indexes(count)) for count in self._plan.measured.values())
+    def requests_at(self, length: int) -> int:
+        manifest = self._folder.lengths[length].manifest
+        return sum(len(manifest.items(name, count)) for name, count in self._plan.measured.items())
+
+    def context_of(self, job: Job) -> Hashable | None:
+        return job[:3] if self._folder.lengths[job.length].manifest.tasks[job.task].questions > 1 else None
 
     def answered_at(self, length: int) -> Job | None:
         folder = self._folder.lengths[length]
@@ -23,10 +29,10 @@ class FolderWitness:
             replies = (reply for name in self._plan.measured for reply in folder.replies[name].values())
             whole = (reply for reply in replies if not (reply.truncated or reply.refused))
             written = filter(self._recorder.generation.was_written, whole)
-            return next((Job(length, reply.task, reply.index) for reply in written), None)
+            return next((Job(length, reply.task, *reply.item) for reply in written), None)
 
     def answers_again(self, job: Job) -> bool:
-        return self._answers(job, self._folder.source(job.task, job.length).build(job.sample))
+        return self._answers(job, self._folder.source(job.task, job.length).build(*job.item))
 
     def answers_shorter(self, job: Job) -> bool:
         source = self._plan.prompts.short_source(self._plan.tasks[job.task])

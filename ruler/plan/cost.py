@@ -31,6 +31,8 @@ class Estimate:
     input_tokens: int = 0
     output_tokens: int = 0
     money: float = 0.0
+    cacheable_tokens: int = 0  # of the input: the contexts of all but each one's first question
+    saving: float = 0.0  # if a cache serves them
 
     def __add__(self, other: Estimate) -> Estimate:
         return Estimate(
@@ -39,6 +41,9 @@ class Estimate:
 
     def line(self, label: str, price: Price | None) -> str:
         cost = f", at most {dollars_at_most(self.money)}" if price else ""
+        if self.cacheable_tokens:
+            hits = f"with cache hits on {self.cacheable_tokens / self.input_tokens:.0%} of the input"
+            cost += f", or {dollars(self.money - self.saving)} {hits}" if self.saving else f"; there can be {hits[5:]}"
         done = f"; {self.done:,} already done" if self.done else ""
         return (
             f"{label}: {self.requests:,} requests, {self.input_tokens:,} input tokens, "

@@ -1,5 +1,6 @@
 """What a job will ask: which tasks, how many samples of each, and with what limit on the reply."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,23 +14,26 @@ from ruler.core.settings import Settings
 from ruler.plan.cost import Estimate
 from ruler.plan.known import Known
 from ruler.plan.prompts import Prompts
-from ruler.suites.catalog import built_in_tasks, load_catalog, select, suite_named, suite_of
+from ruler.suites.catalog import CUSTOM, built_in_tasks, load_catalog, select, suite_named, suite_of
 from ruler.suites.family import Task
 from ruler.suites.scoring import Scorer
 from ruler.suites.suite import Suite
 
+_QUESTION_TOKENS = 120  # at most, in a prompt whose context is shared
 _LEAST_REPLY_LIMIT = 16  # that every provider takes
 
 
 def choose_tasks(settings: Settings, progress: Progress) -> list[Task]:
     catalog = load_catalog(as_path(settings.task_file) if settings.task_file else None)
     if made := suite_named(settings.suite).tasks_from(settings, progress) if settings.suite else []:
-        select(catalog | {task.name: task for task in made}, settings.tasks, settings.suite)
+        if len(select(catalog | {task.name: task for task in made}, settings.tasks, settings.suite)) < len(made):
+            progress.note(f"The tasks of the suite {settings.suite} are always run together.")
         return made
     chosen = select(catalog, settings.tasks, settings.suite)
-    if (own := catalog.keys() - built_in_tasks()) and own.isdisjoint(task.name for task in chosen):
+    if CUSTOM in suites_of(list(catalog.values())) and CUSTOM not in suites_of(chosen):
         progress.note("No task of --task_file is selected. Name them in --tasks, or use --suite custom.")
-    return chosen
+    adapted = {suite: suite.tasks_for(settings) for suite in suites_of(chosen)}
+    return [adapted[suite_of(task.category)].get(task.name, task) for task in chosen]
 
 
 def with_scorer(tasks: Sequence[Task], scorer: Scorer) -> list[Task]:
@@ -53,8 +57,9 @@ class Plan:
         for name, own in self.suite_settings.items():
             if own.reasoning and own.tokens_to_generate is None:
                 self.suite_settings[name] = replace(own, tokens_to_generate=known.reply_limit(name))
-        # We ask for no cache that costs extra, but a user may.
-        self.writes_cache = any("cache" in name for name in settings.extra_body)
+        # A cache may cost extra. We ask for one only where questions share a context, but a user may anywhere.
+        shares_contexts = any(task.questions_at(settings.lengths[-1]) > 1 for task in tasks)
+        self.writes_cache = shares_contexts or any("cache" in name for name in settings.extra_body)
         own_tokens = self.prompts.own_wording.answer_tokens if self.prompts.own_wording else {}
         self.tasks: dict[str, Task] = {}
         self.samples: dict[str, int] = {}
@@ -107,8 +112,19 @@ class Plan:
         return length + max(self.max_tokens[name] - task.answer_tokens for name, task in self.tasks.items())
 
     def estimate(self, length: int, due: Mapping[str, int], done: int = 0) -> Estimate:
-        each = [self.estimate_of([self.size(name, length)], count) for name, count in due.items()]
-        return sum(each, Estimate(done=done))
+        """`due` counts each task's requests."""
+        total, price = Estimate(done=done), self.known.price
+        for name, count in due.items():
+            size, later = self.size(name, length), count - math.ceil(count / self.tasks[name].questions_at(length))
+            total += self.estimate_of([size], count)
+            cached = max(0, 1 - _QUESTION_TOKENS / length)
+            total.cacheable_tokens += int(later * size[0] * cached)
+            if price and price.rates[0].cached < price.rates[0].input:
+                total.saving += later * (price.most(*size, True) - price.most(*size, False, cached))
+        return total
+
+    def requests(self, length: int, samples: Mapping[str, int]) -> dict[str, int]:
+        return {name: count * self.tasks[name].questions_at(length) for name, count in samples.items()}
 
     def estimate_of(self, sizes: Iterable[tuple[int, int]], times: int = 1) -> Estimate:
         total, price = Estimate(), self.known.price

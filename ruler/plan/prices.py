@@ -55,10 +55,14 @@ class Price:
         plain = max(0, read - cached - stored)
         return (plain * rate.input + cached * rate.cached + stored * rate.cache_write + written * rate.output) / 1e6
 
-    def most(self, input_tokens: float, output_tokens: float, writes_cache: bool = False) -> float:
-        """For one request, at any hour."""
+    def most(self, input_tokens: float, output_tokens: float, writes_cache: bool = False, cached: float = 0) -> float:
+        """For one request, at any hour. `cached` is the share of its input that a cache serves."""
         return max(
-            (input_tokens * max(rate.input, rate.cache_write * writes_cache) + output_tokens * rate.output) / 1e6
+            (
+                input_tokens * (cached * rate.cached + (1 - cached) * max(rate.input, rate.cache_write * writes_cache))
+                + output_tokens * rate.output
+            )
+            / 1e6
             for rate in self.rates
             if rate.above < input_tokens or rate is self.rates[0]
         )

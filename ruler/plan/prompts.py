@@ -25,6 +25,10 @@ _SHORT_LENGTH = 128
 _SURELY_FITS = 16  # times the length that usually does, even with a tokenizer that is far off
 
 
+class TooSmall(UsageError):
+    """A length does not hold some task's smallest sample."""
+
+
 class Prompts:
     def __init__(self, settings: Settings, progress: Progress, models_tokenizer: Tokenizer | None = None) -> None:
         self._settings, self._progress, self._models_tokenizer = settings, progress, models_tokenizer
@@ -172,7 +176,7 @@ class Prompts:
             datafiles.verify(self._progress)
         if too_small:
             each = ", ".join(f"{name} (needs {needed})" for name, needed in too_small.items())
-            raise UsageError(
+            raise TooSmall(
                 f"--max_seq_length {length} is too small for {each}. "
                 f"The smallest length that works is {max(too_small.values())}."
             )

@@ -1,20 +1,21 @@
 """Turns a family's drafts into samples that fit their length, and checks that they do."""
 
+import hashlib
 import json
 import math
 import random
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.long_text import LongText
-from ruler.core.records import Prompt, Sample, Turn
-from ruler.suites.family import Budget, Draft, Task
+from ruler.core.records import Item, Prompt, Sample, Turn
+from ruler.suites.family import Budget, Draft, Ending, Task
 from ruler.suites.materials import Materials
 from ruler.text.counting import Text, bulk_tokens, is_exact, skeleton, written_out
 from ruler.text.framing import Exchange, Framing
@@ -26,6 +27,7 @@ _SLACK = 3
 _FIT_ATTEMPTS = 12
 _LEAST_FILL, _LARGEST_PIECE = 0.9, 200
 _CHECKED_TOKENS = 16_384
+_KEPT_CONTEXTS, _KEPT_TOKENS = 256, 2**22  # for their further questions
 _LONGEST_OUTLINE = 1000  # characters. Text without spaces cannot be shortened to an outline, and is not cached
 
 
@@ -58,11 +60,11 @@ class Source(ABC):
     """The samples of one task at one length."""
 
     @abstractmethod
-    def build(self, index: int) -> Built: ...
+    def build(self, index: int, question: int = 0) -> Built: ...
 
-    def in_cache_order(self, indexes: Iterable[int]) -> list[int]:
+    def in_cache_order(self, items: Iterable[Item]) -> list[Item]:
         """The order to send them in."""
-        return list(indexes)
+        return list(items)
 
     def count_ahead(self, index: int) -> None:  # noqa: B027
         """Do a sample's counting now, so that it is quick to build when a request slot is free."""
@@ -80,28 +82,43 @@ class SampleSource(Source):
         self._turn = threading.Semaphore(2 if task.family._counts_as_it_builds else 1)
         self._measures: dict[tuple[int, ...], Any] = {}
         self._frames: dict[Any, int] = {}
+        kept = max(1, min(_KEPT_CONTEXTS, _KEPT_TOKENS // length)) if task.questions_at(length) > 1 else 0
+        self._written = lru_cache(maxsize=kept)(self._write)
         self._pieces_add_up: bool | None = None if self.tokenizer.adds_up else False
 
-    def build(self, index: int) -> Built:
+    def build(self, index: int, question: int = 0) -> Built:
         with self._turn:
-            draft, tokens = self._fit(index)
+            draft, text, history, counts = self._written(index)
+        asked = draft._endings[question] if draft._endings else draft
+        text = LongText(*text.parts[:-1], asked.text) if isinstance(asked, Ending) else text
+        prompt = self._framing.prompt(text, draft.answer_prefix, draft.example, history)
+        if len(draft._endings) > 1:
+            name = f"{self._materials.seed}/{self.task.version}/{self.length}/{index}"
+            prompt = replace(prompt, context_id=hashlib.sha256(name.encode()).hexdigest()[:32], ending=text.parts[-1])
+        tokens = round(counts[question] * self.scale.expected)
+        sample = Sample(
+            index=index,
+            question=question,
+            prompt=prompt,
+            references=[text for text in asked.references if text],
+            length=tokens + self.task.answer_tokens,
+            prompt_tokens=tokens,
+            depths=[round(depth, 4) for depth in asked.depths],
+            query=asked.query[:300],
+            metadata=self._as_json(asked.metadata) if asked.metadata else {},
+        )
+        return Built(sample, draft.distractors_in)
+
+    def _write(self, index: int) -> tuple[Draft, LongText, list[Turn], list[int]]:
+        """The fitted draft with its texts, and the tokens in each question's prompt."""
+        draft, tokens = self._fit(index)
         if tokens > self._limit:
             raise UsageError(
                 f"--max_seq_length {self.length} is too small for sample {index} of {self.task.name}. "
-                f"The smallest length that works is {self.length_that_works([index])}."
+                f"The smallest length that works is {self._length_that_works([index])}."
             )
-        tokens = round(tokens * self.scale.expected)
-        sample = Sample(
-            index=index,
-            prompt=self._prompt(draft),
-            references=[text for text in draft.references if text],
-            length=tokens + self.task.answer_tokens,
-            prompt_tokens=tokens,
-            depths=[round(depth, 4) for depth in draft.depths],
-            query=draft.query[:300],
-            metadata=self._as_json(draft.metadata) if draft.metadata else {},
-        )
-        return Built(sample, draft.distractors_in)
+        more = self._ending_tokens(draft)
+        return draft, written_out(draft.parts), _history(draft), [tokens - max(more) + each for each in more]
 
     def smallest_or_full(self, index: int) -> Sample:
         """For a probe: the sample without its answers, even if it does not fit."""
@@ -109,12 +126,12 @@ class SampleSource(Source):
             draft, tokens = self._fit(index)
         return Sample(index, self._prompt(draft), [], self.length, tokens)
 
-    def in_cache_order(self, indexes: Iterable[int]) -> list[int]:
+    def in_cache_order(self, items: Iterable[Item]) -> list[Item]:
         """Longest shared start first: each prompt then begins with what the server has just read."""
         if not self.family.shares_start:
-            return list(indexes)
+            return list(items)
         with self._turn:
-            return sorted(indexes, key=lambda index: -self._draft(index, self._limit - _SLACK).shared_start)
+            return sorted(items, key=lambda item: -self._draft(item.sample, self._limit - _SLACK).shared_start)
 
     def count_ahead(self, index: int) -> None:
         if self.family._counts_as_it_builds:
@@ -124,7 +141,10 @@ class SampleSource(Source):
     def length_that_works(self, indexes: Sequence[int]) -> int:
         """This length if these samples fit in it, or else the smallest one that they do fit in."""
         with self._turn:
-            most = max(self._measure(self._draft(index, 0))[0] for index in indexes)
+            return self._length_that_works(indexes)
+
+    def _length_that_works(self, indexes: Sequence[int]) -> int:
+        most = max(self._measure(self._draft(index, 0))[0] for index in indexes)
         if most <= self._limit:
             return self.length
         needed = max(self.length + 1, math.ceil(most * self.scale.most) + self._overhead)
@@ -184,8 +204,12 @@ class SampleSource(Source):
         return measured
 
     def _prompt(self, draft: Draft) -> Prompt:
-        history = [Turn(role, written_out(text)) for role, text in draft.earlier_turns]
-        return self._framing.prompt(written_out(draft.parts), draft.answer_prefix, draft.example, history)
+        return self._framing.prompt(written_out(draft.parts), draft.answer_prefix, draft.example, _history(draft))
+
+    def _ending_tokens(self, draft: Draft) -> list[int]:
+        """How many more each ending takes than the first."""
+        counts = [self._materials.count(f"a{ending.text}") for ending in draft._endings] or [0]
+        return [tokens - counts[0] for tokens in counts]
 
     def _sum(self, draft: Draft) -> int:
         """The prompt's tokens, as the sum of its texts' inner words and of a short prompt made from their ends."""
@@ -203,7 +227,7 @@ class SampleSource(Source):
             draft.example and (outline(draft.example[0]), outline(draft.example[1])),
             tuple((role, outline(skeleton(text))) for role, text in draft.earlier_turns),
         )
-        return tokens + framed
+        return tokens + framed + max(self._ending_tokens(draft))
 
     def _framed_tokens(
         self, question: str, prefix: str, example: Exchange | None, history: tuple[tuple[str, str], ...]
@@ -220,7 +244,7 @@ class SampleSource(Source):
         return tokens
 
     def _whole(self, draft: Draft) -> int:
-        return self._framing.count(self._prompt(draft), self._framing.tokenizer.count)
+        return self._framing.count(self._prompt(draft), self.tokenizer.count) + max(self._ending_tokens(draft))
 
     def _measure(self, draft: Draft) -> tuple[int, bool]:
         """The prompt's tokens, and whether adding up pieces gave them."""
@@ -234,6 +258,10 @@ class SampleSource(Source):
                 self.length, "token counts do not add up piece by piece here, so prompts are tokenized whole (slower)."
             )
         return self._whole(draft), False
+
+
+def _history(draft: Draft) -> list[Turn]:
+    return [Turn(role, written_out(text)) for role, text in draft.earlier_turns]
 
 
 def _texts(draft: Draft) -> list[Text]:

@@ -1,7 +1,7 @@
 """How two sets of recorded settings differ."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ruler.core.secrets import may_be_same, without_secrets
@@ -60,6 +60,20 @@ def task_change(saved: TaskEntry, wanted: TaskEntry) -> tuple[str, str] | None:
     return ", ".join(f"{key}={before.get(key)}" for key in keys), ", ".join(f"{key}={now.get(key)}" for key in keys)
 
 
+def suite_changes(saved: Iterable[TaskEntry], wanted: Iterable[TaskEntry]) -> dict[str, tuple[str, str]]:
+    """A setting that belongs to one suite holds for all its tasks, which record it among their arguments."""
+
+    def values(entries: Iterable[TaskEntry]) -> dict[str, Any]:
+        args = {entry.suite: entry.args for entry in entries if entry.args}
+        return {
+            name: {"path": own[name], "sha256": own[f"{name}_sha256"]} if declared.is_path and own[name] else own[name]
+            for name, declared in DECLARED.items()
+            if name in (own := args.get(declared.suite or "", {}))
+        }
+
+    return differences(values(saved), values(wanted))
+
+
 def counts_sentences(manifest: Manifest) -> list[str]:
     """The tasks whose needles an earlier release placed in a user's text, by a rule that can bunch them."""
     if manifest.evens_depths or not manifest.settings.get("haystack"):
@@ -86,7 +100,9 @@ def manifest_differences(one: Manifest, other: Manifest) -> dict[str, tuple[str,
             f"{each.settings.get('tokenizer_path')} (sha256 {each.tokenizer_sha256:.10})" for each in (one, other)
         )
         changed["--tokenizer_path"] = before, now
-    for name in one.generated_here.keys() & other.generated_here.keys():
+    of_suites = suite_changes(one.tasks.values(), other.tasks.values())
+    changed |= {f"--{name}": values for name, values in of_suites.items()}
+    for name in () if of_suites else one.generated_here.keys() & other.generated_here.keys():
         mine, theirs = one.tasks[name], other.tasks[name]
         if change := task_change(mine, theirs):
             changed[f"task {name}"] = change

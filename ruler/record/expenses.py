@@ -27,8 +27,8 @@ def note_in_flight(paths: LengthPaths, expenses: Sequence[Expense]) -> None:
 def left_in_flight(paths: LengthPaths, replies: Sequence[Reply]) -> list[Expense]:
     """The requests that a killed job had sent, and whose replies it did not record."""
     noted = _read(paths.in_flight)
-    answered = {(reply.task, reply.index): reply.received or 0 for reply in replies} if noted else {}
-    return [each for each in noted if answered.get((each.task, each.index), 0) < each.received]
+    answered = {(reply.task, reply.item): reply.received or 0 for reply in replies} if noted else {}
+    return [each for each in noted if answered.get((each.task, each.item), 0) < each.received]
 
 
 def _read(path: Path) -> list[Expense]:
@@ -59,5 +59,5 @@ def append_expenses(paths: LengthPaths, expenses: Iterable[Expense]) -> None:
 def billed(replies: Sequence[Reply], expenses: Sequence[Expense]) -> list[Reply | Expense]:
     """Each request once. An empty reply is first an expense, and may then be accepted as the model's own."""
     ours = [reply for reply in replies if reply.received]
-    logged = {(reply.task, reply.index, reply.received) for reply in ours} if expenses else set()
-    return [*ours, *(each for each in expenses if each.is_lost or (each.task, each.index, each.received) not in logged)]
+    logged = {(reply.task, reply.item, reply.received) for reply in ours} if expenses else set()
+    return [*ours, *(each for each in expenses if each.is_lost or (each.task, each.item, each.received) not in logged)]

@@ -11,7 +11,14 @@ from ruler.core.errors import UsageError
 from ruler.core.secrets import without_secrets
 from ruler.core.settings import DECLARED, PROMPTS, REPLIES, Settings, settings_that_change
 from ruler.plan.plan import Plan
-from ruler.record.compatibility import TOKENIZER_SETTINGS, as_recorded, counts_sentences, differences, task_change
+from ruler.record.compatibility import (
+    TOKENIZER_SETTINGS,
+    as_recorded,
+    counts_sentences,
+    differences,
+    suite_changes,
+    task_change,
+)
 from ruler.record.layout import NO_MODEL, LengthPaths
 from ruler.record.log import read_log
 from ruler.record.manifest import Manifest, TaskEntry
@@ -68,7 +75,9 @@ class Identity:
                 if name != "margin" and (at_work or self._binds(name, suite, paths, manifest)):
                     alone = DECLARED[name].per_suite and len(self.by_suite) > 1
                     changed[f"--{name}" + (f" of the suite {suite} (it can be run alone)" if alone else "")] = values
-        for name in self._plan.tasks.keys() & manifest.tasks.keys():
+        of_suites = suite_changes(manifest.tasks.values(), map(TaskEntry.of, self._plan.tasks.values()))
+        changed |= {f"--{name}": values for name, values in of_suites.items()}
+        for name in () if of_suites else self._plan.tasks.keys() & manifest.tasks.keys():
             if change := task_change(manifest.tasks[name], TaskEntry.of(self._plan.tasks[name])):
                 changed[f"task {name}"] = change
             if manifest.tasks[name].metric == GIVEN != TaskEntry.of(self._plan.tasks[name]).metric:

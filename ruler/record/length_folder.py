@@ -11,13 +11,13 @@ from filelock import FileLock, Timeout
 from ruler.core import container
 from ruler.core.errors import RulerError
 from ruler.core.progress import Progress
-from ruler.core.records import Reply
+from ruler.core.records import Item, Reply
 from ruler.record.layout import LengthPaths
 from ruler.record.log import LogWriter, Withdrawal, read_log
 from ruler.record.manifest import Manifest, load_manifest
 from ruler.record.nvidia import writing
 from ruler.record.nvidia.reading import DataFile, read_foreign
-from ruler.record.reading import TaskResult, score_tasks, unanswered
+from ruler.record.reading import TaskResult, samples_of, score_tasks, unanswered
 
 _LOCK_SECONDS = 0.2  # another job may hold a lock for a moment, to see whether it is free
 
@@ -91,7 +91,7 @@ class LengthFolder:
         entries = self.manifest.tasks.values()
         return self.paths.manifest.exists() or any(entry.requested or entry.summary_only for entry in entries)
 
-    def missing(self, task: str, count: int) -> list[int]:
+    def missing(self, task: str, count: int) -> list[Item]:
         return unanswered(self.manifest, task, self.replies[task], count)
 
     def data_file(self, task: str, chat: bool) -> DataFile:
@@ -102,7 +102,7 @@ class LengthFolder:
 
     def is_settled(self, task: str, count: int) -> bool:
         """Whether each of the first `count` samples is answered or excused."""
-        return set(self.missing(task, count)) <= set(self.manifest.tasks[task].excused)
+        return samples_of(self.missing(task, count)) <= set(self.manifest.tasks[task].excused)
 
     def withdraw(self, withdrawal: Withdrawal) -> None:
         """Take replies out of the scores. On disk that happens with the next `save` or `append`."""

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -13,7 +14,7 @@ import orjson
 
 from ruler.core.checks import as_record
 from ruler.core.errors import RulerError
-from ruler.core.records import Reply
+from ruler.core.records import Item, Reply
 from ruler.record.manifest import FORMAT
 
 _SYNC_SECONDS = 1.0
@@ -27,12 +28,24 @@ class Withdrawal:
     withdrawn: list[int]
     reason: Literal["all", "empty", "merge"]  # as --redo names it, or a merge that replaces them
     begun: float  # Unix time. The rows of one redo share it
+    questions: list[int] = field(default_factory=list)  # one for each index; if there are none, all are 0
+
+    @classmethod
+    def of(
+        cls, task: str, items: Sequence[Item], reason: Literal["all", "empty", "merge"], begun: float
+    ) -> "Withdrawal":
+        questions = [item.question for item in items]
+        return cls(task, [item.sample for item in items], reason, begun, questions if any(questions) else [])
+
+    @property
+    def items(self) -> list[Item]:
+        return list(map(Item, self.withdrawn, self.questions or [0] * len(self.withdrawn)))
 
 
 @dataclass
 class LogContent:
-    replies: defaultdict[str, dict[int, Reply]] = field(default_factory=lambda: defaultdict(dict))
-    withdrawals: defaultdict[str, dict[int, Withdrawal]] = field(default_factory=lambda: defaultdict(dict))
+    replies: defaultdict[str, dict[Item, Reply]] = field(default_factory=lambda: defaultdict(dict))
+    withdrawals: defaultdict[str, dict[Item, Withdrawal]] = field(default_factory=lambda: defaultdict(dict))
     former: list[Reply] = field(default_factory=list)  # paid for, and then withdrawn or asked for again
     damaged_lines: list[int] = field(default_factory=list)
     torn_bytes: int = 0  # of a last line that a killed run did not finish
@@ -41,12 +54,12 @@ class LogContent:
         """A later row for the same sample takes the place of an earlier one."""
         replies = self.replies[row.task]
         if isinstance(row, Withdrawal):
-            self.withdrawals[row.task].update(dict.fromkeys(row.withdrawn, row))
-            self.former += [replies.pop(index) for index in row.withdrawn if index in replies]
+            self.withdrawals[row.task].update(dict.fromkeys(row.items, row))
+            self.former += [replies.pop(item) for item in row.items if item in replies]
             return
-        if (earlier := replies.get(row.index)) and earlier.received != row.received:
+        if (earlier := replies.get(row.item)) and earlier.received != row.received:
             self.former.append(earlier)
-        replies[row.index] = row
+        replies[row.item] = row
 
     @property
     def in_force(self) -> list[Reply]:
@@ -55,7 +68,7 @@ class LogContent:
     @property
     def paid_for(self) -> list[Reply]:
         """Each once, although a merge may bring back one that was withdrawn."""
-        return list({(each.task, each.index, each.received): each for each in self.former + self.in_force}.values())
+        return list({(each.task, each.item, each.received): each for each in self.former + self.in_force}.values())
 
 
 def read_log(path: Path) -> LogContent:

@@ -16,8 +16,8 @@ from typing_extensions import TypedDict
 from ruler.core.checks import as_record, damaged
 from ruler.core.errors import RulerError
 from ruler.core.files import write_whole
-from ruler.core.records import Count
-from ruler.core.settings import DECLARED, MAX_SAMPLES, check_recorded
+from ruler.core.records import Count, Item
+from ruler.core.settings import DECLARED, MAX_SAMPLES, MOST_QUESTIONS, check_recorded
 from ruler.plan.prices import Price
 from ruler.plan.source import Scale
 from ruler.plan.tokenizer_choice import CALIBRATED_KINDS, TokenizerChoice, is_openai_model
@@ -71,6 +71,7 @@ class TaskEntry:
     # Whether the answer prefix is rendered as part of a turn. None in older folders, where it never was.
     continues_turn: bool | None = None
     is_control: bool = False  # asked with no context, and in no average
+    questions: Annotated[StrictInt, Field(ge=1, le=MOST_QUESTIONS)] = 1  # that each sample asks about its context
 
     def __post_init__(self) -> None:
         counts = self.requested, self.finished, self.exported, self.generated
@@ -180,6 +181,12 @@ class Manifest:
     def indexes(self, count: int) -> range:
         """This folder's share of the first `count` samples."""
         return range(self.shard[0], count, self.shard[1]) if self.shard else range(count)
+
+    def items(self, name: str, count: int) -> list[Item]:
+        """The requests that those samples take."""
+        return [
+            Item(index, question) for index in self.indexes(count) for question in range(self.tasks[name].questions)
+        ]
 
     @property
     def generated_here(self) -> dict[str, TaskEntry]:

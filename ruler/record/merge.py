@@ -4,6 +4,7 @@ import contextlib
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from ruler.core.errors import RulerError, UsageError
@@ -124,9 +125,9 @@ def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool, prog
     for name in first.tasks:
         missing = set(folder.missing(name, manifest.tasks[name].requested))
         for reply in sorted(
-            (reply for shard in shards for reply in shard.tasks[name].replies), key=lambda reply: reply.index
+            (reply for shard in shards for reply in shard.tasks[name].replies), key=lambda reply: reply.item
         ):
-            if reply.index in missing and stamp(reply) not in former:  # a redo here has withdrawn those
+            if reply.item in missing and stamp(reply) not in former:  # a redo here has withdrawn those
                 folder.append(reply)
         _join_files(shards, folder, name)
     bring_up_to_date(folder, progress, thoroughly=True)
@@ -134,10 +135,10 @@ def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool, prog
 
 
 def _join_files(shards: list[LengthResult], folder: LengthFolder, name: str) -> None:
-    """Shard i holds every N-th row from row i, so their lines are dealt back in turn."""
+    """Shard i holds every N-th sample from sample i, so their lines are dealt back in turn."""
     entry = folder.manifest.tasks[name]
     same_replies = all(
-        folder.replies[name].get(reply.index) == reply for shard in shards for reply in shard.tasks[name].replies
+        folder.replies[name].get(reply.item) == reply for shard in shards for reply in shard.tasks[name].replies
     )
     written = all(
         shard.manifest.tasks[name].exported == entry.requested
@@ -153,5 +154,5 @@ def _join_files(shards: list[LengthResult], folder: LengthFolder, name: str) -> 
             parts = [files.enter_context(path_of(shard.paths, name).open("rb")) for shard in shards]
             whole = files.enter_context(replacing_rows(path_of(folder.paths, name)))
             for index in range(entry.requested):
-                whole.write(parts[index % len(parts)].readline())
+                whole.writelines(islice(parts[index % len(parts)], entry.questions))
     entry.exported, entry.prompts_saved = entry.requested, with_prompts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ruler.core.errors import UsageError
-from ruler.core.records import Reply
+from ruler.core.records import Item, Reply
 from ruler.record.compatibility import manifest_differences
 from ruler.record.identity import share_a_host
 from ruler.record.layout import lengths_in
@@ -17,9 +17,9 @@ from ruler.record.reading import LengthResult, read_length
 _APART = "give --output DIR to keep them apart"
 
 
-def stamp(reply: Reply) -> tuple[str, int, float | None]:
+def stamp(reply: Reply) -> tuple[str, Item, float | None]:
     """What stays the same when a reply is copied or scored again."""
-    return reply.task, reply.index, reply.received
+    return reply.task, reply.item, reply.received
 
 
 def check_alike(one: Manifest, other: Manifest, where: str, fix: str = "Run them with the same settings.") -> None:
@@ -53,12 +53,12 @@ def settle_conflicts(shards: Sequence[LengthResult], folder: LengthFolder, repla
     ]
     for name in dict.fromkeys(reply.task for reply in new if folder.replies[reply.task]) if replaces else ():
         kept = {stamp(reply) for shard in shards for reply in shard.tasks[name].replies}
-        if stale := sorted(index for index, reply in folder.replies[name].items() if stamp(reply) not in kept):
-            folder.withdraw(Withdrawal(name, stale, "merge", round(time.time(), 3)))
+        if stale := sorted(item for item, reply in folder.replies[name].items() if stamp(reply) not in kept):
+            folder.withdraw(Withdrawal.of(name, stale, "merge", round(time.time(), 3)))
     differing = [
         reply
         for reply in new
-        if (ours := folder.replies[reply.task].get(reply.index)) and not ours.truncated and ours.text != reply.text
+        if (ours := folder.replies[reply.task].get(reply.item)) and not ours.truncated and ours.text != reply.text
     ]
     if differing:
         raise UsageError(

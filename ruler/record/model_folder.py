@@ -146,7 +146,7 @@ class ModelFolder:
             add_once(manifest.endpoints, [self.origin.url] if self.origin.url else [])
         for name, task in self.plan.tasks.items():
             entry = manifest.tasks.setdefault(name, TaskEntry.of(task))
-            entry.chance = task.chance
+            entry.chance, entry.questions = task.chance, task.questions_at(manifest.length)
             entry.allow_truncation = settings.allow_truncation if self.origin else entry.allow_truncation
             if name in manifest.generated_here:  # its question file may have moved, or its scorer changed
                 entry.args, entry.metric = dict(task.args), TaskEntry.of(task).metric

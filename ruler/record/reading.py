@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from ruler.core.errors import RulerError
-from ruler.core.records import Expense, Reply
+from ruler.core.records import Expense, Item, Reply
 from ruler.plan.cost import Spending
 from ruler.plan.prices import Price
 from ruler.record.expenses import billed, read_expenses
@@ -33,8 +33,9 @@ class TaskResult:
     nulls: int | None
     scores: Sequence[float]  # 0 to 1, for each sample; empty when only a summary is left
     replies: Sequence[Reply]  # the scored ones, in index order
-    answered: int
+    answered: int  # samples
     failed: Sequence[int] = ()  # the samples that the score leaves out, as they kept failing
+    reply_scores: Sequence[float] = ()  # a sample's score is the mean over its replies
 
     @property
     def asked(self) -> int:
@@ -42,7 +43,13 @@ class TaskResult:
 
     @property
     def scores_by_index(self) -> dict[int, float]:
-        return dict(zip([*(reply.index for reply in self.replies), *self.failed], self.scores, strict=False))
+        return dict(
+            zip([*dict.fromkeys(reply.index for reply in self.replies), *self.failed], self.scores, strict=False)
+        )
+
+    @property
+    def scored_replies(self) -> list[tuple[Reply, float]]:
+        return list(zip(self.replies, self.reply_scores, strict=True))
 
     def assuming(self, score: float) -> TaskResult:
         """As if each failed sample had got this score."""
@@ -67,7 +74,7 @@ class LengthResult:
         return self.manifest.length
 
     @property
-    def replies(self) -> Mapping[str, Mapping[int, Reply]]:
+    def replies(self) -> Mapping[str, Mapping[Item, Reply]]:
         """Scored or not."""
         return self.log.replies
 
@@ -164,18 +171,22 @@ def read_length(paths: LengthPaths) -> LengthResult:
 
 def is_answer(reply: Reply | None, entry: TaskEntry) -> bool:
     """A reply to a truncated prompt says nothing of the model, so it counts only if the user asked for that."""
-    return reply is not None and (not reply.truncated or entry.allow_truncation)
+    return reply is not None and not reply.unscored and (not reply.truncated or entry.allow_truncation)
 
 
-def unanswered(manifest: Manifest, name: str, replies: Mapping[int, Reply], count: int) -> list[int]:
-    """The samples among a task's first `count` that have no answer."""
+def unanswered(manifest: Manifest, name: str, replies: Mapping[Item, Reply], count: int) -> list[Item]:
+    """The requests of a task's first `count` samples that have no answer."""
     entry = manifest.tasks[name]
     if entry.summary_only:
         return []
-    return [index for index in manifest.indexes(count) if not is_answer(replies.get(index), entry)]
+    return [item for item in manifest.items(name, count) if not is_answer(replies.get(item), entry)]
 
 
-def score_tasks(manifest: Manifest, replies: Mapping[str, Mapping[int, Reply]]) -> dict[str, TaskResult]:
+def samples_of(items: Iterable[Item]) -> set[int]:
+    return {item.sample for item in items}
+
+
+def score_tasks(manifest: Manifest, replies: Mapping[str, Mapping[Item, Reply]]) -> dict[str, TaskResult]:
     names = [name for name in built_in_tasks() if name in manifest.tasks] + list(manifest.tasks)
     return {name: _score_task(name, manifest, replies.get(name, {})) for name in dict.fromkeys(names)}
 
@@ -189,19 +200,22 @@ def score_of(reply: Reply, scorer: Scorer) -> float:
     return score
 
 
-def _score_task(name: str, manifest: Manifest, replies: Mapping[int, Reply]) -> TaskResult:
+def _score_task(name: str, manifest: Manifest, replies: Mapping[Item, Reply]) -> TaskResult:
     entry = manifest.tasks[name]
     if left := entry.summary_only:
         samples = entry.requested or len(left["scores"] or ()) or None
         return TaskResult(name, entry, left["score"], samples, left["nulls"], left["scores"] or (), (), samples or 0)
-    answered = sum(is_answer(replies.get(index), entry) for index in manifest.indexes(entry.requested))
+    lacking = samples_of(unanswered(manifest, name, replies, max(entry.requested, entry.finished)))
+    answered = sum(index not in lacking for index in manifest.indexes(entry.requested))
     for count in (max(entry.requested, entry.finished), entry.finished, entry.requested):
-        indexes = manifest.indexes(count)
-        failed = unanswered(manifest, name, replies, count)
-        if len(failed) < len(indexes) and set(failed) <= set(entry.excused):
-            scored = [replies[index] for index in indexes if is_answer(replies.get(index), entry)]
+        failed, size = sorted(index for index in lacking if index < count), entry.questions
+        if len(failed) < len(manifest.indexes(count)) and set(failed) <= set(entry.excused):
+            scored = [replies[item] for item in manifest.items(name, count) if item.sample not in lacking]
             scorer = built_in_scorers().get(entry.metric)  # another package's may not be installed here
-            scores = [score_of(reply, scorer) if scorer else reply.score for reply in scored]
-            nulls = sum(is_null(reply.answer, score) for reply, score in zip(scored, scores, strict=True))
-            return TaskResult(name, entry, task_score(scores), len(scores), nulls, scores, scored, answered, failed)
+            each = [score_of(reply, scorer) if scorer else reply.score for reply in scored]
+            scores = [sum(each[start : start + size]) / size for start in range(0, len(each), size)]
+            nulls = sum(is_null(reply.answer, score) for reply, score in zip(scored, each, strict=True))
+            return TaskResult(
+                name, entry, task_score(scores), len(scores), nulls, scores, scored, answered, failed, each
+            )
     return TaskResult(name, entry, None, 0, None, (), (), answered)

@@ -52,16 +52,24 @@ class Recorder:
         )
 
     def reply(self, folder: LengthFolder, task: str, built: Built, completion: Completion) -> Reply:
+        return self.scored(self.unscored(folder, task, built, completion))
+
+    def scored(self, reply: Reply) -> Reply:
+        return replace(reply, score=score_of(reply, self._plan.tasks[reply.task].scorer), unscored=False)
+
+    def unscored(self, folder: LengthFolder, task: str, built: Built, completion: Completion) -> Reply:
         sample, finder, raw = built.sample, self._finders[folder.manifest.length], completion.raw
         if sample.prompt.prefill and is_misfiled(raw, completion.reasoning, completion.finish_reason):
             raw = completion.reasoning
-        withdrawal = folder.log.withdrawals[task].get(sample.index)
+        withdrawal = folder.log.withdrawals[task].get(sample.item)
         unread = Reply(
             task=task,
             index=sample.index,
+            question=sample.question,
             answer=raw,
             references=list(sample.references),
             score=0.0,
+            unscored=True,
             prompt_sha256=sample.prompt.sha256,
             length=sample.length,
             prompt_tokens=sample.prompt_tokens,
@@ -86,8 +94,7 @@ class Recorder:
         )
         reply = finder.with_answer(unread)
         in_raw = None if reply.raw is None else built.distractors_in(cleaned(reply.raw[reply.echoed :]))
-        reply = replace(reply, distractors=built.distractors_in(cleaned(reply.answer)), distractors_in_raw=in_raw)
-        return replace(reply, score=score_of(reply, self._plan.tasks[task].scorer))
+        return replace(reply, distractors=built.distractors_in(cleaned(reply.answer)), distractors_in_raw=in_raw)
 
     def append(self, folder: LengthFolder, sample: Sample, reply: Reply) -> None:
         """Raises a Fault if the server's token count shows that it truncated the prompt."""
@@ -96,13 +103,13 @@ class Recorder:
         self._model_folder.commit_redo()
         length = folder.manifest.length
         with folder.guard:
-            reply = self._with_reasoning_settled(folder, reply)
+            reply = reply if reply.unscored else self._with_reasoning_settled(folder, reply)
             if reply.task in self._plan.controls:  # its count says nothing of how the server takes the length
                 folder.append(reply)
                 return
             rows = self._checks[length].judged(reply, self._plan.tasks[reply.task].family._answers_are_random)
             for row in rows:  # an earlier reply's answer may have been revised since
-                current = reply if row is rows[-1] else folder.replies[row.task].get(row.index, row)
+                current = reply if row is rows[-1] else folder.replies[row.task].get(row.item, row)
                 folder.append(replace(current, truncated=row.truncated, undercounted=row.undercounted))
             self._warn(folder, rows[-1])
             if rows[-1].truncated and not self._settings.allow_truncation:

@@ -22,8 +22,8 @@ def withdrawals(plan: Plan, folders: Mapping[int, tuple[Manifest, LogContent]]) 
         row.begun
         for manifest, log in folders.values()
         for name in plan.redone
-        for index, row in log.withdrawals[name].items()
-        if row.reason == reason and index not in log.replies[name] and _is_due(manifest, name, index)
+        for item, row in log.withdrawals[name].items()
+        if row.reason == reason and item not in log.replies[name] and _is_due(manifest, name, item.sample)
         if row.begun > manifest.redo_ended
     }
     found: dict[int, list[Withdrawal]] = {length: [] for length in folders}
@@ -34,8 +34,8 @@ def withdrawals(plan: Plan, folders: Mapping[int, tuple[Manifest, LogContent]]) 
             raise UsageError(f"Another harness began {name} at {length}, so it cannot be redone. Use --run_name NAME.")
         if earlier.isdisjoint(unfinished) and name in manifest.generated_here:
             replies = ungenerated(log.in_force) if plan.redoes_empty else log.replies[name].values()
-            if indexes := sorted(reply.index for reply in replies if reply.task == name):
-                found[length].append(Withdrawal(name, indexes, "empty" if plan.redoes_empty else "all", now))
+            if items := sorted(reply.item for reply in replies if reply.task == name):
+                found[length].append(Withdrawal.of(name, items, "empty" if plan.redoes_empty else "all", now))
     count = sum(len(row.withdrawn) for rows in found.values() for row in rows)
     if unfinished:
         plan.progress.note("Going on with the redo that was interrupted.")

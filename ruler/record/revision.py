@@ -32,7 +32,9 @@ def bring_up_to_date(
     same_rules, complete = manifest.answer_rules == finder.rules and not thoroughly, True
     for name, entry in manifest.generated_here.items():
         replies = list(folder.replies[name].values())
-        scorer = planned[name].scorer if name in planned else installed_scorer(entry.metric, entry.family)
+        scorer = (
+            planned[name].scorer if name in planned else installed_scorer(entry.metric, entry.family, entry.category)
+        )
         if scorer is None:
             if any(finder.with_answer(reply).answer != reply.answer for reply in replies):
                 complete = False
@@ -40,8 +42,8 @@ def bring_up_to_date(
                     f"{name} cannot be scored again without its own scorer. Run it again where that is at hand."
                 )
             continue
-        if not (same_rules and entry.scorer == scorer.label):
-            changed += revise(folder, finder, scorer, replies)
+        is_current = same_rules and entry.scorer == scorer.label
+        changed += revise(folder, finder, scorer, (reply for reply in replies if reply.unscored or not is_current))
         metric = scorer.name if scorer in built_in_scorers().values() else "own"
         entry.scorer, entry.metric = scorer.label, TaskEntry.of(planned[name]).metric if name in planned else metric
     manifest.answer_rules = finder.rules if complete else None
@@ -53,7 +55,9 @@ def bring_up_to_date(
 def revise(folder: LengthFolder, finder: AnswerFinder, scorer: Scorer, replies: Iterable[Reply]) -> int:
     """Append a new row for each of one task's replies whose answer or score changes. Returns their number."""
     pairs = ((reply, revised(reply, finder, scorer)) for reply in replies)
-    changed = {new.index: new for old, new in pairs if (old.answer, old.score) != (new.answer, new.score)}
+    changed = {
+        new.item: new for old, new in pairs if old.unscored or (old.answer, old.score) != (new.answer, new.score)
+    }
     if changed:
         with writing_to(folder.paths.pred):
             writing.update_predictions(folder.paths, next(iter(changed.values())).task, changed)
@@ -70,4 +74,4 @@ def revised(reply: Reply, finder: AnswerFinder, scorer: Scorer) -> Reply:
         known = reply.distractors if known is None and new.answer in reply.answer else known
         named = None if known is None else scorer.named(cleaned(new.answer), map(str, known))
         new = replace(new, distractors=named, distractors_in_raw=known)
-    return replace(new, score=score_of(new, scorer))
+    return replace(new, score=score_of(new, scorer), unscored=False)

@@ -5,12 +5,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from ruler.ask.backend import Stopped
 from ruler.core.errors import RulerError
-from ruler.core.records import Reply, Sample
+from ruler.core.records import Item, Reply, Sample
 from ruler.record.layout import LengthPaths
 from ruler.record.length_folder import LengthFolder, writing_to
 from ruler.record.model_folder import ModelFolder
 from ruler.record.nvidia import writing
 from ruler.record.nvidia.spool import Spool
+from ruler.record.reading import samples_of
 
 
 def check_same_prompt(sample: Sample, reply: Reply, paths: LengthPaths) -> None:
@@ -50,7 +51,7 @@ class TaskFiles:
             with writing_to(folder.paths.root):
                 with self._spools_lock:
                     spool = self._spools[key] = self._spools.get(key) or Spool(folder.paths.root)
-                spool.put(sample)
+                spool.put(writing.as_saved(sample))
 
     def write(self, folder: LengthFolder, name: str) -> None:
         """Returns at once, but raises what went wrong with an earlier task's files."""
@@ -90,26 +91,26 @@ class TaskFiles:
         entry, spool = manifest.tasks[name], self._spools.get((manifest.length, name))
         count, with_prompts = entry.finished, self._save_prompts or entry.made_elsewhere
 
-        def sample(index: int) -> Sample:
+        def sample(item: Item) -> Sample:
             if self._stopped.is_set():
                 raise Stopped
-            if spool and (kept := spool.get(index)):
+            if spool and (kept := spool.get(item)):
                 return kept
-            built = self._model_folder.source(name, manifest.length).build(index).sample
-            if index in replies and not entry.made_elsewhere:
-                check_same_prompt(built, replies[index], paths)
+            built = self._model_folder.source(name, manifest.length).build(*item).sample
+            if item in replies and not entry.made_elsewhere:
+                check_same_prompt(built, replies[item], paths)
             return built
 
         with writing_to(paths.root):
-            failed = set(folder.missing(name, count))
+            failed = samples_of(folder.missing(name, count))
             rows = (
-                (None if index in failed else replies[index], sample(index) if with_prompts else None)
-                for index in manifest.indexes(count)
+                (None if item.sample in failed else replies[item], sample(item) if with_prompts else None)
+                for item in manifest.items(name, count)
             )
             with_data = with_prompts and not entry.made_elsewhere and entry.generated <= count
             writing.write_predictions(paths, name, rows, with_data)
             if with_prompts and entry.generated > count:  # `ruler generate` wrote more samples, and they stay
-                writing.write_data(paths, name, map(sample, manifest.indexes(entry.generated)))
+                writing.write_data(paths, name, map(sample, manifest.items(name, entry.generated)))
         with folder.guard:
             entry.exported, entry.prompts_saved = count, with_prompts
             folder.save()

@@ -10,12 +10,7 @@ from ruler.suites.scoring import is_null
 def advice_on_replies(cards: Sequence[Scorecard]) -> str | None:
     """For the end of a run."""
     lengths = [length.result for card in cards for length in card.lengths]
-    scored = (
-        pair
-        for each in lengths
-        for task in each.tasks.values()
-        for pair in zip(task.replies, task.scores, strict=False)
-    )
+    scored = (pair for each in lengths for task in each.tasks.values() for pair in task.scored_replies)
     wrong = [(reply, score) for reply, score in scored if score < 1]
     refused, cut = (
         sum(reply.refused for reply, _ in wrong),

@@ -30,7 +30,8 @@ def completing_notes(card: Scorecard) -> list[str]:
             wanted = task.entry.requested if task and task.entry.made_elsewhere else due
             done = task.samples if task and task.entry.summary_only else len(result.replies.get(name, ()))
             answer_tokens = (task and task.entry.answer_tokens) or (own.answer_tokens if own else 0)
-            tokens += max(0, wanted - (done or 0)) * (result.length - answer_tokens)
+            questions = task.entry.questions if task else own.questions_at(result.length) if own else 1
+            tokens += max(0, wanted * questions - (done or 0)) * (result.length - answer_tokens)
     secrets = f" Put your secrets in place of {HIDDEN}." if HIDDEN in command else ""
     return [f"To complete it: {command}", f"That command sends up to {tokens:,} input tokens.{secrets}"]
 

@@ -78,7 +78,7 @@ def _block(failure: Failure, models: list[str]) -> str:
     Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False).print(grid)
     score = f": score {100 * failure.scores[0]:.4g}" if len(said) == 1 else ""
     lines = filter(None, map(str.rstrip, text.getvalue().split("\n")))
-    return "\n".join([f"{first.task} {first.index} at {short_length(failure.length)}{depths}{score}", *lines, ""])
+    return "\n".join([f"{first.task} {first.item} at {short_length(failure.length)}{depths}{score}", *lines, ""])
 
 
 def _flat(text: str) -> str:

@@ -35,7 +35,7 @@ def sample_text(task: str, length: int, sample: Sample, reply: Reply | None, reb
     prompt = sample.prompt
     lines = [f"--- prompt ({'rebuilt; its hash matches' if rebuilt else 'as saved'})", str(prompt.text)]
     facts = {
-        "sample": f"{task} {sample.index} at length {length}",
+        "sample": f"{task} {sample.item} at length {length}",
         "expected": ", ".join(sample.references) or "nothing",
     }
     if reply:

@@ -42,15 +42,20 @@ def explanation(card: Scorecard) -> list[str]:
     samples = max((task.result.asked for length in card.counted for task in length.tasks.values()), default=0)
     needed = next((length.samples_to_settle for length in card.counted if length.samples_to_settle), None)
     control = card.control.scores if card.control else ()
+    args = next((task.entry.args for length in card.lengths for task in length.result.tasks.values()), {})
     return list(
-        card.suite.explain(Summary(card.effective_length, card.is_lower_bound, figures, control, samples, needed))
+        card.suite.explain(Summary(card.effective_length, card.is_lower_bound, figures, control, samples, args, needed))
     )
 
 
 def work_in_progress(card: Scorecard) -> Iterator[str]:
     if card.model.is_being_written:
         results = [length.result for length in card.lengths]
-        due = sum(len(each.manifest.indexes(task.entry.requested)) for each in results for task in each.tasks.values())
+        due = sum(
+            len(each.manifest.items(task.name, task.entry.requested))
+            for each in results
+            for task in each.tasks.values()
+        )
         done = sum(len(each.replies.get(name, ())) for each in results for name in each.tasks)
         so_far = f"{done:,} of {due:,} samples" if due >= done and due else f"{done:,} samples"
         yield f"A run is still writing to this folder, and has answered {so_far}. The verdict may change."
@@ -98,7 +103,7 @@ def _baseline_notes(card: Scorecard) -> Iterator[str]:
                 f"{better[0].length}. To measure from there, add --baseline_length {better[0].length}."
             )
         elif not card.level:
-            more = "" if baseline.searched else "run more samples, "
+            more = "add questions, " if card.control else "" if baseline.searched else "run more samples, "
             yield (
                 f"The baseline must be shown to beat chance by {CLEARLY_ABOVE} points. Read a reply with `ruler show`; "
                 f"then {more}measure a shorter --baseline_length, or give a fixed bar with --threshold."

@@ -121,10 +121,10 @@ def _examples(card: Scorecard) -> list[dict[str, Any]]:
     examples = []
     for length in sorted(card.lengths, key=lambda length: (length.length != start, -length.length)):
         tasks = sorted(length.result.scored.values(), key=lambda task: task.score or 0)
-        wrong = [[pair for pair in zip(task.replies, task.scores, strict=False) if pair[1] < 1][:2] for task in tasks]
+        wrong = [[pair for pair in task.scored_replies if pair[1] < 1][:2] for task in tasks]
         for reply, score in filter(None, (pair for turn in zip_longest(*wrong) for pair in turn)):
             answer = reply.answer[:_EXAMPLE_CHARACTERS] + ("..." if len(reply.answer) > _EXAMPLE_CHARACTERS else "")
-            kind = tables.KIND_NAMES[wrong_kind(reply, score) or "other"]
+            kind = tables.KIND_NAMES[wrong_kind(length.result.tasks[reply.task], reply, score) or "other"]
             expected = ", ".join(dict.fromkeys(reply.references))[:_EXAMPLE_CHARACTERS]
             depths = ", ".join(f"{depth:.0%}" for depth in reply.depths[:10])
             examples.append(

@@ -20,7 +20,7 @@ Row = dict[str, Any]
 _FIGURES = ["score", "low", "high", "strict", "samples", "nulls", "cut_off", "truncated", "effective_length"]
 SCORE_COLUMNS = ["model", "suite", "length", "task", *_FIGURES, "failed"]
 _OFFER_COLUMNS = ["claimed_length", "compared_at", "request_cost", "latency_seconds", "spent", "lower_bound"]
-_INTERNAL = ("length", "for_search", "echoed", "distractors_in_raw")
+_INTERNAL = ("length", "for_search", "echoed", "distractors_in_raw", "unscored")
 _REPLY_FIELDS = [field.name for field in fields(Reply) if field.name not in _INTERNAL]
 SAMPLE_COLUMNS = ["model", "suite", "length", *_REPLY_FIELDS, "counted"]
 
@@ -33,10 +33,10 @@ def sample_rows(models: Sequence[Assessment]) -> Iterator[Row]:
     """A reply that is not `counted` is in no score: its task is unfinished, or a search did not need it."""
     for card, length in _lengths(models):
         for name, task in length.result.tasks.items():
-            counted = {reply.index: score for reply, score in zip(task.replies, task.scores, strict=False)}
-            for index, reply in sorted(length.result.replies.get(name, {}).items()):
-                score = 100 * counted.get(index, reply.score)
-                yield {**vars(reply), **_place(card, length), "score": score, "counted": index in counted}
+            counted = {reply.item: score for reply, score in task.scored_replies}
+            for item, reply in sorted(length.result.replies.get(name, {}).items()):
+                score = 100 * counted.get(item, reply.score)
+                yield {**vars(reply), **_place(card, length), "score": score, "counted": item in counted}
 
 
 def scores_csv(models: Sequence[Assessment], comparisons: Sequence[Comparison]) -> str:

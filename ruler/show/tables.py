@@ -15,6 +15,7 @@ KIND_NAMES = {
     "partial": "a partial answer",
     "empty": "empty",
     "cut_off": "cut off",
+    "format": "not in the form asked for",
     "other": "other",
 }
 _STATE_NAMES = {
@@ -157,6 +158,7 @@ def wrong_answer_tables(card: Scorecard) -> list[Table]:
             ],
         )
         for kind, name in KIND_NAMES.items()
+        if kind != "format" or any(count[kind] for count in counts)
     ]
     strict = []
     for name in _task_names(card):

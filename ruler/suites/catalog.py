@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from ruler.core.errors import UsageError, suggestion
 from ruler.suites.custom import suite as custom
 from ruler.suites.documents import suite as documents
 from ruler.suites.family import Family, Task
+from ruler.suites.frontier import suite as frontier
 from ruler.suites.hard import suite as hard
 from ruler.suites.ruler import suite as official
 from ruler.suites.scoring import SUBSTRING_SCORERS, Scorer
@@ -20,7 +22,9 @@ ENTRY_POINT_GROUP = "ruler.families"
 GIVEN = "given"  # the metric of a task whose scorer came from the caller
 DEFAULT_SUITE, CUSTOM = official.SUITE, custom.SUITE
 # In the order that reports show them.
-SUITES = {suite.name: suite for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM, documents.SUITE)}
+SUITES = {suite.name: suite for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM, documents.SUITE, frontier.SUITE)}
+# A later suite reserves no name, as a user's task or family may already have it.
+_FIRST_SUITES = (DEFAULT_SUITE, hard.SUITE, CUSTOM)
 
 
 def suite_named(name: str) -> Suite:
@@ -46,26 +50,30 @@ def built_in_families() -> dict[str, type[Family]]:
     return {name: family for suite in SUITES.values() for name, family in suite.families.items()}
 
 
+@cache
 def built_in_scorers() -> dict[str, Scorer]:
     return SUBSTRING_SCORERS | {scorer.name: scorer for scorer in map(scorer_of, built_in_families().values())}
 
 
-def installed_scorer(metric: str, family: str | None) -> Scorer | None:
+def installed_scorer(metric: str, family: str | None, category: str) -> Scorer | None:
     """The scorer of a task in a result folder. None if it is the caller's, or a missing plugin's."""
     if metric == GIVEN:
         return None
     with contextlib.suppress(ValueError):
         if family:
-            return scorer_of(family_named(family))
+            return scorer_of(family_named(family, category))
     return built_in_scorers().get(metric)
 
 
-def family_named(name: str) -> type[Family]:
+def family_named(name: str, category: str = "") -> type[Family]:
+    """`category` is that of the task, where it is known."""
     families = built_in_families()
-    if name in families:
+    if any(name in suite.families for suite in (*_FIRST_SUITES, suite_of(category))):
         return families[name]
     plugins = entry_points(group=ENTRY_POINT_GROUP)
     if name not in plugins.names:
+        if name in families:
+            return families[name]
         raise ValueError(f"task: there is no family {name!r}. {suggestion(name, [*families, *plugins.names])}")
     try:
         family = plugins[name].load()
@@ -78,16 +86,13 @@ def family_named(name: str) -> type[Family]:
 
 def load_catalog(task_file: Path | None = None) -> dict[str, Task]:
     tasks = built_in_tasks()
-    # A later suite reserves no name, as a user's task may already have it.
-    groups = {
-        "all",
-        *(word for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM) for word in (*suite.categories, *suite.groups)),
-    }
-    for name, task in (read_tasks(task_file, family_named, *CUSTOM.categories) if task_file else {}).items():
+    groups = {"all", *(word for suite in _FIRST_SUITES for word in (*suite.categories, *suite.groups))}
+    for name, task in (read_tasks(task_file, family_named, next(iter(CUSTOM.categories))) if task_file else {}).items():
         twin = next((known for known in tasks.values() if known.name.lower() == name.lower()), None)
         if name.lower() in groups:
             raise UsageError(f"{task_file}: task {name!r} has the name of a group of tasks. Give it another.")
-        if twin is None:
+        if twin is None or suite_of(twin.category) not in _FIRST_SUITES:
+            tasks.pop(twin.name if twin else name, None)
             tasks[name] = task
         elif (twin.name, twin.version) != (name, task.version):
             changed = [key for key, value in task.args.items() if twin.args.get(key) != value]

@@ -24,6 +24,17 @@ def _no_distractors(answer: str) -> list[str]:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """One of several questions about a context. Its text starts with a space, and all of them end alike."""
+
+    text: str
+    references: Sequence[str]
+    query: str
+    depths: Sequence[float] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Draft:
     """A sample before it is put into a chat or completions request."""
 
@@ -37,10 +48,11 @@ class Draft:
     shared_start: float = 0.0  # the share of the context that starts every sample alike
     history: Sequence[Mapping[str, str | Text]] = ()  # the messages before the question, each with role and content
     metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON for the scorer, which is saved with the reply
+    _endings: Sequence[Ending] = ()  # each follows `question` in a request of its own, and has its own answer
 
     @property
     def parts(self) -> Text:
-        return _as_text(self.question)
+        return [*_as_text(self.question), *(ending.text for ending in self._endings[:1])]
 
     @property
     def earlier_turns(self) -> list[tuple[str, Text]]:
@@ -114,6 +126,11 @@ class Family(ABC):
         return Resolved(args, args)
 
     @classmethod
+    def _questions(cls, args: Mapping[str, Any], length: int) -> int:
+        """How many endings each of its drafts has at this length, or 1 if they have none."""
+        return 1
+
+    @classmethod
     def _longest_length(cls, args: Mapping[str, Any], materials: Materials, length: int) -> int | None:
         """The most that its material can fill, if that falls short of this length."""
         return None
@@ -129,6 +146,7 @@ class Resolved:
     args: dict[str, Any]  # for building samples
     identity: dict[str, Any]  # the same, with a file's hash in place of its path
     max_samples: int | None = None
+    chance: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -151,6 +169,10 @@ class Task:
 
     def samples_for(self, wanted: int) -> int:
         return min(wanted, self.max_samples or wanted)
+
+    def questions_at(self, length: int) -> int:
+        """The requests that one sample takes."""
+        return self.family._questions(self.args, length)
 
 
 def fill(template: str, context: Text, **fields: object) -> Text:

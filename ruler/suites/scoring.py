@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 from ruler.core.errors import UsageError
@@ -30,6 +31,8 @@ class Scorer:
     version: int = 1  # raise it when the same answer gets another score
     # Which of a sample's distractors a text names. It is used when a saved reply's answer is found anew.
     named: Callable[[str, Iterable[str]], list[str]] = field(default=lambda answer, texts: named_in(answer, texts))
+    # Whether a wrong answer is not in the form that was asked for. Reports count those apart.
+    _is_malformed: Callable[[str, AnswerKey], bool] = field(default=lambda answer, key: False)
 
     @property
     def label(self) -> str:
@@ -42,13 +45,15 @@ def as_scorer(given: Scorer | Callable[[str, AnswerKey], float]) -> Scorer:
         return given
     if not callable(given):
         raise UsageError("`scorer` takes a function from an answer and its key to a score from 0 to 1.")
-    code = getattr(given, "__code__", None)
-    text = (
-        repr((code.co_code, code.co_names, [each for each in code.co_consts if isinstance(each, str | int | float)]))
-        if code
-        else ""
-    )
+    text = _behaviour(getattr(given, "__code__", None))
     return Scorer(getattr(given, "__name__", type(given).__name__), given, zlib.crc32(text.encode()))
+
+
+def _behaviour(part: Any) -> str:
+    """A function's code as text, without its place in a file."""
+    if isinstance(part, CodeType):
+        return repr((part.co_code, part.co_names, list(map(_behaviour, part.co_consts))))
+    return repr(sorted(map(repr, part)) if isinstance(part, frozenset) else part)
 
 
 def cleaned(prediction: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from ruler.core.checks import check_between
 from ruler.core.errors import UsageError
 from ruler.core.progress import Progress
-from ruler.core.settings import DEFAULTS, Settings
+from ruler.core.settings import DECLARED, DEFAULTS, Settings
 from ruler.suites.family import Family, Measure, Task
 from ruler.suites.task_file import read_tasks
 from ruler.suites.wording import Entry
@@ -66,6 +66,7 @@ class Summary:
     figures: Mapping[int, Mapping[Measure, float]]  # by length
     control: Sequence[float]  # its samples' scores
     samples: int  # the most that a length has
+    args: Mapping[str, Any]  # of one of its tasks
     samples_needed: int | None  # to settle the shortest length that is too close to call
 
 
@@ -82,6 +83,7 @@ class Suite:
     groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # more words for --tasks: tasks or categories
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for settings that are declared `per_suite`
 
+    reasons: bool = False  # whether it is always set up as --reasoning asks
     bar: Bar = Bar(keep=85)
     baseline_length: int = 4096
     anchors: Sequence[str] = ()  # tasks that any healthy model passes at a short length, the best first
@@ -95,6 +97,11 @@ class Suite:
     @cached_property
     def tasks(self) -> dict[str, Task]:
         return read_tasks(self.table, self.families.__getitem__) if self.table else {}
+
+    def tasks_for(self, settings: Settings) -> dict[str, Task]:
+        """Its table's tasks, with the settings that are this suite's alone as their arguments."""
+        own = {name: getattr(settings, name) for name, declared in DECLARED.items() if declared.suite == self.name}
+        return read_tasks(self.table, self.families.__getitem__, None, own) if own and self.table else self.tasks
 
     @property
     def descriptions(self) -> Mapping[str, str]:
@@ -114,6 +121,7 @@ class Suite:
 
     def settings_for(self, settings: Settings) -> Settings:
         """The settings, with this suite's defaults for those that the user did not give."""
+        settings = replace(settings, reasoning=True) if self.reasons else settings
         defaults = {**self.defaults, **({"answer_prefix": "none"} if settings.reasoning else {})}
         missing = {name: value for name, value in defaults.items() if not settings.was_given(name)}
         return replace(settings, **missing) if missing else settings

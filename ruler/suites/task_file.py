@@ -16,11 +16,17 @@ from ruler.suites.scoring import SUBSTRING_SCORERS, Scorer, cleaned
 _TASK_NAME = re.compile(r"(?!(?i:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w[\w.-]{0,63}(?<!\.)")
 
 
-def read_tasks(path: Path, family_named: Callable[[str], type[Family]], category: str | None = None) -> dict[str, Task]:
-    """With no `category`, each task gives its own."""
+def read_tasks(
+    path: Path,
+    family_named: Callable[[str], type[Family]],
+    category: str | None = None,
+    for_all: Mapping[str, Any] = {},
+) -> dict[str, Task]:
+    """With no `category`, each task gives its own. `for_all` are arguments that every task gets."""
     tasks = {}
     for name, entry in read_yaml_mapping(path).items():
         try:
+            entry = {**entry, "args": {**entry.get("args", {}), **for_all}} if for_all else entry
             tasks[name] = _task(name, entry, family_named, category, path.parent)
         except ValueError as error:
             ending = "" if str(error).endswith((".", "?")) else "."
@@ -44,7 +50,7 @@ def _task(
     _check_keys(entry, ["task", "args", "chance", "description", *([] if category else ["category"])])
     family = family_named(str(entry.get("task")))
     resolved = family.resolve_args(dataclasses.asdict(parse_args(family.Args, entry.get("args") or {})), folder)
-    chance = checked("chance", entry.get("chance", 0), float)
+    chance = checked("chance", entry.get("chance", resolved.chance), float)
     check_between("chance", chance, 0, 90)
     return Task(
         name=name,

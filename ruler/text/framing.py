@@ -13,6 +13,7 @@ from ruler.text.tokenizers import Tokenizer
 
 # Kept free in chat mode when the template is unknown. Llama 3.2's takes 35 tokens, and SmolLM2's 30.
 TEMPLATE_MARGIN = 40
+_UNSEEN_PER_TURN = 3  # what an unknown template takes for a turn of a conversation, beyond its label in a transcript
 _FURTHER_TURNS = 12  # tokens for the turns of a worked example and a prefill
 
 Exchange = tuple[str, str]  # a worked example's question and answer
@@ -78,7 +79,9 @@ class Framing:
     def count(self, prompt: Prompt, count_text: Callable[[str], int]) -> int:
         if not self.chat:
             return count_text(str(prompt.text)) + self.tokenizer.start_tokens
-        return count_text(self._render(prompt.turns) if self.tokenizer.has_template else str(prompt.text))
+        if self.tokenizer.has_template:
+            return count_text(self._render(prompt.turns))
+        return count_text(str(prompt.text)) + _UNSEEN_PER_TURN * (len(prompt.turns) - 1) * prompt.is_conversation
 
     @cached_property
     def declared_markers(self) -> list[Markers]:

@@ -21,6 +21,17 @@ _DATE_FIELDS |= {"%-d": "26", "%e": "26", "%-m": "7", "%F": "2024-07-26"}
 _REPLACEMENTS = "".join(f" | replace({code!r}, {text!r})" for code, text in _DATE_FIELDS.items())
 _FIXED_CLOCK = "{% macro strftime_now(format) %}{{ format" + _REPLACEMENTS + " }}{% endmacro %}{{ '' }}"
 _HUB_SECONDS = 10
+_TOKENIZER_FILES = (
+    "*config.json",
+    "token*",
+    "*tokens*.json",
+    "vocab*",
+    "merges.txt",
+    "*.model",
+    "*.tiktoken",
+    "*.jinja",
+    "*.py",
+)
 _LOADING = threading.Lock()  # transformers imports its parts on first use, which two threads cannot do at once
 _PROBE = "Probe 1234567: naïve VAR X = 3f2a-9c.\n\n  Two spaces… 日本語"
 
@@ -170,7 +181,7 @@ def tiktoken_knows(model: str) -> bool:
 
     name = model.removeprefix("openai/")
     known = name in MODEL_TO_ENCODING or name.startswith(tuple(MODEL_PREFIX_TO_ENCODING))
-    return known and not name.startswith(("gpt2", "gpt-oss")) and not Path(model).exists()
+    return known and not name.startswith(("gpt2", "gpt-oss")) and not _is_local(model)
 
 
 @cache
@@ -203,7 +214,7 @@ def _load_hugging_face(name: str, trust_remote_code: bool) -> Any:
             if local.name != "tokenizer.json" or not local.with_name("tokenizer_config.json").exists():
                 return transformers.PreTrainedTokenizerFast(tokenizer_file=str(local))
             local = local.parent  # the chat template lies beside it
-        source = str(local) if local.exists() else name
+        source = past_results(str(local) if local.exists() else name, _TOKENIZER_FILES)
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             source,
             trust_remote_code=trust_remote_code,
@@ -217,12 +228,28 @@ def _load_hugging_face(name: str, trust_remote_code: bool) -> Any:
     return tokenizer
 
 
+def _is_local(name: str) -> bool:
+    """With the default --result_dir, a model's results lie in a folder that has its name."""
+    path = Path(name)
+    has_results = any((path / inner).is_dir() for inner in ("synthetic", "shards"))
+    return path.exists() and not (has_results and not any(path.glob("*config.json")) and not any(path.glob("token*")))
+
+
+def past_results(name: str, files: Sequence[str]) -> str:
+    """What to load from. transformers would take a result folder for the model whose name it has."""
+    from huggingface_hub import snapshot_download
+
+    if _is_local(name) or not Path(name).exists():
+        return name
+    return str(snapshot_download(name, allow_patterns=list(files), local_files_only=must_use_local_files(name)))
+
+
 def must_use_local_files(name: str) -> bool:
     """With no network, the hub's client would retry for minutes before it turned to its cache."""
     import requests
     from huggingface_hub import constants
 
-    if Path(name).exists() or constants.HF_HUB_OFFLINE:
+    if _is_local(name) or constants.HF_HUB_OFFLINE:
         return True
     try:
         requests.head(constants.ENDPOINT, timeout=_HUB_SECONDS)

@@ -20,6 +20,7 @@ class Tariff:
     output: float = 2
     cached: float | None = None
     write: float | None = None  # where every prompt is written to the cache, unless the request opts out
+    needs_marker: bool = False  # whether only what a request marks is cached, as with Anthropic
     tier: tuple | None = None  # the input tokens past which it holds, and its factors for input and output
 
 
@@ -33,12 +34,23 @@ def turns_of(body):
     return [text_of(body["system"]), *turns] if "system" in body else turns
 
 
+def marked_start(body):
+    """The prompt up to the part that is marked for the cache, or nothing."""
+    given, text = body.get("messages") or body.get("input"), ""
+    for turn in given if isinstance(given, list) else ():
+        for part in [{"text": turn["content"]}] if isinstance(turn["content"], str) else turn["content"]:
+            text += part["text"]
+            if part.keys() & {"cache_control", "prompt_cache_breakpoint"}:
+                return text
+    return ""
+
+
 class Vendor(Server):
     def __init__(self, count, answer=None, tariff=None, models=None, window=None, counts=False, thinking=0, **options):
         self.count, self.answer, self.tariff = count, answer or _read_or_not, tariff or Tariff()
         self.models, self.window, self.has_counting_route, self.thinking = models, window, counts, thinking
         self.bill, self.cached, self.limits, self.asked = 0.0, 0, {}, []
-        self._last_prompt, self._billing = "", threading.Lock()
+        self._last_prompt, self._marked, self._billing = "", set(), threading.Lock()
         super().__init__(self.post, self.get, **options)
 
     def get(self, request):
@@ -65,15 +77,17 @@ class Vendor(Server):
         )
         if self.window and tokens + limit > self.window:
             return error(400, f"prompt is too long: {tokens + limit} tokens > {self.window} maximum")
+        marked = marked_start(body)
+        was_stored = hash(marked) in self._marked  # not before its first reply, so requests at the same time all miss
         text = self.answer(prompt)
         written = min(limit, self.count(text) + self.thinking)
-        cached, stored = self.charge(body, prompt, tokens, written)
+        cached, stored = self.charge(body, prompt, tokens, written, marked, was_stored)
         self.limits[hashlib.sha256(prompt.encode()).hexdigest()] = limit
         self.asked.append((tokens, limit))
         shape = {"completions": _chat, "messages": _message, "responses": _response}[route]
         return shape(body, text, tokens, cached, stored, written, min(self.thinking, written))
 
-    def charge(self, body, prompt, tokens, written):
+    def charge(self, body, prompt, tokens, written, marked, was_stored):
         tariff = self.tariff
         with self._billing:
             same = takewhile(lambda pair: pair[0] == pair[1], zip(prompt, self._last_prompt, strict=False))
@@ -81,6 +95,9 @@ class Vendor(Server):
             caches = tariff.cached is not None and body.get("prompt_cache_options") != {"mode": "explicit"}
             cached = self.count(prompt[: sum(1 for _ in same)]) // 128 * 128 if caches else 0
             stored = tokens - cached if caches and tariff.write else 0
+            if marked or tariff.needs_marker:
+                cached, stored = (self.count(marked), 0) if was_stored else (0, self.count(marked))
+                self._marked.add(hash(marked))
             dearer = tariff.tier[1:] if tariff.tier and tokens > tariff.tier[0] else (1, 1)
             read = (
                 (tokens - cached - stored) * tariff.input + cached * (tariff.cached or 0) + stored * (tariff.write or 0)

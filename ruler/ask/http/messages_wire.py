@@ -1,11 +1,24 @@
 """Anthropic's Messages API."""
 
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
 from ruler.ask.http.providers import Provider
 from ruler.ask.http.transport import Response
-from ruler.ask.http.wire import Wire, collect, count_in, events_in, garbled, is_stream, means, object_in, part, text_in
+from ruler.ask.http.wire import (
+    Wire,
+    collect,
+    count_in,
+    events_in,
+    garbled,
+    is_stream,
+    means,
+    messages_of,
+    object_in,
+    part,
+    text_in,
+)
 from ruler.core.files import well_formed
 from ruler.core.records import Completion, Request
 from ruler.core.settings import ModelSpec
@@ -19,10 +32,11 @@ class MessagesWire(Wire):
     key_header = "x-api-key"
     own_fields = ("system",)
     counting = ("anthropic",)
+    cache_marker = "cache_control"
 
-    def encode(self, request: Request, provider: Provider) -> dict[str, Any]:
+    def encode(self, request: Request, provider: Provider, marker: Mapping[str, Any] = {}) -> dict[str, Any]:
         turns, prefill = request.content.turns, request.content.prefill
-        messages = [turn._asdict() for turn in turns if turn.role != "system"]
+        messages = [each for each in messages_of(request.content, marker) if each["role"] != "system"]
         if prefill:
             messages[-1]["content"] = prefill.rstrip()
         system = [{"type": "text", "text": turn.content} for turn in turns if turn.role == "system"]

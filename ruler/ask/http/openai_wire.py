@@ -1,11 +1,24 @@
 """OpenAI's chat and completions routes, which nearly every server speaks."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ruler.ask.http.providers import Provider
 from ruler.ask.http.server_error import ServerError
 from ruler.ask.http.transport import Response
-from ruler.ask.http.wire import Wire, collect, count_in, events_in, garbled, is_stream, means, object_in, part, text_in
+from ruler.ask.http.wire import (
+    Wire,
+    collect,
+    count_in,
+    events_in,
+    garbled,
+    is_stream,
+    means,
+    messages_of,
+    object_in,
+    part,
+    text_in,
+)
 from ruler.core.files import well_formed
 from ruler.core.records import Completion, Request
 from ruler.core.settings import ModelSpec
@@ -16,7 +29,7 @@ _SIDES = ("prompt_tokens", "completion_tokens")
 class CompletionsWire(Wire):
     route = "/completions"
 
-    def encode(self, request: Request, provider: Provider) -> dict[str, Any]:
+    def encode(self, request: Request, provider: Provider, marker: Mapping[str, Any] = {}) -> dict[str, Any]:
         return {"prompt": request.content.text}
 
     def options(self, spec: ModelSpec, seed: int | None) -> dict[str, Any]:
@@ -70,8 +83,8 @@ class ChatWire(CompletionsWire):
     route = "/chat/completions"
     caches_by_default = True
 
-    def encode(self, request: Request, provider: Provider) -> dict[str, Any]:
-        messages, prefill = [turn._asdict() for turn in request.content.turns], request.content.prefill
+    def encode(self, request: Request, provider: Provider, marker: Mapping[str, Any] = {}) -> dict[str, Any]:
+        messages, prefill = messages_of(request.content, marker), request.content.prefill
         if prefill and provider.trim_prefill:
             messages[-1]["content"] = prefill.rstrip()
         return {"messages": messages, **(provider.prefill or {} if prefill else {})}

@@ -6,15 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from ruler.ask.http.endpoint import Endpoint
-from ruler.ask.http.providers import CACHE_WRITES, Provider
+from ruler.ask.http.providers import CACHE_MARKERS, CACHE_WRITES, PROVIDERS, Provider
 from ruler.ask.http.server_error import ServerError
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.records import Request
 from ruler.core.settings import ModelSpec
 
+_FOR_A_CACHE = (
+    *CACHE_WRITES["opt_out"],
+    *CACHE_MARKERS,
+    *{key for each in PROVIDERS.values() for key in each.cache_keys},
+)
 # When an error names two, the first is given up: `temperature` matters most to the score.
 _OPTIONAL = (
-    *CACHE_WRITES["opt_out"],
+    *_FOR_A_CACHE,
     "stream_options",
     "store",
     "seed",
@@ -53,14 +58,21 @@ class RequestBuilder:
         opt_out = CACHE_WRITES["opt_out"] if wire.caches_by_default and _may_charge_for_cache(spec, provider) else {}
         wanted = {**wire.options(spec, seed), **opt_out, **provider.body, **spec.extra_body}
         self._options = {name: value for name, value in wanted.items() if value is not None}
+        marker = wire.cache_marker or provider.cache_marker or (CACHE_WRITES["marker"] if opt_out else None)
+        self._caching = {*filter(None, [marker]), *(() if wire.cache_marker else provider.cache_keys)} - {
+            *spec.extra_body
+        }
         for name in provider.refuses:
             if self._options.pop(name, None) is not None and name != "seed":
                 adapted(f"{provider.name} does not take {name}, so it is left out.")
 
     def body(self, request: Request) -> dict[str, Any]:
-        prompt = self._wire.encode(request, self._provider)
         with self._lock:
-            return {"model": self._model, **prompt, self._limit_field: request.max_tokens, **self._options}
+            options = {self._limit_field: request.max_tokens, **self._options}
+            caching = sorted(self._caching) if request.content.context_id else []
+        marker = {name: CACHE_MARKERS[name] for name in caching if name in CACHE_MARKERS}
+        keys = {name: request.content.context_id for name in caching if name not in marker}
+        return {"model": self._model, **self._wire.encode(request, self._provider, marker), **options, **keys}
 
     def accepted(self, sent: dict[str, Any]) -> None:
         """These parameters stay from now on: dropping one in mid-run would mix two kinds of reply."""
@@ -78,7 +90,7 @@ class RequestBuilder:
         candidates = [
             name
             for name in (*_OPTIONAL, *_LIMIT_FIELDS, self._limit_field)
-            if name in sent and name not in self._accepted
+            if (name in sent or name in _markers_in(sent)) and name not in self._accepted
         ]
         named = [name for name in candidates if name == error.field("param")]
         named += [name for name in candidates if re.search(rf"\b{name}\b", error.message[:400])]
@@ -86,17 +98,24 @@ class RequestBuilder:
             return False
         name = named[0]
         with self._lock:
-            if name in self._options:
+            if name in _FOR_A_CACHE:  # a model that does not know one of these does without
+                self._options.pop(name, None)
+                self._caching -= {name, *([CACHE_WRITES["marker"]] if name in CACHE_WRITES["opt_out"] else [])}
+            elif name in self._options:
                 del self._options[name]
                 effect = " The server's own default applies, so answers may vary." if name == "temperature" else ""
-                if name not in CACHE_WRITES["opt_out"]:  # a model that does not know it charges nothing for its cache
-                    self._adapted(f"The server refused {name} ({said}), so it is left out.{effect}")
+                self._adapted(f"The server refused {name} ({said}), so it is left out.{effect}")
             elif name == self._limit_field:
                 if self._limit_renamed or name not in _LIMIT_FIELDS or not error.find("unsupported"):
                     raise RulerError(f"The server refuses the reply's limit ({said}). Change --tokens_to_generate.")
                 self._limit_field, self._limit_renamed = _LIMIT_FIELDS[name == "max_tokens"], True
                 self._adapted(f"The server refused {name}, so {self._limit_field} is sent instead.")
         return True  # also when another thread has just made the change
+
+
+def _markers_in(sent: dict[str, Any]) -> set[str]:
+    contents = (message["content"] for message in (sent.get("messages") or sent.get("input") or [])[-2:])
+    return {name for content in contents if isinstance(content, list) for name in CACHE_MARKERS if name in content[0]}
 
 
 def _may_charge_for_cache(spec: ModelSpec, provider: Provider) -> bool:

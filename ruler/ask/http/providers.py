@@ -33,6 +33,8 @@ class Provider:
     body: Mapping[str, Any] = field(default_factory=dict)
     poll_window: bool = False  # whether to send NVCF's header that says how long a request may wait
     holds_requests: bool = False  # whether it does keep a request open for all of that time
+    cache_marker: str | None = None  # what marks a shared context for its cache
+    cache_keys: Sequence[str] = ()  # the fields that send the requests on one context to one machine
     window: Sequence[str] = ("models",)
     tokenize: Sequence[str] = ()
 
@@ -44,6 +46,7 @@ WINDOWS: dict[str, dict[str, Any]] = _DATA["windows"]
 TOKENIZERS: dict[str, dict[str, Any]] = _DATA["tokenizers"]
 FINISH_REASONS: dict[str, tuple[str, ...]] = {kind: tuple(starts) for kind, starts in _DATA["finish_reasons"].items()}
 CACHE_WRITES: dict[str, Any] = _DATA["cache_writes"]
+CACHE_MARKERS: dict[str, Any] = _DATA["cache_markers"]
 PHRASES = {kind: re.compile("|".join(patterns), re.IGNORECASE) for kind, patterns in _DATA["phrases"].items()}
 
 

@@ -19,6 +19,7 @@ providers:
     vendor: openai
     has_hub_models: false
     tokenize: [openai]
+    cache_keys: [prompt_cache_key]
     chat_limit_field: max_completion_tokens
     prefill: null
     refuses: [top_k]
@@ -29,6 +30,7 @@ providers:
     vendor: azure
     hides_model_names: true
     key_header: api-key
+    cache_keys: [prompt_cache_key]
     chat_limit_field: max_completion_tokens
     prefill: null
     refuses: [top_k]
@@ -71,6 +73,8 @@ providers:
     key_variable: OPENROUTER_API_KEY
     key_hosts: 'openrouter\.ai'
     vendor: openrouter
+    cache_marker: cache_control
+    cache_keys: [session_id]
     prefill: {}
     body: {plugins: [{id: context-compression, enabled: false}]}  # or it cuts the middle out of long prompts
   vllm: {owner: vllm, tokenize: [vllm]}
@@ -127,6 +131,12 @@ cache_writes:
   opt_out: {prompt_cache_options: {mode: explicit}}
   newer: '(.*[/.])?gpt-(5\.([6-9]|\d\d)|[6-9]|[1-2]\d)'
   older: '(.*[/.])?(gpt-|o\d|chatgpt)'
+  marker: prompt_cache_breakpoint  # after the opt-out, only what has this is cached
+
+# The fields that mark a text part as the end of what is to be cached.
+cache_markers:
+  cache_control: {type: ephemeral}
+  prompt_cache_breakpoint: {mode: explicit}
 
 # What a finish reason means, by how it starts.
 finish_reasons:

@@ -1,10 +1,23 @@
 """OpenAI's Responses API."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ruler.ask.http.providers import Provider
 from ruler.ask.http.transport import Response
-from ruler.ask.http.wire import Wire, collect, count_in, events_in, garbled, is_stream, means, object_in, part, text_in
+from ruler.ask.http.wire import (
+    Wire,
+    collect,
+    count_in,
+    events_in,
+    garbled,
+    is_stream,
+    means,
+    messages_of,
+    object_in,
+    part,
+    text_in,
+)
 from ruler.core.files import well_formed
 from ruler.core.records import Completion, Request
 from ruler.core.settings import ModelSpec
@@ -17,8 +30,8 @@ class ResponsesWire(Wire):
     can_prefill = False
     caches_by_default = True
 
-    def encode(self, request: Request, provider: Provider) -> dict[str, Any]:
-        return {"input": [turn._asdict() for turn in request.content.turns]}
+    def encode(self, request: Request, provider: Provider, marker: Mapping[str, Any] = {}) -> dict[str, Any]:
+        return {"input": messages_of(request.content, marker, "input_text")}
 
     def options(self, spec: ModelSpec, seed: int | None) -> dict[str, Any]:
         return {

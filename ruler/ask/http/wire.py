@@ -13,7 +13,7 @@ from ruler.ask.http.providers import FINISH_REASONS, Provider
 from ruler.ask.http.server_error import ServerError
 from ruler.ask.http.transport import Response, parse_json
 from ruler.core.files import well_formed
-from ruler.core.records import Completion, Request
+from ruler.core.records import Completion, Prompt, Request
 from ruler.core.settings import ModelSpec
 
 _STREAM_START = re.compile(r"\s*(data|event|error|id|retry)?:")
@@ -29,10 +29,11 @@ class Wire(ABC):
     counting: Sequence[str] = ()  # its own way to count a text, from providers.yaml
     can_prefill = True
     caches_by_default = False  # whether OpenAI writes a prompt to its cache unless it is told not to
+    cache_marker: str | None = None  # the one that it always needs, from providers.yaml
 
     @abstractmethod
-    def encode(self, request: Request, provider: Provider) -> dict[str, Any]:
-        """The fields of a body that hold the prompt."""
+    def encode(self, request: Request, provider: Provider, marker: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """The fields of a body that hold the prompt. `marker` goes on a context that is shared, to have it cached."""
 
     @abstractmethod
     def options(self, spec: ModelSpec, seed: int | None) -> dict[str, Any]:
@@ -45,6 +46,15 @@ class Wire(ABC):
     @abstractmethod
     def decode(self, response: Response, request: Request) -> Completion:
         """Raises ServerError for an error under any status, and Transient for a reply that is not whole."""
+
+
+def messages_of(prompt: Prompt, marker: Mapping[str, Any], kind: str = "text") -> list[dict[str, Any]]:
+    messages = [turn._asdict() for turn in prompt.turns]
+    if marker and prompt.context_id:
+        last = messages[-2 if prompt.prefill else -1]
+        context, question = prompt.divided(last["content"])
+        last["content"] = [{"type": kind, "text": context, **marker}, {"type": kind, "text": question}]
+    return messages
 
 
 def is_stream(response: Response) -> bool:

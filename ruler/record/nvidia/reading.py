@@ -9,7 +9,7 @@ from typing import Any
 from ruler.core.errors import UsageError
 from ruler.core.files import well_formed
 from ruler.core.long_text import LongText
-from ruler.core.records import Prompt, Reply, Sample, Turn
+from ruler.core.records import Item, Prompt, Reply, Sample, Turn
 from ruler.plan.source import Built, Source
 from ruler.record.layout import LengthPaths
 from ruler.record.log import LogContent
@@ -22,7 +22,7 @@ from ruler.suites.scoring import ANY_FOUND, SHARE_FOUND, AnswerKey
 @dataclass
 class ForeignTask:
     entry: TaskEntry
-    replies: dict[int, Reply] = field(default_factory=dict)
+    replies: dict[Item, Reply] = field(default_factory=dict)
 
 
 @dataclass
@@ -101,44 +101,49 @@ def _per_sample(paths: LengthPaths, name: str, score: float | None) -> list[floa
 def _from_predictions(paths: LengthPaths, name: str, generated: TaskEntry | None) -> ForeignTask:
     """`generated` is the task's entry, if its samples are ours."""
     # The repository's indexes are not unique, so a sample is known by its place in the data file.
-    by_prompt: dict[str, int] = {}
-    their_indexes, keys = [], []
+    by_prompt: dict[str, Item] = {}
+    keys: dict[Item, dict[str, Any]] = {}
+    numbered = True
     for place, (_, row) in enumerate(_rows(paths.data(name), ("input", "outputs"))):
-        prompt = _prompt(row)
-        by_prompt[prompt.sha256] = by_prompt[prompt.input.sha256()] = place
-        their_indexes.append(row.get("index"))
-        keys.append({field: row[field] for field in ("outputs", "length", "metadata") if field in row})
-    numbered = their_indexes == list(range(len(their_indexes)))
+        prompt, item = _prompt(row), _item(row, place)
+        by_prompt[prompt.sha256] = by_prompt[prompt.input.sha256()] = item
+        numbered &= row.get("index") == item.sample
+        keys[item] = {field: row[field] for field in ("outputs", "length", "metadata") if field in row}
 
-    task = ForeignTask(_entry(name, len(their_indexes)))
+    task = ForeignTask(_entry(name, len({item.sample for item in keys})))
     if generated:
-        task.entry = replace(generated, requested=len(keys), finished=0, exported=0, made_elsewhere=True)
-    scorer = installed_scorer(task.entry.metric, task.entry.family)
+        task.entry = replace(generated, requested=task.entry.requested, finished=0, exported=0, made_elsewhere=True)
+    scorer = installed_scorer(task.entry.metric, task.entry.family, task.entry.category)
     if scorer is None:
         raise UsageError(f"{paths.predictions(name)} needs the scorer of the family {task.entry.family}. Install it.")
     for place, (_, row) in enumerate(_rows(paths.predictions(name), ("pred",) if keys else ("pred", "outputs"))):
         digest = LongText(well_formed(str(row["input"]))).sha256() if row.get("input") else ""
-        index = place
-        if their_indexes:
-            index = row["index"] if numbered and "index" in row else by_prompt.get(digest, -1 if digest else place)
-            if type(index) is not int or index not in range(len(their_indexes)):
+        item = Item(place)
+        if keys:
+            stated = Item(row.get("index", -1), row.get("question", 0))
+            item = stated if numbered and "index" in row else by_prompt.get(digest, Item(-1) if digest else item)
+            if set(map(type, item)) != {int} or item not in keys:
                 raise UsageError(
                     f"{paths.predictions(name)} has a prediction for a prompt that is not in {paths.data(name)}. "
                     "Move the data file away to score the predictions as they are."
                 )
-            row = keys[index] | {field: value for field, value in row.items() if value is not None or field == "pred"}
+            row = keys[item] | {field: value for field, value in row.items() if value is not None or field == "pred"}
         answer = row["pred"][0] if isinstance(row["pred"], list) and row["pred"] else row["pred"]
         answer, references = well_formed(str(answer or "")), _references(row)
-        metadata = keys[index].get("metadata", {}) if generated and keys else {}
+        metadata = keys[item].get("metadata", {}) if generated and keys else {}
         score = scorer.score(answer, AnswerKey(references, (), metadata))
-        task.replies[index] = Reply(
-            name, index, answer, references, score, digest, _length(row) or None, metadata=metadata
-        )
+        reply = Reply(name, item.sample, answer, references, score, digest, _length(row) or None, metadata=metadata)
+        task.replies[item] = replace(reply, question=item.question)
+
     task.entry.requested = task.entry.requested or len(task.replies)
-    if len(task.replies) == task.entry.requested:
-        task.entry.finished = task.entry.exported = len(task.replies)
+    if len(task.replies) == task.entry.requested * task.entry.questions:
+        task.entry.finished = task.entry.exported = task.entry.requested
         task.entry.prompts_saved = True
     return task
+
+
+def _item(row: dict[str, Any], place: int) -> Item:
+    return Item(row["index"], row["question"]) if "ending" in row else Item(place)
 
 
 class DataFile(Source):
@@ -146,21 +151,34 @@ class DataFile(Source):
 
     def __init__(self, path: Path, chat: bool) -> None:
         self._path, self._chat = path, chat
-        self._offsets = [offset for offset, _ in _rows(path, ("input", "outputs"))]
+        rows = enumerate(_rows(path, ("input", "outputs")))
+        self._offsets = {_item(row, place): offset for place, (offset, row) in rows}
 
-    def __len__(self) -> int:
-        return len(self._offsets)
+    def __contains__(self, item: Item) -> bool:
+        return item in self._offsets
 
-    def build(self, index: int) -> Built:
-        if index >= len(self._offsets):
-            raise UsageError(f"{self._path} has no sample {index}. Restore the file, or use --run_name.")
-        with self._path.open("rb") as file:
-            file.seek(self._offsets[index])
-            row = json.loads(file.readline())
-        prompt = _prompt(row)
+    def build(self, index: int, question: int = 0) -> Built:
+        first, row = self._row(Item(index)), self._row(Item(index, question))
+        prompt = _prompt(first)
+        if question:  # its context is stored with the first
+            turns = [Turn(role, _ending_as(row, first, text)) for role, text in prompt.turns]
+            prompt = replace(prompt, input=_ending_as(row, first, prompt.input), turns=turns)
         if self._chat and not prompt.turns:
             prompt = Prompt(prompt.input, prompt.answer_prefix, [Turn("user", prompt.text)])
-        return Built(Sample(index, prompt, _references(row), _length(row)), lambda answer: None)
+        metadata = row.get("metadata", {}) if "depths" in row else {}  # another harness's means something else
+        sample = Sample(index, prompt, _references(row), _length(row), metadata=metadata, question=question)
+        return Built(sample, lambda answer: None)
+
+    def _row(self, item: Item) -> dict[str, Any]:
+        if item not in self._offsets:
+            raise UsageError(f"{self._path} has no sample {item.sample}. Restore the file, or use --run_name.")
+        with self._path.open("rb") as file:
+            file.seek(self._offsets[item])
+            return dict(json.loads(file.readline()))
+
+
+def _ending_as(row: dict[str, Any], first: dict[str, Any], text: LongText) -> LongText:
+    return LongText(str(text).replace(first["ending"], row["ending"]))
 
 
 def _length(row: dict[str, Any]) -> int:

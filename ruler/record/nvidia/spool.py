@@ -6,7 +6,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from ruler.core.records import Sample
+from ruler.core.records import Item, Sample
 
 _BUFFER = 2**16  # a few short prompts: each read, in another order than they were written, fills it anew
 
@@ -16,20 +16,20 @@ class Spool:
 
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder, buffering=_BUFFER)  # noqa: SIM115
-        self._offsets: dict[int, int] = {}
+        self._offsets: dict[Item, int] = {}
         self._lock = threading.Lock()
 
     def put(self, sample: Sample) -> None:
         with self._lock:
             offset = self._file.tell()
             pickle.dump(sample, self._file)
-            self._offsets[sample.index] = offset
+            self._offsets[sample.item] = offset
 
-    def get(self, index: int) -> Sample | None:
+    def get(self, item: Item) -> Sample | None:
         with self._lock:
-            if index not in self._offsets:
+            if item not in self._offsets:
                 return None
-            self._file.seek(self._offsets[index])
+            self._file.seek(self._offsets[item])
             sample: Sample = pickle.load(self._file)
             return sample
 

@@ -4,13 +4,14 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ruler.core.files import replacing, write_whole
-from ruler.core.long_text import to_json
-from ruler.core.records import Reply, Sample
+from ruler.core.long_text import LongText, to_json
+from ruler.core.records import Item, Prompt, Reply, Sample
 from ruler.record.layout import LengthPaths
 from ruler.record.nvidia.reading import is_ours
 from ruler.record.reading import TaskResult
@@ -39,7 +40,10 @@ def write_scores(paths: LengthPaths, tasks: Mapping[str, TaskResult], ours: Mapp
     rows: list[list[Any]] = [
         ["Tasks", *(task.name for task in scored)],
         ["Score", *(task.score for task in scored)],
-        ["Nulls", *("" if task.nulls is None else f"{task.nulls}/{task.samples}" for task in scored)],
+        [
+            "Nulls",
+            *("" if task.nulls is None else f"{task.nulls}/{len(task.replies) or task.samples}" for task in scored),
+        ],
     ]
     submission = [(task.name, reply.index, cleaned(reply.answer)) for task in scored for reply in task.replies]
     contents = {
@@ -98,7 +102,7 @@ def _per_sample_scores(tasks: Mapping[str, TaskResult]) -> str:
     return json.dumps({name: [score * 100 for score in task.scores] for name, task in tasks.items() if task.scores})
 
 
-def update_predictions(paths: LengthPaths, task: str, replies: Mapping[int, Reply]) -> None:
+def update_predictions(paths: LengthPaths, task: str, replies: Mapping[Item, Reply]) -> None:
     """Put these answers into our file of the task's predictions, if there is one."""
     path = paths.predictions(task)
     if path.exists() and is_ours(path):
@@ -106,7 +110,7 @@ def update_predictions(paths: LengthPaths, task: str, replies: Mapping[int, Repl
             for line in old:
                 with contextlib.suppress(ValueError, KeyError, TypeError):  # a row that we cannot use stays as it is
                     row = json.loads(line)
-                    line = _row(**row | {"pred": replies[row["index"]].answer})
+                    line = _row(**row | {"pred": replies[Item(row["index"], row.get("question", 0))].answer})
                 new.write(line)
 
 
@@ -139,18 +143,25 @@ def write_predictions(
             row = _row(
                 index=reply.index,
                 pred=reply.answer,
-                input=sample.prompt.text if sample else "",
+                input=as_saved(sample).prompt.text if sample else "",
                 outputs=reply.references,
                 others={},
                 truncation=-1,
                 length=reply.length,
                 prompt_sha256=reply.prompt_sha256,
+                **({"question": reply.question} if reply.question else {}),
             )
             predictions.write(row)
 
 
+def as_saved(sample: Sample) -> Sample:
+    """A context is stored once, with its first question."""
+    ending = sample.prompt.ending
+    return replace(sample, prompt=Prompt(LongText(ending), "", ending=ending)) if sample.question else sample
+
+
 def _data_row(sample: Sample) -> bytes:
-    prompt = sample.prompt
+    prompt = as_saved(sample).prompt
     return _row(
         index=sample.index,
         input=prompt.input,
@@ -158,6 +169,7 @@ def _data_row(sample: Sample) -> bytes:
         outputs=sample.references,
         length=sample.length,
         depths=sample.depths,
+        **({"question": sample.question, "ending": prompt.ending} if prompt.ending else {}),
         **({"turns": [list(turn) for turn in prompt.turns]} if prompt.is_conversation else {}),
         **({"metadata": sample.metadata} if sample.metadata else {}),
     )

@@ -57,23 +57,28 @@ def usable_questions(path: Path, library: Library, chunk_size: int, progress: Pr
         more = [f"and {len(listed) - _LISTED:,} more"] if len(listed) > _LISTED else []
         progress.note("\n  ".join([f"{remark}:", *listed[:_LISTED], *more]))
     if not questions:
-        raise UsageError(f"No question in {path} can be asked. Check that --documents holds their answers.")
+        raise UsageError(
+            f"No question in {path} can be asked. Check that --documents holds their answers, and that those are in "
+            f"the column {columns[1]!r}. If they are in another, rename this one."
+        )
     return questions
 
 
 def _sort_out(rows: Sequence[Row], finder: "_Finder") -> tuple[list[dict[str, object]], dict[str, list[str]]]:
-    questions, remarks, seen = [], defaultdict(list), set()
+    questions, remarks = [], defaultdict(list)
+    seen: set[tuple[object, ...]] = set()
     for row in rows:
         answers, same = [answer for answer in row.answers if words_of(answer)], (*words_of(row.question),)
         evidence: list[int] = []
+        marks = {(same, "evidence", *row.evidence), *((same, *words_of(answer)) for answer in answers)}
         if not (answers and same):
             remark: str | None = "Left out, as the question or the answer is empty"
-        elif (same, *row.evidence) in seen:
+        elif marks & seen:
             remark = "Left out, as the same question stands above"
         else:
             evidence, remark = finder.evidence_for(row, answers)
         if evidence:
-            seen.add((same, *row.evidence))
+            seen |= marks
             questions.append(asdict(Question(row.question, answers, evidence)))
         if remark:
             remarks[remark].append(

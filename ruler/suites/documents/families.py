@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ruler.core.errors import RulerError
-from ruler.core.progress import Progress
 from ruler.suites.documents.evidence import Question
 from ruler.suites.documents.matching import WORDS_FOUND, is_rough, words_of
-from ruler.suites.documents.material import DocumentArgs, load_material
+from ruler.suites.documents.material import DocumentArgs, material_of
 from ruler.suites.draws import bulk_random
 from ruler.suites.family import Budget, Draft, Family, Measure, fill
 from ruler.suites.hard.phrasing import Phrasing
@@ -44,9 +42,7 @@ class _Shelf:
     """The user's material, with each passage counted when it is first wanted."""
 
     def __init__(self, args: DocumentArgs, materials: Materials) -> None:
-        material = load_material(args, Progress())
-        if material.args != args:
-            raise RulerError(f"{args.documents}, the questions or the system prompt have changed since this run began.")
+        material = material_of(args)
         self.library, self.system_prompt, self._counter = material.library, material.system_prompt, materials.counter
         # In a random order, any first few are a fair draw, as a search and --num_samples need.
         self.questions = random.Random(f"{materials.seed}/questions").sample(
@@ -149,7 +145,7 @@ class DocumentQuestions(_AmongPassages):
         others = self._shelf.filling(order[~np.isin(order, question.evidence)], budget.room_beside(bare))
         count = len(given) + len(others)
         context, reached = self._woven(given, depths, others, rng)
-        retrieved = set(question.evidence) <= set(ranked[:count].tolist())
+        retrieved = question.evidence[0] in ranked[:count].tolist()
         return replace(
             self._draft("template", context, question.text, question.answers),
             depths=reached[:1],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from ruler.core.errors import RulerError
 from ruler.core.files import MEGABYTE, read_text
 from ruler.core.progress import Progress
 from ruler.suites.documents.evidence import Question, usable_questions
@@ -33,6 +34,9 @@ class Material:
     system_prompt: str
 
 
+_LATEST: list[Material] = []
+
+
 def load_material(args: DocumentArgs, progress: Progress) -> Material:
     system_prompt = read_text(Path(args.system_prompt), MEGABYTE).strip() if args.system_prompt else ""
     own_files = [Path(name) for name in (args.questions, args.system_prompt) if name]
@@ -44,7 +48,16 @@ def load_material(args: DocumentArgs, progress: Progress) -> Material:
         questions_sha256=_sha256(questions),
         system_prompt_sha256=_sha256(system_prompt),
     )
-    return Material(hashed, library, questions, system_prompt)
+    _LATEST[:] = [Material(hashed, library, questions, system_prompt)]
+    return _LATEST[0]
+
+
+def material_of(args: DocumentArgs) -> Material:
+    """What these arguments were made from. A file that changes meanwhile, such as a log, must not stop a run."""
+    material = next((each for each in _LATEST if each.args == args), None) or load_material(args, Progress())
+    if material.args != args:
+        raise RulerError(f"{args.documents}, the questions or the system prompt have changed since this run began.")
+    return material
 
 
 def _sha256(content: object) -> str:

@@ -6,6 +6,7 @@ import csv
 import importlib.util
 import io
 import json
+import logging
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,6 +33,7 @@ _COLUMNS = {
         *("sources", "source", "files", "file"),
     ),
 }
+_RESHAPING = re.compile(r"[%$€£¥]|0\.0|yy|mm")  # in a number format of Excel's
 _TITLE_ROWS = 20  # that may stand above the header
 
 Rows = Iterable[tuple[str, Mapping[str, Any]]]  # each with its place in the file
@@ -72,7 +74,7 @@ def read_question_file(path: Path) -> tuple[list[Row], list[str]]:
 
 
 def _key(name: object) -> str:
-    return "_".join(re.findall(r"[a-z]+", str(name).lower()))
+    return "_".join(re.findall(r"[a-z#]+", str(name).lower()))
 
 
 def _columns_among(names: Iterable[str]) -> dict[str, str]:
@@ -159,19 +161,31 @@ def _from_csv(path: Path) -> Rows:
 def _from_excel(path: Path) -> Rows:
     if not importlib.util.find_spec("openpyxl"):
         raise UsageError(f"{path} {MISSING_EXTRA}. Or save it as CSV.")
-    import pandas
+    import openpyxl
 
     try:
-        sheets = pandas.read_excel(path, None, header=None, dtype=str, na_filter=False, nrows=2 * MOST_QUESTIONS)
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        sheets = [list(islice(sheet.iter_rows(), 2 * MOST_QUESTIONS)) for sheet in book.worksheets]
     except Exception as error:  # the reader fails in many ways
         raise UsageError(f"{path} is damaged or protected by a password. Save it again, or as CSV.") from error
-    for sheet in sheets.values():
-        rows = [[cell.removesuffix(" 00:00:00") for cell in row] for row in sheet.to_numpy().tolist()]
+    for sheet in sheets:
+        rows = [[_plain(cell.value).removesuffix(" 00:00:00") for cell in row] for row in sheet]
         if (place := next((n for n, row in enumerate(rows[:_TITLE_ROWS]) if _is_header(row)), None)) is not None:
+            column = rows[place].index(_columns_among(rows[place])["answer"])
+            _warn_of_formats(path, [cell for row in sheet[place + 1 :] for cell in row[column : column + 1]])
             for number, cells in enumerate(rows[place + 1 :], start=place + 2):
-                yield from _under(rows[place], cells, path, f"row {number}")
+                yield from _under(rows[place], cells[: len(rows[place])], path, f"row {number}")
             return
-    raise _no_columns(str(path), (cell for sheet in sheets.values() for row in sheet.to_numpy()[:1] for cell in row))
+    raise _no_columns(str(path), (cell.value for sheet in sheets for row in sheet[:1] for cell in row))
+
+
+def _warn_of_formats(path: Path, answers: Sequence[Any]) -> None:
+    numbers = (cell for cell in answers if not isinstance(cell.value, str | None))
+    if shaped := [f"{cell.coordinate} as {cell.value}" for cell in numbers if _RESHAPING.search(cell.number_format)]:
+        logging.getLogger("ruler").warning(
+            "%s stores %s answers otherwise than it shows them, such as %s. To have them as shown, save it as CSV.",
+            *(path, len(shaped), shaped[0]),
+        )
 
 
 def _is_header(cells: Sequence[str]) -> bool:

@@ -80,7 +80,11 @@ class _Documents(Suite):
             known, asked = sum(score >= 0.5 for score in summary.control), len(summary.control)
             yield (
                 f"With no documents, the model answers {known:,} of {asked:,} questions anyway. "
-                "A relative bar is measured above that."
+                + (
+                    "Add questions that it cannot know."
+                    if known > 0.8 * asked
+                    else "A relative bar is measured above that."
+                )
             )
         if summary.control and summary.samples_needed:
             more = summary.samples_needed - summary.samples

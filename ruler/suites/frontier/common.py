@@ -1,0 +1,72 @@
+"""What the five families share: a dial for difficulty, and several questions that follow one context."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from ruler.core.settings import DEFAULTS, MOST_QUESTIONS
+from ruler.suites.family import Budget, Draft, Ending, Family, Resolved, check_range
+from ruler.text.counting import Text
+
+_LEVELS = ("easy", "standard", "extreme")
+_SPARE = 8  # tokens, as the real questions may be longer than the one that is measured
+
+
+@cache
+def data(name: str) -> Any:
+    return yaml.safe_load(Path(__file__).with_name(f"{name}.yaml").read_bytes())
+
+
+@dataclass(frozen=True)
+class FrontierArgs:
+    difficulty: Literal["easy", "standard", "extreme"] = DEFAULTS["difficulty"]
+    questions_per_context: int = DEFAULTS["questions_per_context"]
+
+    def _settle(self, name: str, by_level: tuple[int, int, int], low: int, high: int) -> None:
+        """An argument that is 0 follows the difficulty."""
+        object.__setattr__(self, name, getattr(self, name) or by_level[_LEVELS.index(self.difficulty)])
+        check_range(self, low, high, name)
+        check_range(self, 1, MOST_QUESTIONS, "questions_per_context")
+
+
+class FrontierFamily(Family):
+    @classmethod
+    @abstractmethod
+    def _most_questions(cls, args: Any, length: int) -> int:
+        """How many different questions a context of this length is sure to have."""
+
+    @classmethod
+    @abstractmethod
+    def _chance(cls, args: Any) -> float:
+        """The score of the best guess."""
+
+    @classmethod
+    def _questions(cls, args: Mapping[str, Any], length: int) -> int:
+        return max(1, min(int(args["questions_per_context"]), cls._most_questions(cls.Args(**args), length)))
+
+    @classmethod
+    def resolve_args(cls, args: dict[str, Any], folder: Path) -> Resolved:
+        return Resolved(args, args, chance=round(cls._chance(cls.Args(**args)), 2))
+
+    @property
+    def questions(self) -> int:
+        return self._questions(vars(self.args), self.length)
+
+    @staticmethod
+    def _draft(context: Text, endings: Sequence[Ending], history: Sequence[Mapping[str, Any]] = ()) -> Draft:
+        return Draft([*context, "\n\nQuestion:"], "\nAnswer:", [], history=history, _endings=endings)
+
+    def _room(self, budget: Budget, context: Text, longest: Ending, history: Sequence[Mapping[str, Any]] = ()) -> int:
+        return max(0, budget.room_beside(self._draft(context, [longest], history)) - _SPARE)
+
+
+def ending(
+    question: str, form: str, references: Sequence[str], depths: Sequence[float] = (), **metadata: Any
+) -> Ending:
+    text = f' {question} End your reply with a line that starts with "Answer:" and gives {form}, and nothing else.'
+    return Ending(text, references, question, depths, metadata)

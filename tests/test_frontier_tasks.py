@@ -1,0 +1,195 @@
+"""The five tasks of the suite frontier: their samples and their scorers."""
+
+import re
+import statistics
+from collections import Counter, defaultdict
+
+import pytest
+
+import ruler
+from ruler.core.progress import Progress
+from ruler.plan.known import Known
+from ruler.plan.plan import Plan, choose_tasks
+from ruler.plan.source import Scale
+from ruler.suites.catalog import built_in_tasks
+from ruler.suites.scoring import AnswerKey
+from tests.support import frontier_solvers as solvers
+from tests.support.frontier_solvers import TASKS, solver_for
+from tests.support.recount import check_lengths
+from tests.support.results import scores
+
+
+def samples_of(name, tokenizer, length, contexts, **flags):
+    settings = ruler.Settings(suite="frontier", tasks=name, tokenizer_path=tokenizer, **flags)
+    plan = Plan(settings, choose_tasks(settings, Progress()), Progress(), Known())
+    source = plan.prompts.source(task := plan.tasks[name], length, Scale())
+    for index in range(contexts):
+        for question in range(task.questions_at(length)):
+            sample = source.build(index, question).sample
+            yield task, sample, [str(turn.content) for turn in sample.prompt.turns]
+
+
+def score(task, sample, answer):
+    return task.scorer.score(f"Answer: {answer}", AnswerKey(sample.references, (), sample.metadata))
+
+
+@pytest.mark.parametrize(("difficulty", "length"), [("easy", 4096), ("standard", 8192), ("extreme", 32768)])
+def test_a_solver_that_reads_the_prompt_scores_100_and_the_lengths_are_kept(
+    run, server, folder, tokenizer, difficulty, length
+):
+    server.on_post = solvers.answering
+    ran = run(tasks=None, difficulty=difficulty, max_seq_length=length, num_samples=2, questions_per_context=3)
+    assert ran.code == 0 and scores(folder(length)) == dict.fromkeys(TASKS, 100), ran.text
+    assert "slower" not in ran.err and len({request.prompt for request in server.posts}) == 30
+    for request in server.posts:
+        request.body["max_tokens"] = 256 if len(request.body["messages"]) > 1 else 128
+    check_lengths(server.posts, length, tokenizer)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_shortcuts_and_half_of_the_context_fall_far_short(name, marking_tokenizer):
+    found = defaultdict(list)
+    for task, sample, turns in samples_of(name, marking_tokenizer, 8192, 12):
+        whole = solver_for(turns)
+        assert score(task, sample, whole.solve()) == 1
+        for shortcut, answer in (
+            whole.shortcuts() | {half: solver_for(turns, half).solve() for half in (0, 1)}
+        ).items():
+            found[shortcut].append(100 * score(task, sample, answer))
+    means = {shortcut: statistics.fmean(values) for shortcut, values in found.items()}
+    assert means.pop("every candidate") == 0 and max(means.pop(0), means.pop(1)) < 70
+    assert max(means.values()) < task.chance + 18, means
+
+
+@pytest.mark.parametrize("length", [8192, 65536])
+def test_each_task_keeps_its_design_at_any_length(length, tokenizer):
+    for _, sample, turns in samples_of("nth_reply", tokenizer, length, 1):
+        chat, counts = solver_for(turns), Counter(turns[:-1:2])
+        keys = [re.search(r"the (\w+) folder of team (\w+) in (\w+)", text).groups() for text in [chat.wanted, *counts]]
+        differing = {tuple(a != b for a, b in zip(keys[0], key, strict=True)) for key in keys}
+        assert {(True, False, False), (False, True, False), (False, False, True)} <= differing
+        assert len(chat.replies) == 4 and sum(count != 4 for count in counts.values()) <= 1
+        assert len(set(turns[1::2])) == len(turns) // 2 and 600 <= len(sample.references[0]) <= 720
+    for _, sample, turns in samples_of("graph_walk", tokenizer, length, 1):
+        graph = solver_for(turns)
+        assert {degree for _, degree in graph.graph.out_degree} == {3} and 3 <= len(sample.references) <= 12
+        assert len(set(graph.edges)) == len(graph.edges) and all(one != other for one, other in graph.edges)
+    for _, sample, turns in samples_of("tally", tokenizer, length, 1):
+        records = "\n".join(re.findall(r"^- .*", turns[0], re.MULTILINE))
+        assert len(solver_for(turns).own) == 40 and not re.search("|".join(set(solvers.KIND_OF.values())), records)
+        assert sample.metadata["kind"] != "count" or 5 <= int(sample.references[0]) <= 30
+    for _, _, turns in samples_of("implied_needle", tokenizer, length, 3):
+        essay = solver_for(turns)
+        assert essay.text.count(solvers.CUE_OF[essay.target]) == 1 and f"{essay.target}." in essay.text
+
+
+@pytest.mark.parametrize(("difficulty", "hops"), [("easy", 3), ("standard", 5)])
+def test_a_parcels_place_depends_on_exactly_its_hops(tokenizer, difficulty, hops):
+    for _, sample, turns in samples_of("state_tracking", tokenizer, 4096, 1, difficulty=difficulty):
+        log = solver_for(turns)
+        without = (log.solve(log.events[:at] + log.events[at + 1 :]) for at in range(len(log.events)))
+        assert sum(place != sample.references[0] for place in without) == hops
+
+
+def test_the_facts_are_many_one_to_one_and_share_no_stem():
+    assert len(solvers.CUE_OF) == sum(map(len, solvers.FACTS)) >= 200
+    for target, cue in solvers.CUE_OF.items():
+        stems = [{word[:4] for word in re.findall(r"\w{4,}", text.lower())} for text in (target, cue)]
+        assert stems[0].isdisjoint(stems[1]), (target, cue)
+
+
+def test_the_controls_label_the_records_and_ask_literally(run, server, tmp_path):
+    (tmp_path / "tasks.yaml").write_text(
+        "labelled: {task: tally, args: {labelled: true, records: 20, questions_per_context: 1}}\n"
+        "literal: {task: implied_needle, args: {literal: true, needles: 4, questions_per_context: 1}}"
+    )
+    server.on_post = lambda request: "?"
+    assert (
+        run(tasks="custom", task_file=tmp_path / "tasks.yaml", num_samples=1, max_seq_length="2k", threads=1).code == 0
+    )
+    notes, essay = (request.prompt for request in server.posts)
+    assert re.search(r"\. \(fruit\)\n", notes) and "Question: Which person spent a whole afternoon at " in essay
+
+
+CLIPPINGS = [" ".join(f"word{number}x{place}" for place in range(90)) + "." for number in range(8)]
+OPENINGS = [" ".join(text.split()[:12]) for text in CLIPPINGS]
+KEYS = {
+    "nth_reply": AnswerKey([CLIPPINGS[1]], (), {"nth": 2, "openings": OPENINGS}),
+    "graph_walk": AnswerKey(["kx0001", "kx0002", "kx0003"]),
+    "tally": AnswerKey(["12"], (), {"kind": "count"}),
+    "state_tracking": AnswerKey(["attic"]),
+    "implied_needle": AnswerKey(["Kalomir"], (), {"names": "Kalomir Tavesun"}),
+}
+WORKING = "I went through it all, past Tavesun, the barn, kx0009 and 40 others. " * 4
+FORMS = [
+    "Answer: {}",
+    "{}",
+    "...\n\n**Answer:** {}.",
+    "...\n\n**Final Answer: {}**\n\nLet me know if you would like more on the barn or on Tavesun!",
+    "...\n\n## Answer\n\n{}",
+    "...\n> ANSWER: `{}`",
+    "...\nAnswer:\n```text\n{}\n```",
+    "... So the answer is {}.",
+    "...\n$$\\boxed{{\\text{{{}}}}}$$",
+    "...\n<answer>{}</answer>",
+    "Answer: the barn, Tavesun, 40, kx0009\nNo, that was wrong.\nAnswer: {}",
+    "Answer: {}\n\nThat answer is right, because ...",
+    "...\r\n\r\n__Answer__: {}\r\n",
+]
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_right_answer_scores_in_any_ordinary_form(name):
+    scorer, key = built_in_tasks()[name].scorer, KEYS[name]
+    for form in FORMS:
+        reply = form.replace("...", WORKING).format(", ".join(key.references))
+        assert scorer.score(reply, key) == 1, form
+    assert scorer.score(WORKING, key) == 0 and scorer._is_malformed(WORKING, key)
+    assert scorer.score("Answer: unknown", key) == 0 and not scorer._is_malformed("Answer: unknown", key)
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "expected"),
+    [
+        ("state_tracking", "the Attic, where it came from the barn", 1),
+        ("state_tracking", "attic (not the barn)", 1),
+        ("state_tracking", "with Kalomir in the attic", 1),
+        ("state_tracking", "attic or barn", 0),
+        ("state_tracking", "\n- attic\n- barn", 0),
+        ("implied_needle", "Kalomir, because Tavesun never went", 1),
+        ("implied_needle", "Kalomir; Tavesun", 0),
+        ("tally", "twelve", 1),
+        ("tally", "12 out of 40", 1),
+        ("tally", "12\n- May 3: a heron", 1),
+        ("tally", "11-12", 0),
+        ("tally", "120", 0),
+        ("graph_walk", "\n* kx0003\n* KX0001\n* kx0002", 1),
+        ("graph_walk", "[kx0001,\nkx0002,\nkx0003]", 1),
+        ("graph_walk", "kx0001, kx0002", 0.8),
+        ("graph_walk", ", ".join(f"kx000{number}" for number in range(7)), 0),
+        ("nth_reply", f'"{CLIPPINGS[1]}"\n\nThat was the second.', 1),
+        ("nth_reply", " ".join(CLIPPINGS[1].split()[:46]), 2 / 3),
+        ("nth_reply", CLIPPINGS[0], 0),
+        ("nth_reply", f"{CLIPPINGS[1]}\n\n{CLIPPINGS[0]}", 0),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_an_answer_must_commit(name, answer, expected):
+    assert built_in_tasks()[name].scorer.score(f"Answer: {answer}", KEYS[name]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "answer", "expected"),
+    [
+        ("top", "instrument", "Musical instruments (14 of them)", 1),
+        ("top", "fruit", "fruit or animal", 0),
+        ("quarter", "Q2", "the second quarter", 1),
+        ("quarter", "Q2", "Q2 with 3 notes", 1),
+        ("quarter", "Q2", "Q2, 3 notes", 1),
+        ("quarter", "Q2", "Q1, Q2", 0),
+    ],
+)
+def test_a_tally_may_be_put_in_other_words(kind, right, answer, expected):
+    assert (
+        built_in_tasks()["tally"].scorer.score(f"Answer: {answer}", AnswerKey([right], (), {"kind": kind})) == expected
+    )
