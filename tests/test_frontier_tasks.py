@@ -49,7 +49,7 @@ def test_a_solver_that_reads_the_prompt_scores_100_and_the_lengths_are_kept(
 @pytest.mark.parametrize("name", TASKS)
 def test_shortcuts_and_half_of_the_context_fall_far_short(name, marking_tokenizer):
     found = defaultdict(list)
-    for task, sample, turns in samples_of(name, marking_tokenizer, 8192, 12):
+    for task, sample, turns in samples_of(name, marking_tokenizer, 12_288, 12):
         whole = solver_for(turns)
         assert score(task, sample, whole.solve()) == 1
         for shortcut, answer in (

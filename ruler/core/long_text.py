@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-_SLICE = 2**20  # characters
+_SLICE, _SHORT = 2**20, 2**12  # characters
 # Valid JSON as they are, but readers that use splitlines() would break a row there.
 _LINE_SEPARATORS = {"\u2028": b"\\u2028", "\u2029": b"\\u2029", "\x85": b"\\u0085"}
 
@@ -41,7 +41,9 @@ class LongText:
             digest.update(text.encode())
         return digest.hexdigest()
 
-    def as_json(self) -> orjson.Fragment:
+    def as_json(self) -> orjson.Fragment | str:
+        if len(self) <= _SHORT:
+            return str(self)
         encoded = io.BytesIO()
         encoded.write(b'"')
         for text in self._slices():

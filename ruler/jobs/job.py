@@ -36,7 +36,11 @@ class ModelJob:
         progress: Progress,
     ) -> None:
         self.target, self._progress = Target(settings, function, progress, claimed), progress
-        self.goal = searching and Goal.of(self.target, tasks, bar, searching.confidence, searching.resolution, progress)
+        self.goal = (
+            Goal.of(self.target, tasks, bar, searching.confidence, searching.resolution, progress)
+            if searching
+            else None
+        )
         if self.goal:
             self.settings, self._tasks, self.bar = self.goal.settings, self.goal.tasks, self.goal.bar
         else:

@@ -27,6 +27,7 @@ _SLACK = 3
 _FIT_ATTEMPTS = 12
 _LEAST_FILL, _LARGEST_PIECE = 0.9, 200
 _CHECKED_TOKENS = 16_384
+_FEW_TURNS = 6
 _KEPT_CONTEXTS, _KEPT_TOKENS = 256, 2**22  # for their further questions
 _LONGEST_OUTLINE = 1000  # characters. Text without spaces cannot be shortened to an outline, and is not cached
 
@@ -215,17 +216,22 @@ class SampleSource(Source):
         """The prompt's tokens, as the sum of its texts' inner words and of a short prompt made from their ends."""
         tokens = sum(map(bulk_tokens, _texts(draft)))
 
+        outlined: dict[str, tuple[str, int]] = {}  # a conversation may repeat its turns
+
         def outline(text: str) -> str:
             nonlocal tokens
-            ends, inner_tokens = self._materials.counter.outline(text)
+            ends, inner_tokens = outlined[text] = outlined.get(text) or self._materials.counter.outline(text)
             tokens += inner_tokens
             return ends
 
+        history = tuple((role, outline(skeleton(text))) for role, text in draft.earlier_turns)
+        if len(history) > _FEW_TURNS and (middle := self._framing.middle_tokens(history, self._materials.count)):
+            history, tokens = history[:2] + history[-2:], tokens + middle
         framed = self._framed_tokens(
             outline(skeleton(draft.parts)),
             outline(self._framing.prefix_sent(draft.answer_prefix)),
             draft.example and (outline(draft.example[0]), outline(draft.example[1])),
-            tuple((role, outline(skeleton(text))) for role, text in draft.earlier_turns),
+            history,
         )
         return tokens + framed + max(self._ending_tokens(draft))
 

@@ -7,7 +7,7 @@ import string
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -54,7 +54,7 @@ class Draft:
     def parts(self) -> Text:
         return [*_as_text(self.question), *(ending.text for ending in self._endings[:1])]
 
-    @property
+    @cached_property
     def earlier_turns(self) -> list[tuple[str, Text]]:
         return [(str(message["role"]), _as_text(message["content"])) for message in self.history]
 

@@ -43,7 +43,7 @@ def skeleton(text: Text) -> str:
 
 
 def bulk_tokens(text: Text) -> int:
-    return sum(part.tokens for part in text if isinstance(part, Bulk))
+    return sum([part.tokens for part in text if isinstance(part, Bulk)])
 
 
 def is_exact(text: Text) -> bool:
@@ -51,7 +51,10 @@ def is_exact(text: Text) -> bool:
 
 
 def written_out(text: Text) -> LongText:
-    return LongText(*chain.from_iterable([part] if isinstance(part, str) else part.build() for part in text))
+    parts: list[str] = []
+    for part in text:
+        parts += [part] if isinstance(part, str) else part.build()
+    return LongText(*parts)
 
 
 def split_pieces(text: str) -> list[str]:

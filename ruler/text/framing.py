@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, cycle
 from typing import Any
 
 from ruler.core.errors import UsageError
@@ -83,6 +84,26 @@ class Framing:
             return count_text(self._render(prompt.turns))
         return count_text(str(prompt.text)) + _UNSEEN_PER_TURN * (len(prompt.turns) - 1) * prompt.is_conversation
 
+    def middle_tokens(self, history: Sequence[tuple[str, str]], count_text: Callable[[str], int]) -> int | None:
+        """What all but the first and last two turns of a long conversation add, without rendering them.
+
+        None unless the user and the assistant take turns, and the template puts the same texts between those.
+        """
+        roles, texts = zip(*history, strict=True)
+        if not self._separators or roles != ("user", "assistant") * (len(roles) // 2):
+            return None
+        joined = "".join(chain.from_iterable(zip(texts[1:-2], cycle(self._separators))))
+        return count_text(joined + texts[-2]) - count_text(texts[1] + self._separators[0] + texts[-2])
+
+    @cached_property
+    def _separators(self) -> list[str] | None:
+        """What stands before a user's turn, and before the assistant's."""
+        if not self._is_templated:
+            return None
+        turns = [turn("\x07 probe") for turn in (_user, _assistant) * 4]
+        between = self._render(turns[:-1]).split("\x07 probe")[2:-2]
+        return between[:2] if len(between) == 4 and between[:2] == between[2:] else None
+
     @cached_property
     def declared_markers(self) -> list[Markers]:
         def render(messages: list[Message]) -> str | None:
@@ -155,7 +176,9 @@ class Framing:
 
 def _transcript(turns: Sequence[Turn]) -> LongText:
     """A conversation as plain text, for a completions route with no chat template."""
-    parts = [part for turn in turns for part in (f"{turn.role.capitalize()}: ", *turn.content.parts, "\n\n")]
+    labels, parts = {role: f"{role.capitalize()}: " for role in {role for role, _ in turns}}, []
+    for role, content in turns:
+        parts += [labels[role], *content.parts, "\n\n"]
     return LongText(*parts, "Assistant:")
 
 

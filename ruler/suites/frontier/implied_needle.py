@@ -42,7 +42,7 @@ def _telling_words() -> frozenset[str]:
 
 def _essays_without_facts(characters: int) -> str:
     """Dropping their sentences, and not the facts that they mention, keeps the facts the same at every length."""
-    sentences = split_sentences(corpora.essays()[: 2 * characters])
+    sentences = split_sentences(corpora.essays()[: characters + characters // 4])
     return " ".join(text for text in sentences if _telling_words().isdisjoint(_WORD.findall(text)))[:characters]
 
 
@@ -73,7 +73,7 @@ class ImpliedNeedle(FrontierFamily):
         self._haystack = RunningText(_essays_without_facts, materials.counter, length, is_own=False)
         if self._haystack.tokens < length:
             materials.remark(length, f"the essays have about {self._haystack.tokens:,} tokens, so the text repeats.")
-        taken = {word for word in _WORD.findall(corpora.essays()) if word.istitle()}
+        taken = set(re.findall(r"[A-Z][a-z]{6}\b", corpora.essays()))
         self._names = [name for name in names(0, random.Random(f"{materials.seed}/people")) if name not in taken]
 
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:

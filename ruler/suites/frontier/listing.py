@@ -40,7 +40,7 @@ class Phrases:
 
     def fitting(self, lines: Counts, room: int) -> int:
         """How many of the first lines fit."""
-        return int(np.searchsorted(np.cumsum(self._costs[lines].sum(axis=1)), room, side="right"))
+        return int(np.searchsorted(np.cumsum(self._costs[lines.T].sum(axis=0)), room, side="right"))
 
     def listed(self, introduction: str, lines: Counts) -> Text:
         inner, last = lines[:-1].ravel(), "".join(self._texts[lines[-1]].tolist()).removesuffix(_NEXT_LINE)

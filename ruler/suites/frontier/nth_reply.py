@@ -176,10 +176,12 @@ class NthReply(FrontierFamily):
                 gap -= gains[best]
 
     def _turns(self, keys: Counts, bodies: Counts, order: Counts) -> list[dict[str, Any]]:
-        turns: list[dict[str, Any]] = []
-        for key, body in zip(keys[order].tolist(), bodies[order].tolist(), strict=True):
-            turns.append({"role": "user", "content": _REQUEST.format(*map(list.__getitem__, self._fields, key))})
-            turns.append({"role": "assistant", "content": self._clippings.parts(body)})
+        """The entries of `keys` that follow each other are one request, made again and again."""
+        repeats, turns = self.args.repeats, []
+        named = (map(list.__getitem__, self._fields, key) for key in keys[: len(order) : repeats].tolist())
+        requests = [{"role": "user", "content": _REQUEST.format(*fields)} for fields in named]
+        for place, body in zip(order.tolist(), bodies[order].tolist(), strict=True):
+            turns += [requests[place // repeats], self._clippings.turns[body]]
         return turns
 
     def _question(self, number: int, index: int, keys: Counts, bodies: Counts, places: Counts) -> Ending:
@@ -188,7 +190,7 @@ class NthReply(FrontierFamily):
         start, nth = number // repeats * len(_STAR) * repeats, (index * self.questions + number) % repeats
         own = sorted(range(start, start + repeats), key=places.__getitem__)
         texts = [self._clippings.text(bodies[each]) for each in (*own, *range(start + repeats, start + 4 * repeats))]
-        openings = [" ".join(_words(text)[:_OPENING]) for text in texts]
+        openings = [" ".join(_words(text[: 20 * _OPENING])[:_OPENING]) for text in texts]
         return self._ending(keys[start], nth + 1, texts[nth], openings, float(places[own[nth]] / len(places)))
 
     def _ending(self, key: Counts, nth: int, text: str, openings: list[str], depth: float) -> Ending:

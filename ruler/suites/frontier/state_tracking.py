@@ -120,6 +120,9 @@ class StateTracking(FrontierFamily):
         self._sends = phrases.add(["sends"])[0]
         self._everything, self._drops = phrases.add(["everything.", "puts everything down."], ends_line=True)
         self._phrases, self._fewest = phrases, self.questions + 2  # some stories end in the commonest place
+        self._story_tokens = phrases.costs(self._stories(min(stories, 200), bulk_random(rng))[1]).sum() / min(
+            stories, 200
+        )
 
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
         draws, args, phrases = bulk_random(rng), self.args, self._phrases
@@ -127,7 +130,7 @@ class StateTracking(FrontierFamily):
         room = self._room(
             budget, phrases.listed(_INTRODUCTION, first_line), _ending(phrases.text(self._parcels[0]), "")
         )
-        stories = max(self._fewest, room // (args.events * _LEAST_EVENT_TOKENS) + 1)
+        stories = max(self._fewest, int(room / self._story_tokens * 1.05) + 2)
         stories = min(stories, len(self._parcels), len(self._people) // args.hops)
         while True:
             plots, lines = self._stories(stories, draws)

@@ -33,5 +33,6 @@ SUITE = _Frontier(
     },
     defaults={"num_samples": 100, "answer_prefix": "none"},
     reasons=True,
+    fits_from=32_768,
     has_strict_score=False,
 )
