@@ -94,6 +94,7 @@ def test_the_report_says_how_an_answer_was_wrong_in_its_tasks_own_terms(cli, run
 
     server.on_post = answer
     assert re.search(r"  copied an earlier reply +50%", run(tasks="nth_reply,graph_walk,tally").out)
+    assert "Question: I asked several times" in cli("show", folder(4096), "nth_reply", failed=True).out
     found = {name: task["measures"] for name, task in verdict(cli, folder)["lengths"][0]["tasks"].items()}
     assert found["graph_walk"] == {"exact": 0, "missed": 1, "invented": 2}
     assert found["tally"] == {"count": 0, "off_by": 2, "too_low": 1, "top": 1, "quarter": 1}
@@ -117,6 +118,22 @@ def test_a_cap_counts_on_the_hits_that_it_has_seen(run, vendor):
     flags = {"url": f"{vendor.url}/messages", "price": "1,5,0.1", "tokens_to_generate": 16, "threads": 1}
     ran = run(**flags, max_seq_length="4k,8k", max_cost=0.2, no_anchor_gate=True)
     assert ran.code == 0 and 0.1 < vendor.bill <= 0.2, ran.text  # uncached, 8K alone would cost more than that
+
+
+@pytest.mark.parametrize(("route", "is_cached"), [("messages", True), ("chat/completions", False)])
+def test_one_context_shows_whether_a_cap_that_needs_the_cache_is_enough(run, vendor, route, is_cached):
+    ran = run(url=f"{vendor.url}/{route}", price="1,5,0.1", tokens_to_generate=16, max_cost=0.07)
+    assert (ran.code, len(vendor.posts)) == ((0, 24) if is_cached else (1, 4)) and vendor.bill <= 0.07, ran.text
+
+
+def test_no_saving_is_promised_on_a_route_with_no_cache(run):
+    ran = run(provider="anthropic", price="1,5,0.1", dry_run=True)
+    assert "cache hits" not in ran.out and "Use --mode messages" in ran.err
+
+
+def test_a_capped_search_expects_replies_of_the_usual_size(run, vendor):
+    ran = run("search", url=vendor.url, price="1,5", max_seq_length="4k", max_cost=0.3)
+    assert vendor.posts and vendor.bill <= 0.3 and "budget" not in ran.text, ran.text
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,11 @@ def test_two_quantizations_are_compared_through_one_file(cli, whole, tmp_path):
         (tmp_path / "quantized.yaml").write_text(json.dumps(usual | {"threads": 1, "models": models}))
         ran = cli(config=tmp_path / "quantized.yaml")
     print(ran.out)
-    assert ran.code == 0 and "<h1>Choose q8</h1>" in (tmp_path / "results/report.html").read_text(), ran.text
+    assert ran.code == 0 and (tmp_path / "results/report.html").exists(), ran.text
+    q8, q4 = (
+        sum(each["average"] for each in report_on(cli, tmp_path / "results" / n)["lengths"]) for n in ("q8", "q4")
+    )
+    assert q8 > q4 and ran.out.index("q8") < ran.out.index("q4")
 
 
 def test_most_of_the_frontier_suites_input_comes_from_the_cache(cli, origin, tmp_path):

@@ -74,7 +74,7 @@ def test_which_tasks_the_flags_choose(run, folder, flags, names):
     ("flags", "message"),
     [
         ({"suite": "hrad"}, "Did you mean 'hard'?"),
-        ({"suite": "hard", "tasks": "vt"}, "--tasks vt belongs to the suite ruler, but --suite is hard"),
+        ({"suite": "hard", "tasks": "vt"}, "--tasks vt belongs to the suite ruler, but --suite chooses the suite hard"),
         ({"suite": "custom", "tasks": None}, "from --task_file"),
     ],
 )

@@ -13,21 +13,29 @@ Due = Mapping[str, int]  # requests, by task
 _GROWTH = 1.2  # replies at the next length may be longer than those so far
 
 
+def usual_replies(folder: ModelFolder) -> dict[str, float]:
+    """The tokens to expect of each task's next replies."""
+    plan, written = folder.plan, defaultdict(list)
+    for reply in folder.replies():
+        tokens = plan.max_tokens.get(reply.task, 0) if reply.output_tokens is None else reply.output_tokens
+        written[reply.task].append(tokens)
+    return {
+        name: min(limit, _GROWTH * fmean(written[name]) if written[name] else plan.tasks[name].answer_tokens)
+        for name, limit in plan.max_tokens.items()
+    }
+
+
 def expected_sizes(folder: ModelFolder, length: int, due: Due, cached: float) -> list[Size]:
     """Full prompts, and replies about as long as those so far. One request has room for its whole limit.
 
     `cached` is the share that a cache is expected to serve of a context's further questions.
     """
-    plan, written = folder.plan, defaultdict(list)
-    for reply in folder.replies():
-        tokens = plan.max_tokens.get(reply.task, 0) if reply.output_tokens is None else reply.output_tokens
-        written[reply.task].append(tokens)
+    plan, usual = folder.plan, usual_replies(folder)
     sizes: list[Size] = []
     for name, count in due.items():
-        read, limit = plan.size(name, length)
-        usual = _GROWTH * fmean(written[name]) if written[name] else plan.tasks[name].answer_tokens
+        read = plan.size(name, length)[0]
         first = math.ceil(count / plan.tasks[name].questions_at(length))
-        sizes += [Size(read, min(limit, usual))] * first + [Size(read, min(limit, usual), cached)] * (count - first)
+        sizes += [Size(read, usual[name])] * first + [Size(read, usual[name], cached)] * (count - first)
     sizes = _probes(folder, length, due, usual_probes) + sizes
     return [*sizes[:-1], Size(sizes[-1].read, max(plan.max_tokens.values()))] if sizes else []
 

@@ -20,6 +20,10 @@ class CacheHits:
                 self._count(reply)
 
     @property
+    def is_unknown(self) -> bool:
+        return not self._read
+
+    @property
     def share(self) -> float:
         """Of a further question's input, what a cache may be expected to serve."""
         return _MARGIN * self._cached / max(1, self._read)

@@ -41,11 +41,13 @@ def find_failures(
     for failure in chosen:
         reply = failure.replies[0]
         try:
-            prompt = str(finder(failure.length, reply.task).find(reply.item).sample.prompt.input)
+            prompt = finder(failure.length, reply.task).find(reply.item).sample.prompt
         except RulerError as error:
             problem = f"The prompts are left out. {error}"
             break
-        failure.question, failure.context = around_answers(prompt, reply)
+        failure.question, failure.context = around_answers(str(prompt.input), reply)
+        if len(prompt.turns) > 2:  # a conversation's text ends with a cue for the reply
+            failure.question = around_answers(str(prompt.turns[-1].content), reply)[0]
     chosen.sort(key=lambda each: (each.length, list(names).index(each.replies[0].task), each.replies[0].item))
     return Failures([model.name for model in models], chosen, sum(map(len, groups)), problem)
 

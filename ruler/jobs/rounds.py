@@ -11,6 +11,7 @@ from ruler.ask.ledger import Size
 from ruler.ask.pool import Job
 from ruler.ask.witness import ENOUGH_FAILURES
 from ruler.core.errors import KEPT, RulerError
+from ruler.jobs.affording import usual_replies
 from ruler.jobs.connection import Connection
 from ruler.jobs.session import Session
 from ruler.record.reading import is_answer
@@ -139,11 +140,14 @@ class Rounds:
             dispatcher.add(jobs)
 
     def _sizes(self, jobs: Sequence[Job]) -> list[Size]:
-        cached = self._session.meter.hits.share
-        return [Size(*self._plan.size(job.task, job.length), cached if job.question else 0) for job in jobs]
+        cached, usual = self._session.meter.hits.share, usual_replies(self._folder)
+        return [
+            Size(self._plan.size(job.task, job.length)[0], usual[job.task], cached if job.question else 0)
+            for job in jobs
+        ]
 
     def _affords(self, jobs: Sequence[Job]) -> bool:
-        return not self._ledger.in_the_way(self._sizes(jobs))
+        return not (self._ledger.caps and self._ledger.in_the_way(self._sizes(jobs)))
 
     def _done(self, job: Job) -> None:
         self._asked.discard(job)

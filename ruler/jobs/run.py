@@ -174,18 +174,31 @@ class _Run:
         """None if a cap leaves no room for the first of these lengths."""
         self._session.choose_tokenizer()  # without one, probes add to the cost
         try:
-            self._check_affordable(unfinished[0])
+            self._check_affordable(unfinished[0], is_hopeful=True)
             return self._session.connect(unfinished[0], self._ask, self._done)
         except OverBudget as fault:
             for manifest in (self._folders[length].manifest for length in unfinished):
                 manifest.given_up, manifest.given_up_as = f"{fault}.", "capped"
             return None
 
-    def _check_affordable(self, length: int) -> None:
+    def _check_affordable(self, length: int, is_hopeful: bool = False) -> None:
         """A part of a length gives no score, so none is begun that cannot be finished."""
         if (ledger := self._session.meter.ledger).caps:
             due = {name: len(items) for name, items in self._missing[length].items()}
-            ledger.check(expected_sizes(self._model_folder, length, due, self._session.meter.hits.share))
+            hits = self._session.meter.hits
+            cached = self._plan.cacheable_share(length) if is_hopeful and hits.is_unknown else hits.share
+            ledger.check(expected_sizes(self._model_folder, length, due, cached))
+
+    def _try_the_cache(self, connection: Connection, length: int) -> None:
+        """One context shows what the cache saves, which may decide whether the cap reaches for the length."""
+        missing = self._missing[length]
+        name = next((name for name, items in missing.items() if any(item.question for item in items)), None)
+        if name and self._session.meter.hits.is_unknown:
+            self._check_affordable(length, is_hopeful=True)
+            first = next(item.sample for item in missing[name] if item.question)
+            connection.dispatcher.add(job for job in self._jobs(connection, length, name) if job.sample == first)
+            missing[name] = [item for item in missing[name] if item.sample != first]
+            connection.dispatcher.finish()
 
     def _wind_up(self, connection: Connection, length: int) -> None:
         """Score the tasks that some failure kept from ending in the usual way, where that can be done."""
@@ -207,6 +220,7 @@ class _Run:
                 if self._session.meter.ledger.caps and any(missing.values()):
                     dispatcher.finish()  # to see what the shorter lengths have really cost
                     if not dispatcher.is_given_up(length):
+                        self._try_the_cache(connection, length)
                         self._check_affordable(length)
                 for name, items in missing.items():
                     if items and not dispatcher.is_given_up(length):

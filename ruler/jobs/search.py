@@ -113,7 +113,9 @@ class _Search:
         self._save()
         if not (outcome.error or self._steps.passes or self._steps.fails):
             if cap := self._cap:
-                outcome.error = RulerError(f"The budget of {cap} ran out before any verdict. Raise {cap.flag}.")
+                outcome.error = RulerError(
+                    f"The budget of {cap} ran out before any verdict, as a round is sent whole or not at all. Raise {cap.flag}."
+                )
             elif baseline := self._steps.baseline:
                 more = "more --num_samples, " if self._steps.tests[baseline].verdict == "too_close" else ""
                 more = "more questions that the model cannot answer by heart, " if self._plan.controls else more

@@ -60,6 +60,7 @@ class Target:
                 self.settings = replace(settings, mode=mode)
             self.endpoint = Endpoint(self.settings)
             self._find_route_and_key(self.endpoint, settings)
+            self.known.has_cache = self.endpoint.provider.caches_chat or self.settings.mode != "chat"
             if not settings.model and (needs_url or not settings.tokenizer_path):
                 self.settings = replace(self.settings, model=self._only_model(self.endpoint))
         self.known.price = self._price()

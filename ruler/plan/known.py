@@ -16,4 +16,5 @@ class Known:
     price: Price | None = None
     tokenizer: Tokenizer | None = None  # that of a loaded model
     reply_limit: Callable[[str], int] = lambda suite: GENEROUS_REPLY_LIMIT  # for a model that reasons
+    has_cache: bool = True  # unless its route is known to have none
     found: dict[str, str] = field(default_factory=dict)  # in words: what no flag gave, and how it was found

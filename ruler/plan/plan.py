@@ -60,6 +60,8 @@ class Plan:
         # A cache may cost extra. We ask for one only where questions share a context, but a user may anywhere.
         shares_contexts = any(task.questions_at(settings.lengths[-1]) > 1 for task in tasks)
         self.writes_cache = shares_contexts or any("cache" in name for name in settings.extra_body)
+        if shares_contexts and not known.has_cache:
+            progress.warn("This route has no cache, so each question pays for its whole context. Use --mode messages.")
         own_tokens = self.prompts.own_wording.answer_tokens if self.prompts.own_wording else {}
         self.tasks: dict[str, Task] = {}
         self.samples: dict[str, int] = {}
@@ -111,15 +113,19 @@ class Plan:
         """Prompts are sized with each task's own answer tokens, whatever --tokens_to_generate is."""
         return length + max(self.max_tokens[name] - task.answer_tokens for name, task in self.tasks.items())
 
+    def cacheable_share(self, length: int) -> float:
+        """Of the input of a context's further question."""
+        return max(0, 1 - _QUESTION_TOKENS / length) if self.known.has_cache else 0
+
     def estimate(self, length: int, due: Mapping[str, int], done: int = 0) -> Estimate:
         """`due` counts each task's requests."""
         total, price = Estimate(done=done), self.known.price
         for name, count in due.items():
             size, later = self.size(name, length), count - math.ceil(count / self.tasks[name].questions_at(length))
             total += self.estimate_of([size], count)
-            cached = max(0, 1 - _QUESTION_TOKENS / length)
+            cached = self.cacheable_share(length)
             total.cacheable_tokens += int(later * size[0] * cached)
-            if price and price.rates[0].cached < price.rates[0].input:
+            if cached and price and price.rates[0].cached < price.rates[0].input:
                 total.saving += later * (price.most(*size, True) - price.most(*size, False, cached))
         return total
 

@@ -8,6 +8,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from ruler.core.errors import UsageError, suggestion
+from ruler.core.settings import DECLARED
 from ruler.suites.custom import suite as custom
 from ruler.suites.documents import suite as documents
 from ruler.suites.family import Family, Task
@@ -128,8 +129,13 @@ def select(
             )
         if suite_name and (other := suite_of(catalog[names[0]].category)) is not suite:
             raise UsageError(
-                f"--tasks {word} belongs to the suite {other.name}, but --suite is {suite.name}. "
-                "Drop one of the two: --tasks alone can name tasks of several suites."
+                f"--tasks {word} belongs to the suite {other.name}, but {_flags_that_choose(suite)} the suite "
+                f"{suite.name}. Drop one of the two: --tasks alone can name tasks of several suites."
             )
         chosen.update(names)
     return [task for task in catalog.values() if task.name in chosen]
+
+
+def _flags_that_choose(suite: Suite) -> str:
+    own = [f"--{name}" for name, declared in DECLARED.items() if declared.suite == suite.name]
+    return f"{' or '.join(['--suite', *own])} chooses"

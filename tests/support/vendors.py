@@ -20,8 +20,8 @@ class Tariff:
     output: float = 2
     cached: float | None = None
     write: float | None = None  # where every prompt is written to the cache, unless the request opts out
-    needs_marker: bool = False  # whether only what a request marks is cached, as with Anthropic
     tier: tuple | None = None  # the input tokens past which it holds, and its factors for input and output
+    needs_marker: bool = False  # whether only what a request marks is cached, as with Anthropic
 
 
 def text_of(content):

@@ -66,6 +66,7 @@ providers:
     prefill: {}
     trim_prefill: true
     refuses: [seed]
+    caches_chat: false
     window: [anthropic_model]
   openrouter:
     url: '^https://([^/]*\.)?openrouter\.ai/'

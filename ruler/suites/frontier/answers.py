@@ -19,11 +19,15 @@ _LABELS = [
         r"\\boxed\{",
     )
 ]
+_CORRECTION = re.compile(r"\b(?:the|my) (?:\w+ )?answer is\b:?|\\boxed\{", re.IGNORECASE)
 _DECORATION = re.compile(r"```\w*|\\(?:text\w*|math\w+|boxed)|[*_`${}]|\\[()\[\]]|</answer>[\s\S]*")
 _LIST_ITEM = re.compile(r"\s*(?:[-+•]|\d+[.)]) ")
 _ASIDE = re.compile(r"\([^()]*\)")
-_EXPLANATION = re.compile(r"\s[-—–]\s|[—–]|[.!]\s|\s(?:because|since|as|who|which|not|out of|with|where|after)\b")
-_LONGEST_BARE_ANSWER = 30  # words
+_EXPLANATION = re.compile(
+    r"\s[-—–]\s|[—–]|[.!]\s|\s(?:because|since|as|who|which|(?<=[,;] )not|out of|with|where|after)\b"
+)
+_DENIAL = re.compile(r"^\W*no\b|\b(?:no one|nobody|none|not|never|cannot|unknown|unclear)\b|n['’]t\b", re.IGNORECASE)
+_LONGEST_BARE_ANSWER, _FEW_WORDS = 30, 3
 _READ = 20_000  # characters at a reply's end
 
 
@@ -38,34 +42,66 @@ def announced(reply: str) -> str | None:
 
 
 def final_answer(reply: str) -> str | None:
-    """The line after the label, with any list that goes on from it. A short reply needs no label."""
+    """A short reply needs no label."""
     rest = announced(reply)
     if rest is None:
         return _DECORATION.sub("", reply) if len(reply.split()) <= _LONGEST_BARE_ANSWER else None
-    first, *later = _DECORATION.sub("", re.sub(r"\n\s*\* ", "\n- ", rest)).split("\n")
-    starts_below, lines = not re.search(r"\w", first), [first]
+    return _first_line(rest)
+
+
+def _first_line(text: str) -> str:
+    """With any list that goes on from it."""
+    first, *later = _DECORATION.sub("", re.sub(r"\n\s*\* ", "\n- ", text)).split("\n")
+    starts_below, lines = not re.search(r"\w", first) or first.rstrip().endswith(":"), [first]
     for line in filter(str.strip, later):
-        is_open = not re.search(r"\w", "".join(lines)) or lines[-1].rstrip().endswith((",", "["))
-        is_item = _LIST_ITEM.match(line) or len(line.split()) == 1
-        if not (is_open or (starts_below and is_item)):
+        is_open = not re.search(r"\w", "".join(lines)) or lines[-1].rstrip().endswith((",", "[", ":"))
+        item = _LIST_ITEM.match(line)
+        if not (is_open or (starts_below and item) or len(line.split()) == 1):
             break
-        lines.append(line[item.end() :] if (item := _LIST_ITEM.match(line)) else line)
+        lines.append(line[item.end() :] if item else line)
     return ", ".join(lines)
+
+
+def _claim(line: str) -> str:
+    return _EXPLANATION.split(_ASIDE.sub("", line).strip(), maxsplit=1)[0]
+
+
+def _denial(line: str) -> str | None:
+    """The answer's first clause, if it says what the answer is not."""
+    clause = re.split("[,;]", _claim(line), maxsplit=1)[0]
+    return clause if _DENIAL.search(clause) else None
 
 
 def offered(reply: str, key: AnswerKey, read: Reader) -> set[str]:
     """The candidates in the final answer, without those that only its explanation names."""
+    rest = announced(reply) or ""
+    for match in reversed(list(_CORRECTION.finditer(rest))[-_FEW_WORDS:]):
+        claim = _claim(_first_line(rest[match.end() :]))
+        if (found := set(read(claim, key))) and len(claim.split()) <= len(found) + _FEW_WORDS and not _denial(claim):
+            return found
     line = final_answer(reply) or ""
-    plain = _ASIDE.sub("", line)
-    return set(read(_EXPLANATION.split(plain.strip(), maxsplit=1)[0], key) or read(plain, key) or read(line, key))
+    if denial := _denial(line):
+        return set(read(denial.partition(" but ")[2], key))
+    return set(read(_claim(line), key) or read(_ASIDE.sub("", line), key) or read(line, key))
 
 
 def offered_in(reply: Reply, read: Reader) -> set[str]:
     return offered(reply.answer, AnswerKey(reply.references, (), reply.metadata), read)
 
 
-def has_no_final_answer(reply: str, key: AnswerKey) -> bool:
-    return final_answer(reply) is None
+def if_answered(measure: Callable[[Reply], float | None]) -> Callable[[Reply], float | None]:
+    """A format failure is counted apart."""
+    return lambda reply: measure(reply) if (final_answer(reply.answer) or "").strip() else None
+
+
+def is_unreadable(read: Reader) -> Callable[[str, AnswerKey], bool]:
+    """There is no final answer, or it is prose that neither names a candidate nor declines."""
+
+    def applies(reply: str, key: AnswerKey) -> bool:
+        line = final_answer(reply)
+        return line is None or not (len(line.split()) <= _FEW_WORDS or _denial(line) or offered(reply, key, read))
+
+    return applies
 
 
 def one_of(name: str, read: Reader) -> Scorer:
@@ -73,7 +109,7 @@ def one_of(name: str, read: Reader) -> Scorer:
     return Scorer(
         name,
         lambda reply, key: float(offered(reply, key, read) == {key.references[0]}),
-        _is_malformed=has_no_final_answer,
+        _is_malformed=is_unreadable(read),
     )
 
 

@@ -10,7 +10,7 @@ landmarks:
     the Colosseum: Rome
     Buckingham Palace: London
     the Brandenburg Gate: Berlin
-    the Parthenon: Athens
+    the Erechtheion: Athens
     the Sagrada Familia: Barcelona
     the Prado Museum: Madrid
     the Rijksmuseum: Amsterdam
@@ -197,7 +197,7 @@ dishes:
     pastéis de nata: Portugal
     spanakopita: Greece
     haggis: Scotland
-    colcannon: Ireland
+    boxty: Ireland
     stamppot: the Netherlands
     waterzooi: Belgium
     smørrebrød: Denmark
@@ -205,7 +205,7 @@ dishes:
     fårikål: Norway
     hákarl: Iceland
     kalakukko: Finland
-    bigos: Poland
+    oscypek: Poland
     chicken paprikash: Hungary
     cepelinai: Lithuania
     okonomiyaki: Japan

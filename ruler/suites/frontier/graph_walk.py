@@ -16,7 +16,7 @@ from ruler.core.errors import RulerError
 from ruler.core.records import Reply
 from ruler.suites.draws import bulk_random
 from ruler.suites.family import Budget, Draft, Ending, Measure
-from ruler.suites.frontier.answers import has_no_final_answer, offered, offered_in
+from ruler.suites.frontier.answers import if_answered, is_unreadable, offered, offered_in
 from ruler.suites.frontier.common import FrontierArgs, FrontierFamily, ending
 from ruler.suites.frontier.listing import Phrases, codes
 from ruler.suites.materials import Materials
@@ -44,7 +44,8 @@ class GraphArgs(FrontierArgs):
 
 
 def _nodes_in(text: str, key: AnswerKey) -> Collection[str]:
-    return re.findall(r"\b[a-z]{2}\d{3,5}\b", text.lower())
+    """Without the start node of a question that is repeated."""
+    return re.findall(r"(?<!from )\b[a-z]{2}\d{3,5}\b", text.lower())
 
 
 def _f1(reply: str, key: AnswerKey) -> float:
@@ -61,16 +62,16 @@ def _difference(reply: Reply) -> tuple[int, int]:
 class GraphWalk(FrontierFamily):
     Args = GraphArgs
     args: GraphArgs
-    scorer = Scorer("node_f1", _f1, _is_malformed=has_no_final_answer)
+    scorer = Scorer("node_f1", _f1, _is_malformed=is_unreadable(_nodes_in))
     measures = (
         Measure("exact", "exactly the right nodes", "{:.0%}", lambda reply: not any(_difference(reply))),
-        Measure("missed", "nodes missed", "{:.1f}", lambda reply: _difference(reply)[0]),
-        Measure("invented", "nodes invented", "{:.1f}", lambda reply: _difference(reply)[1]),
+        Measure("missed", "nodes missed", "{:.1f}", if_answered(lambda reply: _difference(reply)[0])),
+        Measure("invented", "nodes invented", "{:.1f}", if_answered(lambda reply: _difference(reply)[1])),
     )
 
     @classmethod
     def _most_questions(cls, args: GraphArgs, length: int) -> int:
-        return max(8, length // 256)
+        return max(5, length // 340)
 
     @classmethod
     def _chance(cls, args: GraphArgs) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from ruler.suites.family import Budget, Draft, Ending, Measure
-from ruler.suites.frontier.answers import named, offered_in, one_of
+from ruler.suites.frontier.answers import if_answered, named, offered_in, one_of
 from ruler.suites.frontier.common import FrontierArgs, FrontierFamily, data, ending
 from ruler.suites.frontier.listing import names
 from ruler.suites.haystacks import RunningText
@@ -57,7 +57,7 @@ class ImpliedNeedle(FrontierFamily):
             "{:.0%}",
             lambda reply: reply.metadata["decoy"] in offered_in(reply, _names_in),
         ),
-        Measure("nobody", "named nobody", "{:.0%}", lambda reply: not offered_in(reply, _names_in)),
+        Measure("nobody", "named nobody", "{:.0%}", if_answered(lambda reply: not offered_in(reply, _names_in))),
     )
 
     @classmethod

@@ -82,6 +82,7 @@ def _plot(args: StateArgs, rng: random.Random) -> _Plot:
 
 
 def _places_in(text: str, key: AnswerKey) -> Collection[str]:
+    text = text.lower().replace("é", "e").replace("harbor", "harbour").replace("theater", "theatre")
     return named(text, data("words")["places"].split())
 
 

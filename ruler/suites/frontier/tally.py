@@ -49,7 +49,9 @@ def _values_in(text: str, key: AnswerKey) -> Collection[str]:
         return named(re.sub(r"s\b", "", lowered), data("words")["classes"])
     if kind == "quarter":
         words = re.findall(rf"\b([1-4](?=st|nd|rd|th|\b)|{'|'.join(_ORDINALS)})", lowered)
+        words = words or [str(1 + _YEAR.split().index(month) // 3) for month in named(text, _YEAR.split())]
         return [f"Q{_ORDINALS.get(each, each)}" for each in re.findall(r"\bq([1-4])\b", lowered) or words]
+    lowered = re.sub(r"(?:/| of (?:\w+ )?) ?\d+|(?<=\d)\.0\b", "", lowered)  # as in "12 of the 40"
     words = re.findall(r"\d{1,9}\b|twenty-\w+|[a-z]+\d*", lowered.replace("twenty ", "twenty-"))
     return [str(_NUMBERS.get(word) or int(word)) for word in words if _NUMBERS.get(word) or word.isdecimal()]
 
