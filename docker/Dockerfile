@@ -38,7 +38,7 @@ COPY LICENSE README.md framework.yml pyproject.toml ./
 COPY ruler ruler
 RUN /opt/tools/bin/hatchling build --target wheel --directory /wheel \
     && /opt/venv/bin/pip install --quiet --no-index --no-deps --root /package /wheel/*.whl \
-    && /opt/venv/bin/pip install --quiet --no-index "$(echo /wheel/*.whl)[nemo,documents]" \
+    && /opt/venv/bin/pip install --quiet --no-index "$(echo /wheel/*.whl)[nemo,documents,published]" \
     && /opt/venv/bin/pip check
 # Verified against the source's checksums. With fixed dates the layer is the same, byte for byte, in every build.
 RUN RULER_DATA_DIR=/out/data /opt/venv/bin/ruler data --from /download/*.whl \

@@ -91,11 +91,11 @@ def generate(settings: Settings, *, progress: Progress | None = None) -> Path:
     """Write the data files only, and return the model's folder."""
     from ruler.jobs.generate import generate as generate_job
     from ruler.jobs.target import Target
-    from ruler.plan.plan import Plan, choose_tasks
+    from ruler.plan.plan import Plan, choose_tasks, for_a_run
 
     progress = progress or LoggedProgress()
     tasks, target = choose_tasks(settings, progress), Target(settings, None, progress, needs_url=False)
-    return generate_job(Plan(target.settings, tasks, progress, target.known), target)
+    return generate_job(Plan(for_a_run(target.settings, tasks, progress), tasks, progress, target.known), target)
 
 
 def score(folder: PathLike, *, reasoning_markers: Sequence[str] = (), progress: Progress | None = None) -> Report:

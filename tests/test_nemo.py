@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import frontier_solvers, hard_reader, office, reader
+from tests.support import frontier_solvers, hard_reader, office, published, reader
 from tests.support.evaluator import accuracies, needs_evaluator, results
 from tests.support.installing import Installation, build_wheel
 from tests.support.official import OFFICIAL_TASKS
@@ -209,6 +209,13 @@ def test_the_frontier_suite_has_a_type(evaluate, server, output):
     ran = evaluate("ruler-frontier-chat", extra={"max_seq_length": "4k", "difficulty": "easy"})
     assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"FRONTIER-4096": 1}, ran.stdout
     assert results(output)["tasks"]["tally"]["metrics"]["accuracy"]["scores"]["accuracy"]["stats"]["count"] == 2
+
+
+def test_a_published_suite_is_named_in_extra(evaluate, server, output, tmp_path):
+    server.on_post = published.answering
+    published.write_babilong(tmp_path)
+    ran = evaluate("ruler-4k-chat", extra={"suite": "babilong", "dataset_path": str(tmp_path)})
+    assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"BABILONG-4096": 1}, ran.stdout
 
 
 def test_another_suite_is_run_and_searched(evaluate, server, output):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import llama_cpp
+from tests.support import llama_cpp, published
 
 pytestmark = pytest.mark.real
 
@@ -74,6 +74,15 @@ def test_most_of_the_frontier_suites_input_comes_from_the_cache(cli, origin, tmp
     print(cost)
     assert cost["input_tokens"] - cost["cached_tokens"] == llama_cpp.tokens_read(origin) - before
     assert cost["cached_tokens"] >= 0.75 * cost["input_tokens"]
+
+
+def test_a_published_suite_runs_on_files_in_its_layout(cli, origin, tmp_path):
+    published.write_babilong(tmp_path, ["0k"], rows=10)
+    flags = {"tasks": "babilong_qa1", "max_seq_length": "0k", "dataset_path": tmp_path, "result_dir": tmp_path / "out"}
+    ran = cli(url=origin, tokenizer_path=llama_cpp.MODEL, **flags)
+    print(ran.out)
+    assert ran.code == 0 and "warning" not in ran.err, ran.text
+    assert report_on(cli, tmp_path / "out")["suites"]["babilong"]["lengths"][0]["average"] > 0
 
 
 def test_a_hub_name_works_in_the_default_result_folder(cli, origin, tmp_path, monkeypatch):

@@ -71,7 +71,7 @@ def _task_change(base: TaskResult, new: TaskResult) -> TaskChange:
     if shared and all(reply.prompt_sha256 and reply.prompt_sha256 == prompts[reply.item] for reply in shared):
         later = new.scores_by_index
         deltas = {index: later[index] - score for index, score in base.scores_by_index.items() if index in later}
-        stratum = Stratum.of(list(deltas.values()), lowest=-1)
+        stratum = Stratum.clustered(deltas, base.contexts, lowest=-1)
         worse, better = ([index for index, delta in deltas.items() if sign * delta > 0] for sign in (-1, 1))
         return TaskChange(100 * stratum.mean, [stratum], True, worse, better)
     before, after = stratum_of(base), stratum_of(new)

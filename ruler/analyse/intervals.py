@@ -7,7 +7,8 @@ Each stratum gets a share of z²/2 made-up observations at each end of its range
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
@@ -33,7 +34,7 @@ Z_95 = joint_z(1)
 class Stratum:
     """Values from `lowest` to 1."""
 
-    count: int
+    count: float
     mean: float
     mean_square: float
     weight: float = 1.0
@@ -42,6 +43,19 @@ class Stratum:
     @classmethod
     def of(cls, values: Sequence[float], lowest: float = 0.0) -> Stratum:
         return cls(len(values), fmean(values), fmean([value * value for value in values]), lowest=lowest)
+
+    @classmethod
+    def clustered(cls, values: Mapping[int, float], contexts: Mapping[int, str], lowest: float = 0.0) -> Stratum:
+        """Samples that share a context are alike, so they count as fewer independent ones. Both are by index."""
+        plain, sums = cls.of(list(values.values()), lowest), defaultdict[object, float](float)
+        for index, value in values.items() if contexts else ():
+            sums[contexts.get(index, index)] += value - plain.mean
+        if (groups := len(sums)) in (0, plain.count):
+            return plain
+        between, spread = sum(total**2 for total in sums.values()), plain.mean_square - plain.mean**2
+        # A spread that is measured on few contexts may be too small by luck, as in Student's t.
+        count = plain.count**2 * spread / max(between, 1e-9) * max(0, groups - 3) / groups if spread > 1e-9 else groups
+        return replace(plain, count=min(plain.count, max(count, groups / 2, 1)))
 
     def padded(self, each_end: float) -> tuple[float, float, float]:
         """The count, mean and variance with the made-up observations."""

@@ -160,13 +160,24 @@ class Scorecard:
         return self.suite.paper_averages({card.length: card.average or 0 for card in self.counted})
 
     @property
+    def quoted_averages(self) -> dict[str, float]:
+        tasks: dict[str, dict[int, Sequence[float]]] = {}
+        for card in self.lengths:
+            for name, task in card.result.scored.items():
+                if not (task.failed or task.entry.stopped_early):
+                    # A bin weighs as much as its published rows, however many of them were drawn.
+                    tasks.setdefault(name, {})[card.length] = [fmean(task.scores or [0])] * (task.entry.rows or 0)
+        return self.suite.quoted_averages(tasks)
+
+    @property
     def has_all_tasks(self) -> bool:
         return set(self.task_set) >= set(self.suite.tasks)
 
     @property
     def fewest_samples(self) -> int | None:
-        counts = [card.tasks[name].result.asked for card in self.counted if not card.searched for name in self.task_set]
-        return min(filter(None, counts), default=None)
+        """Of the tasks that have more to give."""
+        tasks = (card.tasks[name].result for card in self.counted if not card.searched for name in self.task_set)
+        return min(filter(None, (task.asked for task in tasks if task.asked != task.entry.rows)), default=None)
 
     @property
     def is_screening(self) -> bool:
@@ -188,12 +199,18 @@ class Scorecard:
 
     @property
     def is_comparable(self) -> bool:
+        if self.suite.is_published:
+            return not (self.mixed or any(card.failed for card in self.lengths))
         return bool(self.suite.leaderboard_source) and self.has_all_tasks and not (self.own_material or self.mixed)
 
 
 def stratum_of(task: TaskResult) -> Stratum | None:
     if task.scores:
-        return Stratum.of(task.scores)
+        return (
+            Stratum.clustered(task.scores_by_index, contexts)
+            if (contexts := task.contexts)
+            else Stratum.of(task.scores)
+        )
     if task.score is None or not task.samples:
         return None
     return Stratum(task.samples, task.score / 100, task.score / 100)  # all or nothing: the widest spread possible

@@ -7,7 +7,7 @@ or a false pass at j + 1. Those chances are set to add up to the error, for ever
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations, pairwise
 
 from ruler.analyse.bar import CLEARLY_ABOVE
@@ -17,6 +17,7 @@ from ruler.core.lengths import doubling
 
 Scores = Mapping[str, Sequence[float | None]]  # of one round, by task. None is a sample that kept failing
 
+MostSamples = Mapping[str, int] | Callable[[int], Mapping[str, int]]  # of each task, at any length or at a given one
 _NARROWING_SHARE = 0.25  # of the error, when a resolution is asked for
 _SPARE_SHARE = 0.04  # for passes above a length that is too close to call, which breaks the chain
 JUST_UNDER = 0.9
@@ -40,7 +41,7 @@ class SearchPlan:
     def __init__(
         self,
         candidates: Sequence[int],
-        most_samples: Mapping[str, int],
+        most_samples: MostSamples,
         threshold: float,
         confidence: float,
         resolution: int | None = None,
@@ -129,6 +130,10 @@ class SearchPlan:
             if bounds[longer].low > bounds[shorter].high
         ]
 
+    def _most_at(self, length: int) -> dict[str, int]:
+        each = [self._most(at) if callable(self._most) else self._most for at in self.lengths_for(length)]
+        return {task: min(counts[task] for counts in each) for task in each[0]}
+
     def _candidate_test(self, length: int) -> LengthTest:
         shorter = [other for other in sorted(self._shares) if other < length]
         main, spare = self._error * (1 - _SPARE_SHARE), self._error * _SPARE_SHARE
@@ -136,10 +141,10 @@ class SearchPlan:
             false_pass = main * (1 - sum(self._shares[other] for other in shorter))
         else:
             false_pass = spare * self._shares[length]
-        return self._new_test(false_pass, main * self._shares[length])
+        return self._new_test(length, false_pass, main * self._shares[length])
 
-    def _new_test(self, false_pass: float, false_fail: float) -> LengthTest:
-        return LengthTest(self._most, self._threshold, false_pass, false_fail)
+    def _new_test(self, length: int, false_pass: float, false_fail: float) -> LengthTest:
+        return LengthTest(self._most_at(length), self._threshold, false_pass, false_fail)
 
     def _narrow(self) -> int | None:
         low, high, step = self.passes, self.fails, self._resolution
@@ -147,7 +152,7 @@ class SearchPlan:
             return None
         grid = range((low // step + 1) * step, high, step)
         middle = grid[(len(grid) - 1) // 2]
-        self.tests[middle] = self._new_test(self._narrowing_error, self._narrowing_error)
+        self.tests[middle] = self._new_test(middle, self._narrowing_error, self._narrowing_error)
         return middle
 
 
@@ -164,7 +169,7 @@ class RelativeSearchPlan(SearchPlan):
     def __init__(
         self,
         candidates: Sequence[int],
-        most_samples: Mapping[str, int],
+        most_samples: MostSamples,
         baseline: int,
         keep: float,
         chance: float,
@@ -175,7 +180,9 @@ class RelativeSearchPlan(SearchPlan):
         threshold = 100 * self._rescaled(chance / 100, chance / 100)
         super().__init__(candidates, most_samples, threshold, confidence, resolution)
         # This test needs no share of the error: where it can pass wrongly, no later verdict could be right.
-        self.tests[baseline] = LengthTest(most_samples, chance + CLEARLY_ABOVE, 1 - confidence, 1 - confidence)
+        self.tests[baseline] = LengthTest(
+            self._most_at(baseline), chance + CLEARLY_ABOVE, 1 - confidence, 1 - confidence
+        )
 
     @property
     def fails(self) -> int | None:
@@ -201,8 +208,8 @@ class RelativeSearchPlan(SearchPlan):
     def _rescaled(self, score: float, at_baseline: float) -> float:
         return (score - self._keep * at_baseline + self._keep) / (1 + self._keep)
 
-    def _new_test(self, false_pass: float, false_fail: float) -> LengthTest:
-        return LengthTest(self._most, self._threshold, false_pass, false_fail, guess=self._threshold / 100)
+    def _new_test(self, length: int, false_pass: float, false_fail: float) -> LengthTest:
+        return LengthTest(self._most_at(length), self._threshold, false_pass, false_fail, guess=self._threshold / 100)
 
 
 class ControlledSearchPlan(RelativeSearchPlan):
@@ -214,7 +221,7 @@ class ControlledSearchPlan(RelativeSearchPlan):
     def __init__(
         self,
         candidates: Sequence[int],
-        most_samples: Mapping[str, int],
+        most_samples: MostSamples,
         baseline: int,
         keep: float,
         control: Mapping[int, float | None],
@@ -223,7 +230,9 @@ class ControlledSearchPlan(RelativeSearchPlan):
     ) -> None:
         super().__init__(candidates, most_samples, baseline, keep, 0, confidence, resolution)
         self._control, self._threshold = control, 50
-        self.tests[baseline] = LengthTest(most_samples, 50 + CLEARLY_ABOVE / 2, 1 - confidence, 1 - confidence)
+        self.tests[baseline] = LengthTest(
+            self._most_at(baseline), 50 + CLEARLY_ABOVE / 2, 1 - confidence, 1 - confidence
+        )
 
     def record(self, length: int, scores: Mapping[int, Scores]) -> None:
         test, keep = self.tests[length], 0 if length == self.baseline else self._keep

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 import yaml
+from platformdirs import user_cache_path
 
 from ruler.core.errors import UsageError
 
@@ -62,6 +63,11 @@ def output_file(path: Path) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+def cache_dir() -> Path:
+    """For what is made from a user's documents or a published data set, and can be made again."""
+    return Path(os.environ.get("RULER_CACHE_DIR") or user_cache_path("ruler")).expanduser()
 
 
 def as_path(given: str | os.PathLike[str]) -> Path:

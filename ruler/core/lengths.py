@@ -7,6 +7,7 @@ from ruler.core.errors import UsageError
 
 MAX_LENGTH = 16 * 1024**2
 
+NO_FILLER = 512  # what the label 0k stands for, as a folder's length cannot be 0
 _SHORTEST_IN_RANGE = 129  # in 4-128k, the 4 has lost its k
 Length = int | str
 Lengths = Length | Sequence[Length]
@@ -41,6 +42,8 @@ def doubling(shortest: int, longest: int) -> list[int]:
 
 def parse_length(given: Length, flag: str) -> int:
     """Read a number of tokens, with k for 1024 and m for 1024²."""
+    if flag == "--max_seq_length" and str(given).strip().lower() == "0k":
+        return NO_FILLER
     match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,6})?)\s*([km]?)", str(given).strip().lower())
     tokens = float(match[1]) * {"": 1, "k": 1024, "m": 1024**2}[match[2]] if match else 0.0
     if tokens < 1 or not tokens.is_integer():

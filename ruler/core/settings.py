@@ -189,6 +189,9 @@ class Settings(ModelSpec):
     wording: PathLike | None = setting(None, "Tasks", "FILE",
         "Your own wording of the prompts.", changes=PROMPTS, by_content=True)
 
+    dataset_path: PathLike | None = setting(None, "Tasks", "PATH",
+        "A local copy of a published suite's files, in place of a download.", changes=PROCESS, is_path=True)
+
     documents: PathLike | None = setting(None, "Your documents", "PATH",
         "A file or a folder of your own, to run the suite documents on.", is_path=True, suite="documents")
     questions: PathLike | None = setting(None, "Your documents", "FILE",

@@ -44,7 +44,7 @@ def _probes(folder: ModelFolder, length: int, due: Due, for_a_task: Callable[[in
     plan, entries, choice = folder.plan, folder.lengths[length].manifest.tasks, folder.plan.prompts.choice
     if not (choice and choice.is_calibrated):
         return []
-    names = [name for name in plan.measured if due.get(name) and not entries[name].calibration]
+    names = [name for name in plan.fitted if due.get(name) and not entries[name].calibration]
     first = [] if choice.path or choice.weights or folder.has_tokenizer else most_first_probes()
     return [Size(size, plan.probe_limit) for size in first + for_a_task(length) * len(names)]
 

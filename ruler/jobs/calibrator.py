@@ -40,8 +40,8 @@ def most_probes(plan: Plan, lengths: list[int]) -> Estimate:
     may_lack_one = plan.prompts.choice is None and not is_openai_model(settings.model or "")
     if not (settings.url and settings.backend == "http" and (may_lack_one or plan.prompts.is_calibrated)):
         return Estimate()
-    sizes = [size for length in lengths for _ in plan.measured for size in calibration.most_probes(length)]
-    sizes += calibration.most_first_probes() if sizes else []
+    sizes = [size for length in lengths for _ in plan.fitted for size in calibration.most_probes(length)]
+    sizes += calibration.most_first_probes() if lengths else []
     return plan.estimate_of((size, plan.probe_limit) for size in sizes)
 
 
@@ -63,7 +63,12 @@ class Calibrator:
         """Enter the task's calibration in the manifest, unless it needs none or has one."""
         folder, task = self._folder.lengths[length], self._plan.tasks[name]
         entry = folder.manifest.tasks[name]
-        if not self._plan.prompts.is_calibrated or entry.calibration or entry.made_elsewhere or entry.is_control:
+        if (
+            not self._plan.prompts.is_calibrated
+            or entry.calibration
+            or entry.made_elsewhere
+            or name not in self._plan.fitted
+        ):
             return
 
         def measure() -> Scale:

@@ -18,7 +18,9 @@ from ruler.core.records import Sample
 from ruler.core.settings import MOST_FAILURES
 from ruler.jobs.calibrator import Calibrator
 from ruler.jobs.meter import Meter
+from ruler.jobs.oversize import Oversize
 from ruler.jobs.witness import FolderWitness
+from ruler.plan.source import Built
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import samples_of
@@ -42,6 +44,7 @@ class Connection:
         self.dispatcher = Dispatcher(
             partial(work, self), self._done, backend, self.witness, self._plan.settings, self._plan.progress
         )
+        self._oversize = Oversize(folder, backend.window or folder.plan.known.window)
         self._scores: dict[int, dict[str, list[float]]] = {}  # each task's sum and count, by length
 
     def answer(self, job: Job) -> Sample:
@@ -51,7 +54,18 @@ class Connection:
         if accepted := silence.accepted.get(job):
             self._recorder.append(folder, built.sample, self._recorder.reply(folder, job.task, built, accepted))
             return built.sample
-        request, (most_input, _) = self._plan.request(job.task, built.sample), self._plan.size(job.task, job.length)
+        try:
+            self._ask(job, built)
+        except PastWindow as fault:
+            if not self._oversize.leaves_out(job, fault):
+                raise
+        return built.sample
+
+    def _ask(self, job: Job, built: Built) -> None:
+        folder, silence = self._folder.lengths[job.length], self.dispatcher.silence
+        request = self._plan.request(job.task, built.sample)
+        most_input = max(self._plan.size(job.task, job.length)[0], request.prompt_tokens)
+        self._oversize.check(job, request)
         with self._meter.asking(self.backend, job, request, most_input) as completion:
             reply = self._recorder.unscored(folder, job.task, built, completion)
             try:
@@ -64,17 +78,16 @@ class Connection:
                 raise Ungenerated(completion)
             reply = replace(reply, empty_tries=silence.turns[job]) if job in silence.turns else reply
             self._recorder.append(folder, built.sample, reply)
-        return built.sample
 
     def _done(self, job: Job) -> None:
-        replies, by_task = self._folder.lengths[job.length].replies, self._scores[job.length]
-        if job.task in self._plan.measured:
+        reply, by_task = self._folder.lengths[job.length].replies[job.task].get(job.item), self._scores[job.length]
+        if reply and job.task in self._plan.measured:
             total, count = by_task.get(job.task, (0, 0))
-            by_task[job.task] = [total + replies[job.task][job.item].score, count + 1]
+            by_task[job.task] = [total + reply.score, count + 1]
             average = 100 * sum(total / count for total, count in by_task.values()) / len(by_task)
             self._plan.progress.tally(job.length, average, self._meter.used.spent)
-        if (context := self.witness.context_of(job)) and self.backend.provider != Backend.provider:
-            self._meter.hits.observe(context, replies[job.task][job.item], self._plan.progress)
+        if reply and (context := self.witness.context_of(job)) and self.backend.provider != Backend.provider:
+            self._meter.hits.observe(context, reply, self._plan.progress)
         self._on_done(job)
 
     def prepare(self, lengths: Sequence[int]) -> None:
@@ -108,12 +121,12 @@ class Connection:
                 samples_of(folder.missing(task, max(entry.excused, default=-1) + 1))
             )
             counted = {index for index in earlier.union(failed) if index < self._plan.samples[task]}
-            is_allowed = len(counted) <= self._plan.allowed_failures(task)
+            is_allowed = len(counted) <= self._plan.allowed_failures(task, length)
             entry.excused = sorted(earlier.union(failed) if is_allowed else earlier)
         return is_allowed
 
-    def failure_advice(self, task: str, failed: int, tried: int | None = None) -> str:
-        share = math.ceil(100 * failed / min(tried or math.inf, self._plan.samples[task]))
+    def failure_advice(self, length: int, task: str, failed: int, tried: int | None = None) -> str:
+        share = math.ceil(100 * failed / min(tried or math.inf, self._plan.samples_at(task, length)))
         if share > MOST_FAILURES:
             return ""
         return f" If that lasts, --allow_failures {share} scores the task on the samples that were answered."
@@ -130,6 +143,8 @@ class Connection:
     def is_untestable(self, length: int) -> bool:
         """Whether nothing can fill this length, or a reasoning model's reply limit does not fit beside it."""
         fault = self.dispatcher.reason_for(length)
+        if self._plan.has_bins:
+            return False
         is_crowded = (
             self._plan.reasons and isinstance(fault, PastWindow) and length > (self.longest_testable(length) or 0)
         )
@@ -145,6 +160,9 @@ class Connection:
         fault = self.dispatcher.reason_for(length)
         if fault is None or isinstance(fault, OverBudget | Unfillable):
             return f"{fault}." if fault else None
+        if self._plan.has_bins and isinstance(fault, PastWindow):
+            limit = max(self._plan.max_tokens.values())
+            return f"no row fits beside the reply limit of {limit:,} tokens (--tokens_to_generate): {fault}."
         if self.is_untestable(length):
             limit, testable = max(self._plan.max_tokens.values()), self.longest_testable(length)
             longest_one = f" The longest length that is testable is {testable}." if testable else ""

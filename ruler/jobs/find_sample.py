@@ -76,6 +76,7 @@ def _source(manifest: Manifest, name: str, moved: dict[str, Any], progress: Prog
     recorded = manifest.settings_of(entry.suite)
     # The model may name the tokenizer, and the extra body may hold options for the chat template.
     names = [key for key in (*settings_that_change(PROMPTS), "model", "extra_body") if recorded.get(key) is not None]
+    moved = {**moved, "dataset_path": moved.get("dataset_path") or manifest.options.get("dataset_path")}
     values = {key: recorded[key]["path"] if DECLARED[key].by_content else recorded[key] for key in names}
     settings = Settings(**values | {key: value for key, value in moved.items() if value})
     try:

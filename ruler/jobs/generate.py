@@ -24,7 +24,10 @@ def generate(plan: Plan, target: Target) -> Path:
     settings = plan.settings
     with ModelFolder(plan, origin=None) as model_folder:
         folders = [model_folder.open(length) for length in settings.lengths]
-        model_folder.check_storage(sum(settings.lengths) * sum(plan.samples.values()), 0)
+        model_folder.count_rows(settings.lengths, lambda: None)
+        model_folder.check_storage(
+            sum(at * plan.samples_at(name, at) for at, name in product(settings.lengths, plan.tasks)), 0
+        )
         target.choose_tokenizer(plan.prompts)
         if plan.prompts.is_calibrated:
             _calibrate(model_folder, target)
@@ -65,12 +68,14 @@ def _write_length(model_folder: ModelFolder, folder: LengthFolder) -> None:
         plan.progress.note(f"At {length}, another harness's data is kept for {', '.join(kept)}.")
     names = [name for name in names if name in plan.measured or length == model_folder.control_length(name)]
     # Never fewer samples than have replies.
-    items = {name: manifest.items(name, max(plan.samples[name], manifest.tasks[name].finished)) for name in names}
+    items = {
+        name: manifest.items(name, max(plan.samples_at(name, length), manifest.tasks[name].finished)) for name in names
+    }
     plan.progress.plan(length, sum(map(len, items.values())))
 
     def samples(name: str) -> Iterator[Sample]:
         source = model_folder.source(name, length)
-        manifest.tasks[name].generated = plan.samples[name]
+        manifest.tasks[name].generated = plan.samples_at(name, length)
         folder.save()  # first, so that the file is never taken for another harness's
         for item in items[name]:
             yield source.build(*item).sample

@@ -6,13 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from ruler.analyse.search_plan import ControlledSearchPlan, RelativeSearchPlan, SearchPlan, doubling_lengths
+from ruler.analyse.search_plan import (
+    ControlledSearchPlan,
+    MostSamples,
+    RelativeSearchPlan,
+    SearchPlan,
+    doubling_lengths,
+)
 from ruler.core.errors import UsageError
-from ruler.core.lengths import MAX_LENGTH, counterpart
+from ruler.core.lengths import MAX_LENGTH, counterpart, nominal, short_length
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.jobs.target import Target
-from ruler.plan.plan import Plan, suites_of
+from ruler.plan.plan import Plan, bins_of, in_bins, suites_of
 from ruler.suites.catalog import chosen_suite
 from ruler.suites.family import Task
 from ruler.suites.suite import Bar, Suite
@@ -46,16 +52,20 @@ class Goal:
             raise UsageError(f"--confidence must be from 0.5 to 0.999999, such as 0.95, not {confidence}.")
         if settings.shard:
             raise UsageError("A search cannot be sharded, as each round depends on the one before. Drop --shard.")
-        has_lengths = settings.max_seq_length != Settings.max_seq_length
-        lengths = settings.lengths if has_lengths else _candidates(claimed or target.window())
-        chose_lengths = not (has_lengths or claimed)
         suite, tasks = _one_suite(settings, tasks, progress)
+        has_lengths, bins = settings.max_seq_length != Settings.max_seq_length, bins_of(tasks)
+        settings, chose_lengths = in_bins(settings, tasks, progress), not (has_lengths or claimed)
+        lengths = settings.lengths if has_lengths else _candidates(claimed or target.window(), bins)
+        if bins and resolution:
+            raise UsageError(f"The suite {suite.name} has only its published lengths. Drop --resolution.")
         asked.check_applies([suite.bar])
         bar = asked.over(suite.bar)
         if bar.keep:
             # The usual baseline gives way when every candidate is shorter, as the model may not take it.
             wanted = bar.baseline or min(suite.baseline_length, lengths[-1])
-            baseline = counterpart(wanted, lengths) or wanted
+            baseline = counterpart(wanted, bins or lengths) or (min(bins) if bins and not bar.baseline else wanted)
+            if bins and baseline not in bins:
+                raise UsageError(f"--baseline_length must name a bin: {', '.join(map(short_length, bins))}.")
             bar, lengths = replace(bar, baseline=baseline), [baseline, *(each for each in lengths if each > baseline)]
             if len(lengths) == 1:
                 progress.warn(
@@ -66,9 +76,9 @@ class Goal:
             replace(settings, max_seq_length=lengths), suite, tasks, bar, claimed, confidence, resolution, chose_lengths
         )
 
-    def search_plan(self, plan: Plan, control: Mapping[int, float | None]) -> SearchPlan:
+    def search_plan(self, plan: Plan, samples: MostSamples, control: Mapping[int, float | None]) -> SearchPlan:
         """`control` will hold the control's scores by the first round."""
-        bar, lengths, samples = self.bar, self.settings.lengths, plan.measured
+        bar, lengths = self.bar, self.settings.lengths
         if not (bar.keep and bar.baseline):
             return SearchPlan(lengths, samples, bar.threshold or 0, self.confidence, self.resolution)
         if plan.controls:
@@ -79,11 +89,13 @@ class Goal:
         return RelativeSearchPlan(lengths, samples, bar.baseline, bar.keep, chance, self.confidence, self.resolution)
 
 
-def _candidates(longest: int | None) -> list[int]:
+def _candidates(longest: int | None, bins: list[int]) -> list[int]:
     if longest is None:
         raise UsageError(
             "A search needs --claimed, such as 128k, or lengths in --max_seq_length, as the server gives no window."
         )
+    if bins:
+        return [length for length in bins if length <= nominal(longest)] or bins[:1]
     return doubling_lengths(min(longest, MAX_LENGTH))
 
 

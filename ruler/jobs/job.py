@@ -11,7 +11,7 @@ from ruler.jobs.goal import Goal
 from ruler.jobs.session import Outcome
 from ruler.jobs.target import Target
 from ruler.plan.cost import Estimate
-from ruler.plan.plan import Plan, suites_of
+from ruler.plan.plan import Plan, for_a_run, suites_of
 from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import ModelResult, read_model
 from ruler.suites.family import Task
@@ -44,7 +44,7 @@ class ModelJob:
         if self.goal:
             self.settings, self._tasks, self.bar = self.goal.settings, self.goal.tasks, self.goal.bar
         else:
-            self.settings, self._tasks, self.bar = self.target.settings, tasks, bar
+            self.settings, self._tasks, self.bar = for_a_run(self.target.settings, tasks, progress), tasks, bar
             bar.check_applies(suite.bar for suite in suites_of(self._tasks))
         self.suite = self.goal.suite.name if self.goal else settings.suite
         self._folder: ModelFolder | None = self._opened(self.settings)

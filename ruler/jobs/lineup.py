@@ -86,7 +86,11 @@ def check(config: Config, bar: Bar, searches: bool, progress: Progress, is_quiet
             tasks = choose_tasks(settings, for_all)
             each.problem = Target(settings, None, Progress()).problem()
             each.job = job = ModelJob(settings, tasks, None, options.get("claimed"), bar, searching, own)
-            if (window := job.target.window()) and window < JUST_UNDER * job.settings.lengths[0]:
+            if (
+                (window := job.target.window())
+                and window < JUST_UNDER * job.settings.lengths[0]
+                and not job.plan.has_bins
+            ):
                 each.problem = each.problem or f"Its window of {window:,} tokens holds none of the lengths."
             if settings.tokenizer_path:
                 _ = job.plan.prompts.tokenizer  # a wrong name must show before the others are paid for

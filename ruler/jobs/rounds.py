@@ -71,10 +71,10 @@ class Rounds:
 
     def _try_further(self, connection: Connection, missing: list[Job], wanted: Mapping[str, range]) -> None:
         """A round can be too small to show whether it is the length that the server refuses."""
-        length, samples = missing[0].length, self._plan.samples
+        length = missing[0].length
         later = (Job(length, task, wanted[task].stop + turn) for turn in range(ENOUGH_FAILURES) for task in wanted)
         tried = [job for job in connection.dispatcher.failures if job.length == length]
-        untried = [job for job in later if job.sample < samples[job.task] and job not in tried]
+        untried = [job for job in later if job.sample < self._plan.samples_at(job.task, length) and job not in tried]
         if further := self._unsettled(untried)[: max(0, ENOUGH_FAILURES - len(tried))]:
             self._fetch(connection.dispatcher, further)
             if connection.witness.answered_at(length) and (again := self._unsettled(missing)):
@@ -92,8 +92,11 @@ class Rounds:
     def _is_settled(self, job: Job) -> bool:
         if self._is_answered(job):
             return True
-        excused = self._folder.lengths[job.length].manifest.tasks[job.task].excused
-        return job.sample in excused and len(excused) <= self._plan.allowed_failures(job.task)
+        entry = self._folder.lengths[job.length].manifest.tasks[job.task]
+        is_excused = job.sample in entry.excused and len(entry.excused) <= self._plan.allowed_failures(
+            job.task, job.length
+        )
+        return is_excused or job.sample in entry.too_long
 
     def _unsettled(self, jobs: Sequence[Job]) -> list[Job]:
         return [job for job in jobs if not self._is_settled(job)]
@@ -126,9 +129,9 @@ class Rounds:
             for task, indexes in wanted.items()
             for index in indexes
         )
-        ahead = self._jobs(length, islice((each for each in later if each[1] < self._plan.samples[each[0]]), size))[
-            :size
-        ]
+        ahead = self._jobs(
+            length, islice((each for each in later if each[1] < self._plan.samples_at(each[0], length)), size)
+        )[:size]
         jobs = [job for job in ahead if job not in self._asked and not self._is_settled(job)]
         if self._affords([*self._asked, *jobs, *jobs]):  # never with the last of the budget
             self._queue(dispatcher, jobs)
@@ -164,6 +167,8 @@ class Rounds:
             raise LengthRefused(
                 job.length, connection.longest_testable(job.length), connection.why_given_up(job.length)
             )
+        if isinstance(fault, PastWindow) and self._plan.has_bins:
+            raise LengthRefused(job.length, None)
         if isinstance(fault, PastWindow):
             extra = self._plan.window_needed(job.length) - job.length
             fitting = fault.window and fault.window - extra
@@ -175,7 +180,7 @@ class Rounds:
         for job in unanswered:
             if not connection.excuse(job.length, job.task, [job.sample]):
                 failed = len(self._folder.lengths[job.length].manifest.tasks[job.task].excused) + 1
-                advice = connection.failure_advice(job.task, failed, max(_FEWEST_TRIED, job.sample + 1))
+                advice = connection.failure_advice(job.length, job.task, failed, max(_FEWEST_TRIED, job.sample + 1))
                 raise RulerError(
                     f"The search stopped at length {job.length}: {job.task} {job.sample} failed: "
                     f"{connection.dispatcher.failures.get(job)}.{advice}\n{KEPT}"

@@ -69,13 +69,16 @@ def _estimates(folder: ModelFolder) -> dict[int, Estimate]:
 def run(folder: ModelFolder, target: Target) -> Outcome:
     """Raises what is wrong before any request; what goes wrong later is in the outcome."""
     with folder:
-        return _Run(Session(folder, target)).outcome()
+        return _Run(Session(folder, target), target).outcome()
 
 
 def _missing_in(plan: Plan, manifest: Manifest, replies: Mapping[str, Mapping[Item, Reply]]) -> Missing:
-    return {
-        name: unanswered(manifest, name, replies.get(name, {}), manifest.tasks[name].requested) for name in plan.tasks
-    }
+    missing = {}
+    for name in plan.tasks:
+        entry = manifest.tasks[name]
+        items = unanswered(manifest, name, replies.get(name, {}), entry.requested)
+        missing[name] = [item for item in items if item.sample not in entry.too_long]
+    return missing
 
 
 def _estimate(plan: Plan, manifest: Manifest, missing: Missing) -> Estimate:
@@ -85,11 +88,12 @@ def _estimate(plan: Plan, manifest: Manifest, missing: Missing) -> Estimate:
 
 
 class _Run:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, target: Target) -> None:
         self._session, self._model_folder, self._plan = session, session.folder, session.folder.plan
         self._settings = self._plan.settings
         self._ended = threading.Event()
         self._folders = {length: session.folder.open(length) for length in self._settings.lengths}
+        session.folder.count_rows(self._folders, target.window)
         session.folder.redo()
         for folder in self._folders.values():
             session.folder.request_all(folder.manifest)
@@ -267,7 +271,7 @@ class _Run:
         return {
             name: items
             for name, items in self._missing_in(folder).items()
-            if len(samples_of(items)) > self._plan.allowed_failures(name)
+            if len(samples_of(items)) > self._plan.allowed_failures(name, folder.manifest.length)
             or not folder.is_settled(name, folder.manifest.tasks[name].requested)
         }
 
@@ -293,7 +297,7 @@ class _Run:
                     failed = len(samples_of(items))
                     lines.append(
                         f"{name} at {length} is incomplete: {failed} failed, such as sample {items[0].sample}: "
-                        f"{reason}.{connection.failure_advice(name, failed)}"
+                        f"{reason}.{connection.failure_advice(length, name, failed)}"
                     )
         if capped:
             why = self._folders[min(capped)].manifest.given_up

@@ -43,7 +43,7 @@ def dry_run(plan: Plan, goal: Goal) -> list[str]:
 
 def search(folder: ModelFolder, goal: Goal, target: Target) -> Outcome:
     with folder:
-        return _Search(Session(folder, target, goal.suite.name), goal).outcome()
+        return _Search(Session(folder, target, goal.suite.name), goal, target).outcome()
 
 
 def most(plan: Plan) -> Estimate:
@@ -69,11 +69,12 @@ def _no_baseline(refusal: LengthRefused) -> RulerError:
 
 
 class _Search:
-    def __init__(self, session: Session, goal: Goal) -> None:
+    def __init__(self, session: Session, goal: Goal, target: Target) -> None:
         self._session, self._goal, self._folder, self._plan = session, goal, session.folder, session.folder.plan
         self._settings = self._plan.settings
         self._control: dict[int, float | None] = {}  # its scores
-        self._steps = goal.search_plan(self._plan, self._control)
+        self._window = target.window
+        self._steps = goal.search_plan(self._plan, self._most_samples, self._control)
         self._rounds = Rounds(session, self._ask_for_a_cap)
         self._cap: Cap | None = None  # the one that stopped it
         self._anchor: dict[int, dict[str, int]] = {}
@@ -114,7 +115,8 @@ class _Search:
         if not (outcome.error or self._steps.passes or self._steps.fails):
             if cap := self._cap:
                 outcome.error = RulerError(
-                    f"The budget of {cap} ran out before any verdict, as a round is sent whole or not at all. Raise {cap.flag}."
+                    f"The budget of {cap} ran out before any verdict: a round is sent whole or not at all. "
+                    f"Raise {cap.flag}."
                 )
             elif baseline := self._steps.baseline:
                 more = "more --num_samples, " if self._steps.tests[baseline].verdict == "too_close" else ""
@@ -133,6 +135,13 @@ class _Search:
             raise UsageError(
                 f"Another harness made the samples at {length}, and they are no fair draw. Add --run_name NAME."
             )
+
+    def _most_samples(self, length: int) -> dict[str, int]:
+        """A bin's rows are fetched only when the search reaches it."""
+        if self._plan.has_bins:
+            self._open(length)
+            self._folder.count_rows([length], self._window)
+        return {name: self._plan.samples_at(name, length) for name in self._plan.measured}
 
     def _ask_for_a_cap(self) -> None:
         price = self._plan.known.price
@@ -228,7 +237,7 @@ class _Search:
             with folder.guard:
                 for task, count in counts.items():
                     if count > folder.manifest.tasks[task].finished:
-                        folder.manifest.request(task, count, stopped_early=count < self._plan.samples[task])
+                        folder.manifest.request(task, count, stopped_early=count < self._plan.samples_at(task, length))
 
     def _write_files(self) -> None:
         for length, counts in (*self._taken().items(), *self._asked_once):

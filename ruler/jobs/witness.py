@@ -18,9 +18,11 @@ class FolderWitness:
 
     def requests_at(self, length: int) -> int:
         manifest = self._folder.lengths[length].manifest
-        return sum(len(manifest.items(name, count)) for name, count in self._plan.measured.items())
+        return sum(len(manifest.items(name, self._plan.samples_at(name, length))) for name in self._plan.measured)
 
     def context_of(self, job: Job) -> Hashable | None:
+        if self._plan.tasks[job.task].family._rows_share_contexts:
+            return self._folder.source(job.task, job.length).context_of(job.sample)
         return job[:3] if self._folder.lengths[job.length].manifest.tasks[job.task].questions > 1 else None
 
     def answered_at(self, length: int) -> Job | None:

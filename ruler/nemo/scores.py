@@ -11,7 +11,7 @@ from ruler.core.errors import RulerError
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.nemo.config import RunConfig
-from ruler.plan.plan import choose_tasks, suites_of
+from ruler.plan.plan import choose_tasks, for_a_run, suites_of
 from ruler.record.layout import LengthPaths, folder_of
 from ruler.record.reading import LengthResult, ModelResult, TaskResult, read_length, read_model
 from ruler.suites.catalog import chosen_suite
@@ -31,6 +31,7 @@ def parse_output(output_dir: str) -> Any:
         suite = chosen_suite(suites_of(chosen), settings.suite)
         verdict = {f"{suite.name.upper()}-search": _verdict(read_model(folder_of(settings)), suite)}
         return EvaluationResult(tasks=verdict, groups=verdict)
+    settings = for_a_run(settings, chosen, Progress())
     tasks, groups = _scores(settings, [task.name for task in chosen if not task.control_tokens])
     return EvaluationResult(tasks=tasks | groups if config.average_as_task else tasks, groups=groups)
 

@@ -7,6 +7,7 @@ from functools import cache
 
 from ruler.core.errors import UsageError
 from ruler.core.files import as_path
+from ruler.core.lengths import counterpart, short_length
 from ruler.core.long_text import LongText
 from ruler.core.progress import Progress
 from ruler.core.records import Prompt, Request, Sample, Turn
@@ -36,6 +37,38 @@ def choose_tasks(settings: Settings, progress: Progress) -> list[Task]:
     return [adapted[suite_of(task.category)].get(task.name, task) for task in chosen]
 
 
+def bins_of(tasks: Sequence[Task]) -> list[int]:
+    """The only lengths that published rows have. Empty for tasks that are generated at any length."""
+    kinds = {tuple(task.bins): task.name for task in tasks}
+    if len(kinds) > 1:
+        raise UsageError(f"{' and '.join(kinds.values())} do not have the same lengths. Run each with its own command.")
+    return list(next(iter(kinds)))
+
+
+def in_bins(settings: Settings, tasks: Sequence[Task], progress: Progress) -> Settings:
+    """The settings, with each length as the bin that it names."""
+    if not (bins := bins_of(tasks)):
+        if settings.dataset_path:
+            raise UsageError("--dataset_path is for a published suite. Name one with --suite.")
+        return settings
+    if not settings.was_given("max_seq_length"):
+        return settings
+    named = {length: counterpart(length, bins) for length in settings.lengths}
+    listed = ", ".join(map(short_length, bins))
+    if not any(named.values()):
+        raise UsageError(f"--max_seq_length names no bin of {tasks[0].name}. Its bins are {listed}.")
+    if unknown := [short_length(length) for length, found in named.items() if not found]:
+        progress.note(f"Left out, as {tasks[0].name} has no such bin: {', '.join(unknown)}. Its bins are {listed}.")
+    return replace(settings, max_seq_length=list(filter(None, named.values())))
+
+
+def for_a_run(settings: Settings, tasks: Sequence[Task], progress: Progress) -> Settings:
+    """With no length given, a published suite is run at its baseline."""
+    if (bins := bins_of(tasks)) and not settings.was_given("max_seq_length"):
+        return replace(settings, max_seq_length=min(length for length in bins if length >= Suite.baseline_length))
+    return in_bins(settings, tasks, progress)
+
+
 def with_scorer(tasks: Sequence[Task], scorer: Scorer) -> list[Task]:
     if fixed := [suite.name for suite in suites_of(tasks) if suite.tasks]:
         raise UsageError(f"`scorer` is for your own documents and tasks. The suite {fixed[0]} keeps its own scores.")
@@ -58,11 +91,13 @@ class Plan:
             if own.reasoning and own.tokens_to_generate is None:
                 self.suite_settings[name] = replace(own, tokens_to_generate=known.reply_limit(name))
         # A cache may cost extra. We ask for one only where questions share a context, but a user may anywhere.
-        shares_contexts = any(task.questions_at(settings.lengths[-1]) > 1 for task in tasks)
+        shares_contexts = any(t.family._rows_share_contexts or t.questions_at(settings.lengths[-1]) > 1 for t in tasks)
         self.writes_cache = shares_contexts or any("cache" in name for name in settings.extra_body)
         if shares_contexts and not known.has_cache:
             progress.warn("This route has no cache, so each question pays for its whole context. Use --mode messages.")
         own_tokens = self.prompts.own_wording.answer_tokens if self.prompts.own_wording else {}
+        self.has_bins = bool(bins_of(tasks))
+        self.rows: dict[tuple[str, int], int] = {}  # in each task's bins, as far as that is known
         self.tasks: dict[str, Task] = {}
         self.samples: dict[str, int] = {}
         self.max_tokens: dict[str, int] = {}
@@ -71,10 +106,13 @@ class Plan:
             self.tasks[name] = replace(task, answer_tokens=own_tokens.get(task.family_name, task.answer_tokens))
             self.max_tokens[name] = own.tokens_to_generate or self.tasks[name].answer_tokens
             self.samples[name] = count = task.samples_for(own.num_samples)
+            if task.bins:
+                self.tasks[name] = replace(self.tasks[name], max_samples=count)
             if count < own.num_samples and not task.control_tokens:
                 progress.note(f"{name} has {count} questions, so it gets {count} samples.")
         self.controls = [task.name for task in tasks if task.control_tokens]
         self.measured = {name: count for name, count in self.samples.items() if name not in self.controls}
+        self.fitted = [] if self.has_bins else list(self.measured)  # whose prompts are fitted to their length
         self.redoes_empty = settings.redo in ("empty", ["empty"], ("empty",))
         self.redone = [] if settings.redo is None else list(self.tasks) if self.redoes_empty else self._named_in_redo()
 
@@ -87,8 +125,12 @@ class Plan:
             raise UsageError(f"--redo names {absent[0]}, which is not among the tasks to run. Add it to --tasks.")
         return names
 
-    def allowed_failures(self, name: str) -> int:
-        return int(self.settings.allow_failures * self.samples[name] / 100 + 1e-9)
+    def samples_at(self, name: str, length: int) -> int:
+        bins = self.tasks[name].bins
+        return min(self.samples[name], self.rows.get((name, length), bins[length].rows)) if bins else self.samples[name]
+
+    def allowed_failures(self, name: str, length: int) -> int:
+        return int(self.settings.allow_failures * self.samples_at(name, length) / 100 + 1e-9)
 
     @property
     def reasons(self) -> bool:
@@ -102,6 +144,8 @@ class Plan:
     def size(self, name: str, length: int) -> tuple[int, int]:
         """The most input tokens and output tokens of one request."""
         task = self.tasks[name]
+        if task.bins:
+            return task.bins[length].most_tokens, self.max_tokens[name]
         return min(max(0, length - task.answer_tokens), task.control_tokens or length), self.max_tokens[name]
 
     def longest_instead_of(self, length: int) -> int | None:
@@ -110,7 +154,12 @@ class Plan:
         return min(filter(None, each), default=None)
 
     def window_needed(self, length: int) -> int:
-        """Prompts are sized with each task's own answer tokens, whatever --tokens_to_generate is."""
+        """Prompts are sized with each task's own answer tokens, whatever --tokens_to_generate is.
+
+        A bin is worth trying if its shortest row may fit.
+        """
+        if self.has_bins:
+            return min(task.bins[length].least_tokens + self.max_tokens[name] for name, task in self.tasks.items())
         return length + max(self.max_tokens[name] - task.answer_tokens for name, task in self.tasks.items())
 
     def cacheable_share(self, length: int) -> float:
@@ -130,7 +179,8 @@ class Plan:
         return total
 
     def requests(self, length: int, samples: Mapping[str, int]) -> dict[str, int]:
-        return {name: count * self.tasks[name].questions_at(length) for name, count in samples.items()}
+        each = {name: min(count, self.samples_at(name, length)) for name, count in samples.items()}
+        return {name: count * self.tasks[name].questions_at(length) for name, count in each.items()}
 
     def estimate_of(self, sizes: Iterable[tuple[int, int]], times: int = 1) -> Estimate:
         total, price = Estimate(), self.known.price

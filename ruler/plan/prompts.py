@@ -9,11 +9,13 @@ from ruler.core.errors import UsageError
 from ruler.core.files import MEGABYTE, as_path, read_text
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
+from ruler.plan.row_source import RowSource
 from ruler.plan.source import SampleSource, Scale
 from ruler.plan.tokenizer_choice import CALIBRATED_KINDS, NO_TOKENIZER, TokenizerChoice, find_tokenizer
-from ruler.suites.catalog import SUITES, suite_of
+from ruler.suites.catalog import DEFAULT_SUITE, SUITES, suite_of
 from ruler.suites.family import Task
 from ruler.suites.materials import Materials
+from ruler.suites.rows import Shelf
 from ruler.suites.wording import read_own_wording
 from ruler.text import corpora, datafiles
 from ruler.text.counting import PieceCounter
@@ -39,6 +41,9 @@ class Prompts:
             progress.note(self._corpus.skipped_note())
         template = settings.chat_template_file
         self._template = read_text(as_path(template), limit=MEGABYTE) if template else None
+        self.shelf = Shelf(
+            as_path(settings.dataset_path) if settings.dataset_path else None, settings.random_seed, progress
+        )
         self._sources: dict[tuple[str, int], SampleSource] = {}
         self._locks: dict[tuple[str, int], threading.Lock] = {}
         kind, path = settings.tokenizer_type, settings.tokenizer_path and str(settings.tokenizer_path)
@@ -121,7 +126,7 @@ class Prompts:
         datafiles.fetch_if_missing(self._progress)
         own = self.own_wording.texts if self.own_wording else {}
         wording = {name: text for suite in SUITES.values() for name, text in suite.texts(own).items()}
-        return Materials(counter, wording, self._settings.random_seed, self._corpus, self._progress)
+        return Materials(counter, wording, self._settings.random_seed, self._corpus, self._progress, self.shelf)
 
     def approximate(self, margin: float) -> str | None:
         """Why the lengths are not exact, if they are not."""
@@ -146,11 +151,14 @@ class Prompts:
         with self._locks.setdefault(key, threading.Lock()):
             source = self._sources.get(key)
             if source is None or source.scale != scale:
-                source = self._sources[key] = SampleSource(task, length, self.materials, self.framing(task), scale)
+                source = self._sources[key] = (RowSource if task.bins else SampleSource)(
+                    task, length, self.materials, self.framing(task), scale
+                )
             return source
 
     def short_source(self, task: Task) -> SampleSource:
         """The task at about its shortest, to see whether a server refuses its prompts or only their length."""
+        task = DEFAULT_SUITE.tasks[DEFAULT_SUITE.anchors[0]] if task.bins else task  # no published row is short
         length = _SHORT_LENGTH + task.answer_tokens
         for _ in range(2):
             source = SampleSource(task, length, self.materials, self.framing(task), Scale())

@@ -67,6 +67,10 @@ class Source(ABC):
         """The order to send them in."""
         return list(items)
 
+    def context_of(self, index: int) -> str | None:
+        """A name for a sample's context, if other samples have it too."""
+        return None
+
     def count_ahead(self, index: int) -> None:  # noqa: B027
         """Do a sample's counting now, so that it is quick to build when a request slot is free."""
 
@@ -79,7 +83,7 @@ class SampleSource(Source):
         self._materials, self._framing, self.scale = materials, framing, scale
         self.family = task.family(task.family.Args(**task.args), length, materials)
         self._overhead = task.answer_tokens + framing.reserved_tokens
-        self._limit = int((length - self._overhead) / scale.most)
+        self._limit = self._limit_at(length)
         self._turn = threading.Semaphore(2 if task.family._counts_as_it_builds else 1)
         self._measures: dict[tuple[int, ...], Any] = {}
         self._frames: dict[Any, int] = {}
@@ -109,6 +113,9 @@ class SampleSource(Source):
             metadata=self._as_json(asked.metadata) if asked.metadata else {},
         )
         return Built(sample, draft.distractors_in)
+
+    def _limit_at(self, length: int) -> int:
+        return int((length - self._overhead) / self.scale.most)
 
     def _write(self, index: int) -> tuple[Draft, LongText, list[Turn], list[int]]:
         """The fitted draft with its texts, and the tokens in each question's prompt."""

@@ -18,6 +18,7 @@ _FLAT_SPREAD = 16  # prompts closer in size than this may get one count by chanc
 class CountCheck:
     """For one length. A low count means truncation, or a server that leaves out what it has cached."""
 
+    most_tokens: int  # that a prompt and its answer may take
     length: int
     approximate: bool
     is_calibrated: bool
@@ -82,7 +83,7 @@ class CountCheck:
         return self._alike
 
     def _is_expected(self, reply: Reply, ours: int, theirs: int) -> bool:
-        fits = theirs - ours + (reply.length or 0) <= self.length
+        fits = theirs - ours + (reply.length or 0) <= self.most_tokens
         if self.is_calibrated:
             return fits and not reply.looks_truncated
         tolerance = 3 * _TOLERANCE if self.approximate else _TOLERANCE

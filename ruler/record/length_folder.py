@@ -102,7 +102,7 @@ class LengthFolder:
 
     def is_settled(self, task: str, count: int) -> bool:
         """Whether each of the first `count` samples is answered or excused."""
-        return samples_of(self.missing(task, count)) <= set(self.manifest.tasks[task].excused)
+        return samples_of(self.missing(task, count)) <= self.manifest.tasks[task].left_out
 
     def withdraw(self, withdrawal: Withdrawal) -> None:
         """Take replies out of the scores. On disk that happens with the next `save` or `append`."""

@@ -72,6 +72,9 @@ class TaskEntry:
     continues_turn: bool | None = None
     is_control: bool = False  # asked with no context, and in no average
     questions: Annotated[StrictInt, Field(ge=1, le=MOST_QUESTIONS)] = 1  # that each sample asks about its context
+    rows: Count | None = None  # in this bin, where the samples are published rows
+    rows_sha256: str | None = None
+    too_long: list[StrictInt] = field(default_factory=list)  # those of them that do not fit the model's window
 
     def __post_init__(self) -> None:
         counts = self.requested, self.finished, self.exported, self.generated
@@ -88,6 +91,11 @@ class TaskEntry:
         metric = metric if task.scorer.label == scorer_of(task.family).label else GIVEN
         entry = cls(task.category, metric, task.family_name, dict(task.args), task.answer_tokens, task.version)
         return dataclasses.replace(entry, is_control=bool(task.control_tokens))
+
+    @property
+    def left_out(self) -> set[int]:
+        """The samples that a score may do without."""
+        return {*self.excused, *self.too_long}
 
     @property
     def suite(self) -> str:

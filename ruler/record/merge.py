@@ -80,11 +80,11 @@ def _what_is_lacking(target: Path, shards: list[LengthResult]) -> list[str]:
         for name in names:
             wanted = max(other.manifest.tasks[name].requested for other in shards if name in other.tasks)
             task, due = shard.tasks.get(name), len(shard.manifest.indexes(wanted))
-            if task is None or task.asked < due:
+            if task is None or max(task.asked, len(task.entry.too_long)) < due:
                 problems.append(f"{shard.paths.root} has {task.answered if task else 0} of its {due} samples of {name}")
     for name in names if not problems else ():
         failed, asked = (
-            sum(len(each.tasks[name].failed) for each in shards),
+            sum(len(each.tasks[name].failed) - len(each.tasks[name].too_long) for each in shards),
             sum(each.tasks[name].asked for each in shards),
         )
         if 100 * failed > asked * max(shard.manifest.options.get("allow_failures") or 0 for shard in shards):
@@ -114,7 +114,9 @@ def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool, prog
     for name, entry in first.tasks.items():
         joined = manifest.tasks.setdefault(name, copy.deepcopy(entry))
         manifest.request(name, max(shard.manifest.tasks[name].requested for shard in shards))
-        joined.excused = sorted({*joined.excused, *(index for shard in shards for index in shard.tasks[name].failed)})
+        joined.too_long = sorted({index for shard in shards for index in shard.tasks[name].entry.too_long})
+        failed = {*joined.excused, *(index for shard in shards for index in shard.tasks[name].failed)}
+        joined.excused = sorted(failed.difference(joined.too_long))
         if not folder.replies[name]:
             joined.finished = joined.exported = 0
     folder.save()

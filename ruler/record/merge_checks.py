@@ -28,6 +28,8 @@ def check_alike(one: Manifest, other: Manifest, where: str, fix: str = "Run them
         mine, theirs = one.tasks[name], other.tasks[name]
         if mine.made_elsewhere:
             changed[f"task {name}"] = "made elsewhere", "made here"
+        elif mine.rows_sha256 != theirs.rows_sha256:
+            changed[f"rows of {name}"] = f"sha256 {mine.rows_sha256!s:.10}", f"sha256 {theirs.rows_sha256!s:.10}"
         elif mine.calibration != theirs.calibration:
             changed[f"calibration of {name}"] = str(mine.calibration), str(theirs.calibration)
     if changed:

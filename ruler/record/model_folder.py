@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import shutil
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -146,6 +147,10 @@ class ModelFolder:
             add_once(manifest.endpoints, [self.origin.url] if self.origin.url else [])
         for name, task in self.plan.tasks.items():
             entry = manifest.tasks.setdefault(name, TaskEntry.of(task))
+            if entry.rows:
+                self.plan.rows[name, manifest.length] = entry.rows
+            if name in self.plan.redone:
+                entry.too_long = []  # the window may have grown
             entry.chance, entry.questions = task.chance, task.questions_at(manifest.length)
             entry.allow_truncation = settings.allow_truncation if self.origin else entry.allow_truncation
             if name in manifest.generated_here:  # its question file may have moved, or its scorer changed
@@ -184,8 +189,8 @@ class ModelFolder:
 
     def request_all(self, manifest: Manifest) -> None:
         """Ask for all the planned samples of each task."""
-        for name, count in self.plan.samples.items():
-            entry = manifest.tasks[name]
+        for name in self.plan.tasks:
+            entry, count = manifest.tasks[name], self.plan.samples_at(name, manifest.length)
             if name in self.plan.controls and manifest.length != self.control_length(name):
                 continue
             if name in manifest.generated_here:
@@ -221,12 +226,44 @@ class ModelFolder:
         entry = folder.manifest.tasks[name]
         if entry.made_elsewhere:
             return folder.data_file(name, chat=self.plan.settings.is_chat)
+        if self.plan.has_bins:
+            self._enter_rows(name, length)
         return self.plan.prompts.source(self.plan.tasks[name], length, folder.manifest.scale(name))
+
+    def count_rows(self, lengths: Iterable[int], window: Callable[[], int | None]) -> None:
+        """Get the published rows of these open lengths, unless the folder knows them or the window rules them out."""
+        plan = self.plan
+        unknown = [
+            (name, length)
+            for length in lengths
+            for name in self.generated_tasks(length)
+            if plan.has_bins and (name, length) not in plan.rows and plan.window_needed(length) <= (window() or inf)
+        ]
+        plan.prompts.shelf.fetch(self._bin(*each) for each in unknown)
+        for each in unknown:
+            self._enter_rows(*each)
+
+    def _bin(self, name: str, length: int) -> tuple[Any, Any, int]:
+        task = self.plan.tasks[name]
+        return task.family, task.family.Args(**task.args), length
+
+    def _enter_rows(self, name: str, length: int) -> None:
+        rows, folder = self.plan.prompts.shelf.rows(*self._bin(name, length)), self.lengths[length]
+        entry = folder.manifest.tasks[name]
+        if entry.rows_sha256 not in (None, rows.sha256):
+            raise UsageError(
+                f"{folder.paths.root} was made from other rows of {name} than these. Go back to that copy of the data "
+                "(--dataset_path), or add --run_name NAME."
+            )
+        entry.rows_sha256, entry.rows = rows.sha256, len(rows.entries)
+        self.plan.rows[name, length] = entry.rows
 
     def load_tokenizer(self) -> None:
         self._identity.check_tokenizer()
         prompts = self.plan.prompts
-        if not prompts.is_calibrated and (approximate := prompts.approximate(self.plan.settings.margin)):
+        if not (prompts.is_calibrated or self.plan.has_bins) and (
+            approximate := prompts.approximate(self.plan.settings.margin)
+        ):
             self.plan.say_once(f"Lengths are approximate: {approximate}.")
 
     def fix_prompts(self, length: int) -> None:
@@ -242,6 +279,7 @@ class ModelFolder:
 
     def check_fit(self, length: int) -> None:
         plan, names, manifest = self.plan, self.generated_tasks(length), self.lengths[length].manifest
+        names = [name for name in names if not plan.has_bins or manifest.tasks[name].rows]
         plan.prompts.check_fit(length, [(plan.tasks[n], plan.samples[n], manifest.scale(n)) for n in names])
 
     def check_storage(self, prompt_tokens: int, replies: int) -> None:

@@ -48,6 +48,17 @@ class TaskResult:
         )
 
     @property
+    def too_long(self) -> list[int]:
+        """Those of the failed samples that are rows which do not fit the window."""
+        return sorted(set(self.failed).intersection(self.entry.too_long))
+
+    @property
+    def contexts(self) -> dict[int, str]:
+        """By index, for the samples that may share their context with others."""
+        shared = (reply for reply in self.replies if "context" in reply.metadata) if self.entry.rows else ()
+        return {reply.index: reply.metadata["context"] for reply in shared}
+
+    @property
     def scored_replies(self) -> list[tuple[Reply, float]]:
         return list(zip(self.replies, self.reply_scores, strict=True))
 
@@ -209,10 +220,11 @@ def _score_task(name: str, manifest: Manifest, replies: Mapping[Item, Reply]) ->
     answered = sum(index not in lacking for index in manifest.indexes(entry.requested))
     for count in (max(entry.requested, entry.finished), entry.finished, entry.requested):
         failed, size = sorted(index for index in lacking if index < count), entry.questions
-        if len(failed) < len(manifest.indexes(count)) and set(failed) <= set(entry.excused):
+        if len(failed) < len(manifest.indexes(count)) and set(failed) <= entry.left_out:
             scored = [replies[item] for item in manifest.items(name, count) if item.sample not in lacking]
             scorer = built_in_scorers().get(entry.metric)  # another package's may not be installed here
-            each = [score_of(reply, scorer) if scorer else reply.score for reply in scored]
+            is_logged = scorer is None or (scorer._is_slow and entry.scorer == scorer.label)
+            each = [reply.score if is_logged or not scorer else score_of(reply, scorer) for reply in scored]
             scores = [sum(each[start : start + size]) / size for start in range(0, len(each), size)]
             nulls = sum(is_null(reply.answer, score) for reply, score in zip(scored, each, strict=True))
             return TaskResult(

@@ -1,5 +1,6 @@
 """Turns a completion into a scored reply, and appends it to the log. It does not care how the completion came."""
 
+import sys
 import time
 from collections import Counter
 from dataclasses import replace
@@ -48,7 +49,12 @@ class Recorder:
         self._finders[length] = answer_finder(folder)
         undercounts = any(reply.undercounted for reply in folder.log.in_force)
         self._checks[length] = CountCheck(
-            length, bool(manifest.approximate), self._plan.prompts.is_calibrated, manifest.margin > 0, undercounts
+            sys.maxsize if self._plan.has_bins else length,
+            length,
+            bool(manifest.approximate),
+            self._plan.prompts.is_calibrated,
+            manifest.margin > 0,
+            undercounts,
         )
 
     def reply(self, folder: LengthFolder, task: str, built: Built, completion: Completion) -> Reply:
@@ -137,7 +143,11 @@ class Recorder:
             add_once(warnings, [warning])
             folder.save()
         length = folder.manifest.length
-        if reply.length and falls_short(reply.length, length, folder.manifest.scale(reply.task)):
+        if (
+            reply.length
+            and not self._plan.has_bins
+            and falls_short(reply.length, length, folder.manifest.scale(reply.task))
+        ):
             self._warn_once(
                 f"At {length}, prompts of {reply.task} fall short of the length. The report says by how much."
             )

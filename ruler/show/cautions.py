@@ -26,7 +26,7 @@ def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
     yield from _misplaced_prefix(card, result, replies)
     yield from _bunched_needles(result)
     for name, task in result.tasks.items():
-        sizes = [reply.length for reply in task.replies if reply.length]
+        sizes = [reply.length for reply in task.replies if reply.length and not task.entry.rows]
         if short := [size for size in sizes if falls_short(size, result.length, result.manifest.scale(name))]:
             yield (
                 f"{len(short)} of the {len(sizes)} prompts of {name} fall short of the length, with {min(short):,} "
@@ -36,12 +36,14 @@ def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
         counts = ", ".join(
             f"{len(task.failed)} of {task.asked} in {name}" for name, task in result.tasks.items() if task.failed
         )
+        is_partial = any(task.too_long for task in result.tasks.values())
+        why = "the bin is partial. Some rows do not fit the window" if is_partial else "samples kept failing"
         worst, best = (
             sum(task.assuming(score).score or 0 for task in result.scored.values()) / len(result.scored)
             for score in (0, 1)
         )
         yield (
-            f"samples kept failing, and are in no score: {counts}. "
+            f"{why}, and are in no score: {counts}. "
             f"The average is {worst:.1f} if they are all wrong, and {best:.1f} if they are all right."
         )
     if count := sum(reply.redone == "empty" for reply in replies):
@@ -116,7 +118,7 @@ def count_cautions(card: Scorecard) -> Iterator[str]:
     yield from {meaning_of(each): each for each in reversed(warnings) if OVER_LENGTH not in each}.values()
     excesses, fills = [], defaultdict(list)
     for result in (length.result for length in card.lengths if length.result.manifest.approximate):
-        for name, task in result.tasks.items():
+        for name, task in (pair for pair in result.tasks.items() if not pair[1].entry.rows):
             counted = [r for r in task.replies if r.input_tokens and not (r.looks_truncated or r.undercounted)]
             sizes = [(r.input_tokens or 0) + (task.entry.answer_tokens or 0) for r in counted]
             excesses += [size / result.length - 1 for size in sizes if size > result.length]

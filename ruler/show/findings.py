@@ -39,6 +39,7 @@ def _suite_lines(card: Scorecard) -> list[str]:
     if card.baseline:
         baseline, chance = card.baseline, f"; chance is {card.chance:.1f}" if card.chance else ""
         lines.append(f"{'baseline' + suite:<16}: avg {_with_interval(baseline)} at {baseline.length}{chance}")
+    lines += [f"card average{suite}: {label} is {mean:.1f}" for label, mean in card.quoted_averages.items()]
     if card.effective_length is None:
         return lines
     if card.cliff:
@@ -113,7 +114,9 @@ def why_no_verdict(card: Scorecard) -> str:
     if card.hangs_on_failures:
         worst, best = (each.effective_length for each in card.extremes)
         low, high = ("none" if length is None else length for length in (worst, best))
-        return f"the samples that kept failing decide it: {low} at worst, and {high} at best"
+        has_rows = any(task.too_long for length in card.counted for task in length.result.tasks.values())
+        left_out = "rows that do not fit" if has_rows else "samples that kept failing"
+        return f"the {left_out} decide it: {low} at worst, and {high} at best"
     if card.search and (card.level or not card.search.finished):
         return "the search has no verdict yet"
     if not card.task_set:

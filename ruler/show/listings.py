@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from ruler.core.lengths import short_length
 from ruler.core.records import Reply, Sample
 from ruler.suites.catalog import DEFAULT_SUITE, SUITES
 from ruler.suites.family import Task
@@ -20,6 +21,8 @@ def tasks_text(tasks: Sequence[Task], with_arguments: bool) -> str:
             about = made_of if with_arguments else task.description or made_of
             lines.append(f"  {task.name:<{width}}  {task.category:<{category_width}}  {about}")
         lines += [f"  {name:<{width}}  {about}" for name, about in suite.descriptions.items() if not suite.tasks]
+        bins = next((task.bins for task in suite.tasks.values()), {})
+        lines += [f"  Its bins are {', '.join(map(short_length, bins))}."] if bins else []
         named = {group: names for group, names in suite.groups.items() if set(names) <= set(suite.tasks)}
         lines += [*(f"  The group {group} is {', '.join(names)}." for group, names in named.items()), ""]
     return "\n".join([*lines, "--suite runs a whole suite. --tasks takes task names, categories and groups."])

@@ -121,7 +121,8 @@ def _scope_notes(card: Scorecard) -> Iterator[str]:
         has = f"all {total} tasks" if card.has_all_tasks else f"{len(card.task_set)} of the {total} tasks"
         has += f", with {card.fewest_samples} samples per task" if card.fewest_samples else ""
         defined = f"The {suite.bar.threshold} bar" if suite.bar.threshold else "The suite"
-        yield f"A screening read: {has}. {defined} is defined on all {total} with {suite.full_samples} samples each."
+        each = "all their rows" if suite.is_published else f"{suite.full_samples} samples each"
+        yield f"A screening read: {has}. {defined} is defined on all {total} with {each}."
     if card.is_screening or any(length.average is not None and not length.counted for length in card.lengths):
         yield from completing_notes(card)
     if card.own_material and suite.leaderboard_source:
@@ -156,7 +157,10 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
     if any(not task.scores for task in result.scored.values()):
         yield "only a summary is left, so intervals assume the widest spread, and wrong answers cannot be sorted."
     is_checked = any(task.entry.calibration for task in result.tasks.values()) and length.server_tokens
-    if manifest.approximate and result.scored and not is_checked:
+    has_rows = any(task.entry.rows for task in result.tasks.values())
+    if has_rows and manifest.options.get("dataset_path"):
+        yield "the rows come from a local copy, which is not checked against the publisher's."
+    if manifest.approximate and result.scored and not (is_checked or has_rows):
         yield f"lengths are approximate: {manifest.approximate}."
     if result.log.damaged_lines:
         yield f"the reply log has {len(result.log.damaged_lines)} damaged lines, which are passed over."

@@ -111,4 +111,4 @@ def _row(
         card.effective_length,
     ]
     named = dict(zip(_FIGURES, figures, strict=True))
-    return {**_place(card, length), "task": name, **named, "failed": flags.get("f", 0)}
+    return {**_place(card, length), "task": name, **named, "failed": flags.get("f", 0) + flags.get("p", 0)}

@@ -30,6 +30,7 @@ _FLAG_NAMES = {
     "c": "replies cut off",
     "t": "prompts truncated",
     "f": "samples that kept failing, and are in no score",
+    "p": "rows that do not fit the window, so the bin is partial",
 }
 
 
@@ -40,7 +41,8 @@ def taints(tasks: list[TaskCard]) -> dict[str, int]:
         "r": sum(breakdown.refused for breakdown in breakdowns),
         "c": sum(breakdown.cut_off for breakdown in breakdowns),
         "t": sum(breakdown.truncated for breakdown in breakdowns),
-        "f": sum(len(task.result.failed) for task in tasks),
+        "f": sum(len(task.result.failed) - len(task.result.too_long) for task in tasks),
+        "p": sum(len(task.result.too_long) for task in tasks),
     }
     return {flag: count for flag, count in counts.items() if count}
 

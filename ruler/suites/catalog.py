@@ -9,11 +9,14 @@ from pathlib import Path
 
 from ruler.core.errors import UsageError, suggestion
 from ruler.core.settings import DECLARED
+from ruler.suites.babilong import suite as babilong
 from ruler.suites.custom import suite as custom
 from ruler.suites.documents import suite as documents
 from ruler.suites.family import Family, Task
 from ruler.suites.frontier import suite as frontier
+from ruler.suites.graphwalks import suite as graphwalks
 from ruler.suites.hard import suite as hard
+from ruler.suites.mrcr import suite as mrcr
 from ruler.suites.ruler import suite as official
 from ruler.suites.scoring import SUBSTRING_SCORERS, Scorer
 from ruler.suites.suite import Suite
@@ -23,7 +26,10 @@ ENTRY_POINT_GROUP = "ruler.families"
 GIVEN = "given"  # the metric of a task whose scorer came from the caller
 DEFAULT_SUITE, CUSTOM = official.SUITE, custom.SUITE
 # In the order that reports show them.
-SUITES = {suite.name: suite for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM, documents.SUITE, frontier.SUITE)}
+_PUBLISHED = (mrcr.OPENAI, mrcr.DEEPMIND, graphwalks.SUITE, babilong.SUITE)
+SUITES = {
+    suite.name: suite for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM, documents.SUITE, frontier.SUITE, *_PUBLISHED)
+}
 # A later suite reserves no name, as a user's task or family may already have it.
 _FIRST_SUITES = (DEFAULT_SUITE, hard.SUITE, CUSTOM)
 

@@ -85,6 +85,15 @@ class Measure:
     of: Callable[[Reply], float | None]
 
 
+@dataclass(frozen=True)
+class Bin:
+    """What is known of a published bin before its rows are at hand."""
+
+    least_tokens: int  # in a row, by any tokenizer
+    most_tokens: int
+    rows: int
+
+
 class Family(ABC):
     """Builds the samples of one task at one length."""
 
@@ -101,6 +110,8 @@ class Family(ABC):
     version: ClassVar[int] = 1  # raise it when the same seed gives other prompts
     measures: ClassVar[Sequence[Measure]] = ()  # for built-in families only, as a report loads no plugin
     shares_start = False  # whether drafts have a `shared_start` worth ordering the requests by
+    _bins: ClassVar[Mapping[int, Bin]] = {}  # by length, where its samples are published rows
+    _rows_share_contexts = False
     _answers_are_random = False  # whether a right answer proves that the model read the needle
     _has_few_words = False  # whether one dear word can change a whole prompt's count, so that none can be foreseen
     _counts_as_it_builds = False  # whether `build` waits for the tokenizer, and is safe on two threads meanwhile
@@ -169,6 +180,10 @@ class Task:
 
     def samples_for(self, wanted: int) -> int:
         return min(wanted, self.max_samples or wanted)
+
+    @property
+    def bins(self) -> Mapping[int, Bin]:
+        return self.family._bins
 
     def questions_at(self, length: int) -> int:
         """The requests that one sample takes."""

@@ -21,7 +21,9 @@ class Materials:
         seed: int | None,
         own_text: Corpus | None,
         progress: Progress,
+        shelf: Any = None,
     ) -> None:
+        self.shelf = shelf  # of published rows
         self.counter = counter
         self.wording = wording
         self.seed = seed

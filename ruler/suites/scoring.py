@@ -31,6 +31,7 @@ class Scorer:
     version: int = 1  # raise it when the same answer gets another score
     # Which of a sample's distractors a text names. It is used when a saved reply's answer is found anew.
     named: Callable[[str, Iterable[str]], list[str]] = field(default=lambda answer, texts: named_in(answer, texts))
+    _is_slow: bool = False  # whether reports take its scores from the log, and do not work them out again
     # Whether a wrong answer is not in the form that was asked for. Reports count those apart.
     _is_malformed: Callable[[str, AnswerKey], bool] = field(default=lambda answer, key: False)
 

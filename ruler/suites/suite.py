@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from ruler.core.checks import check_between
@@ -70,6 +72,12 @@ class Summary:
     samples_needed: int | None  # to settle the shortest length that is too close to call
 
 
+def mean_over(lengths: Iterable[int], scores: Mapping[int, Sequence[float]]) -> float | None:
+    """Of all the samples at these lengths, from 0 to 100. None if a length is missing."""
+    each = [scores.get(length, ()) for length in lengths]
+    return 100 * fmean(chain.from_iterable(each)) if all(each) else None
+
+
 @dataclass(frozen=True, eq=False)
 class Suite:
     """Tasks that are averaged together, with equal weights, and judged against one bar."""
@@ -115,6 +123,10 @@ class Suite:
         return []
 
     @property
+    def is_published(self) -> bool:
+        return any(task.bins for task in self.tasks.values())
+
+    @property
     def full_samples(self) -> int:
         """The samples per task that make a whole run."""
         return int(self.defaults.get("num_samples", DEFAULTS["num_samples"]))
@@ -136,6 +148,10 @@ class Suite:
     def paper_averages(self, averages: Mapping[int, float]) -> dict[str, float] | None:
         """The means over lengths that the suite's authors quote."""
         return None
+
+    def quoted_averages(self, tasks: Mapping[str, Mapping[int, Sequence[float]]]) -> dict[str, float]:
+        """The means that model cards quote, by a label. It gets each task's scores at the lengths that are whole."""
+        return {}
 
     def remarks(self, scores: Mapping[str, float], categories: Mapping[str, float]) -> list[str]:
         """What a reader should notice about one length's scores."""

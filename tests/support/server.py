@@ -5,6 +5,7 @@ import json
 import socket
 import sys
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -74,7 +75,7 @@ class Server:
         self.on_post = on_post
         self.on_get = on_get or (lambda request: Response("Not Found", 404))
         self.posts, self.gets = [], []
-        self.counts = {"POST": 0, "GET": 0, "connections": 0}
+        self.counts = Counter()
         self.port = port
         self._keep_requests, self._tls = keep_requests, tls
         self._lock = threading.Lock()
@@ -152,9 +153,9 @@ class Server:
                 }.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(body)
+                self.wfile.write(b"" if self.command == "HEAD" else body)
 
-            do_GET = do_POST
+            do_GET = do_HEAD = do_DELETE = do_POST
 
             def log_message(self, *_):
                 pass

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -14,10 +13,9 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 
 from ruler.core.errors import RulerError, UsageError
-from ruler.core.files import MEGABYTE, open_text, write_whole
+from ruler.core.files import MEGABYTE, cache_dir, open_text, write_whole
 from ruler.core.progress import Progress
 from ruler.suites.documents.conversion import CONVERTERS, MOST_TEXT, Unreadable, has_converter, text_of
 from ruler.suites.documents.folder import Listing, list_documents
@@ -69,8 +67,7 @@ class Library:
 def open_library(root: Path, chunk_size: int, left_out: Collection[Path], progress: Progress) -> Library:
     listing = list_documents(root, left_out)
     stamps = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in listing.files.items()]
-    base = Path(os.environ.get("RULER_CACHE_DIR") or user_cache_path("ruler")).expanduser()
-    shelf = base / "documents" / _digest(str(root), chunk_size)
+    shelf = cache_dir() / "documents" / _digest(str(root), chunk_size)
     home = shelf / _digest(_VERSION, stamps, has_converter())
     try:
         shelf.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,0 +1,1 @@
+"""The published BABILong (Kuratov et al., 2024)."""
