@@ -122,7 +122,7 @@ def test_a_local_copy_needs_no_network_and_a_changed_one_is_refused(cli, run, fi
     assert ran.code == 0 and not fetched(publishers) and "from a local copy" in ran.out, ran.text
     assert "Ann is in the" in cli("show", folder(4096), "babilong_qa3", 1).out
     (copy / "data/qa1/4k.json").write_text('[{"input": "Ann is in the office.", "question": "?", "target": "office"}]')
-    ran = run(suite="babilong", dataset_path=copy)
+    ran = run(suite="babilong", dataset_path=copy, num_samples=2)
     assert ran.code == 2 and "other rows of babilong_qa1" in ran.err
     assert "lacks data/qa1/2k.json" in run(suite="babilong", dataset_path=copy, max_seq_length="2k").err
 
@@ -150,6 +150,20 @@ def test_rows_that_do_not_fit_are_counted_and_never_cut(cli, run, folder, tokeni
     found = verdict(cli, folder, "graphwalks")
     task = found["lengths"][0]["tasks"]["graphwalks_bfs"]
     assert (task["score"], task["samples"], task["too_long"], found["comparable"]) == (33.33, 3, 1, False)
+    assert found["effective_length"] is None and cli("report", folder().parent.parent, min_effective="128k").code
+
+
+def test_a_partial_bin_neither_passes_nor_blocks_a_merge(cli, run, folder, tokenizer, job):
+    listed, flags = [{"id": "acme/small", "max_model_len": 4096}], {"tasks": "graphwalks_bfs", "tokens_to_generate": 64}
+    with Vendor(load_tokenizer(str(tokenizer)).count, lambda prompt: "Final Answer: []", models=listed) as vendor:
+        searched = run("search", url=vendor.url, claimed="128k", run_name="searched", **flags)
+        assert searched.code == 1 and "refuses the baseline" in searched.err and not vendor.posts, searched.text
+        assert [run(url=vendor.url, shard=f"{n}/4", **flags).code for n in range(4)] == [0] * 4
+    assert cli("merge", folder().parent.parent).code == 0 and scores(folder(2**17)) == {"graphwalks_bfs": 33.33}
+
+
+def test_a_cap_goes_by_the_rows_own_sizes(run):
+    assert run(suite="graphwalks", price=1, tokens_to_generate=64, max_cost=0.1).code == 0
 
 
 def test_format_failures_are_counted_beside_a_lenient_score(cli, run, server, folder):
@@ -166,6 +180,7 @@ def test_the_cards_average_is_over_all_rows_of_its_bins(cli, run, server, folder
     server.on_post = lambda request: answering(request) if len(request.prompt) < 10_000 else "No."
     flags = {"tasks": "mrcr_deepmind_8needle", "dataset_path": tmp_path}
     assert "card average" not in run(**flags, max_seq_length="8k-64k").out
+    assert "card average" not in run(**flags, max_seq_length="8k-128k", num_samples=1).out
     assert "mrcr_deepmind_8needle up to 128K is 50.0" in run(**flags, max_seq_length="8k-128k").out
 
 
@@ -211,7 +226,7 @@ def test_a_search_fetches_only_the_bins_that_it_reaches(run, server, tmp_path):
 
 def test_a_config_file_compares_models_under_a_cap(cli, server, tokenizer, tmp_path):
     models = [{"run_name": name, "price": price} for name, price in (("cheap", 1), ("dear", 100))]
-    usual = {"url": server.url, "model": "m", "tokenizer_path": str(tokenizer), "suite": "babilong", "max_cost": 12}
+    usual = {"url": server.url, "model": "m", "tokenizer_path": str(tokenizer), "suite": "babilong", "max_cost": 4}
     content = usual | {"max_seq_length": "0k,4k", "result_dir": "results", "models": models}
     (tmp_path / "vendors.yaml").write_text(json.dumps(content))
     ran = cli(config=tmp_path / "vendors.yaml")
@@ -250,9 +265,12 @@ def test_another_layout_names_the_missing_column(run, tmp_path):
     )
 
 
-def test_a_missing_library_names_the_extra(run, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    assert "pip install '.[published]'" in run(suite="graphwalks").err
+def test_a_missing_library_names_the_extra_and_the_download_is_kept(run, monkeypatch):
+    with monkeypatch.context() as without:
+        without.setitem(sys.modules, "pyarrow.parquet", None)
+        assert "pip install '.[published]'" in run(suite="graphwalks").err
+    ran = run(suite="graphwalks")
+    assert ran.code == 0 and "Downloading" not in ran.err
 
 
 @pytest.mark.parametrize(("reply", "message"), [(Response("No", 403), "HTTP 403"), (Response("<html>"), "is damaged")])

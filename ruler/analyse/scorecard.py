@@ -5,12 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from math import inf
 from statistics import fmean
 from typing import Any
 
 from ruler.analyse.bar import CLEARLY_ABOVE, Level, Scores
 from ruler.analyse.breakdown import Breakdown, Speed, break_down, measures_of, speed
 from ruler.analyse.intervals import Z_95, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
+from ruler.analyse.search_plan import JUST_UNDER
 from ruler.analyse.standing import standing_verdicts
 from ruler.core.lengths import counterpart
 from ruler.plan.cost import Spending
@@ -71,10 +73,16 @@ class LengthCard:
         kind = self.result.manifest.given_up_as or ("refused" if self.result.manifest.given_up else None)
         if self.counted:
             return "scored"
-        if self.searched and self.searched.verdict == "refused":
+        if self.is_partial or (self.searched and self.searched.verdict == "refused"):
             return "refused"
         is_begun = any(self.result.replies.get(name) for name in self.tasks)
         return kind if kind in ("refused", "not_testable") else "unfinished" if is_begun or kind else "untested"
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a bin has rows that do not fit the window. They are its longest, so its mean flatters the model."""
+        tasks, window = self.result.tasks.values(), self.result.manifest.window
+        return any(task.too_long or (task.entry.rows and JUST_UNDER * self.length > (window or inf)) for task in tasks)
 
     @property
     def failed(self) -> int:
@@ -164,9 +172,8 @@ class Scorecard:
         tasks: dict[str, dict[int, Sequence[float]]] = {}
         for card in self.lengths:
             for name, task in card.result.scored.items():
-                if not (task.failed or task.entry.stopped_early):
-                    # A bin weighs as much as its published rows, however many of them were drawn.
-                    tasks.setdefault(name, {})[card.length] = [fmean(task.scores or [0])] * (task.entry.rows or 0)
+                if len(task.scores) == task.entry.rows:
+                    tasks.setdefault(name, {})[card.length] = task.scores
         return self.suite.quoted_averages(tasks)
 
     @property
@@ -224,7 +231,10 @@ def scorecard(
     sets = Counter(frozenset(card.averaged_tasks) for card in cards)
     each = (card.averaged_tasks for card in cards)
     task_set = max(each, key=lambda names: (len(names), sets[frozenset(names)]), default=())
-    cards = [replace(card, counted=bool(task_set) and set(card.averaged_tasks) == set(task_set)) for card in cards]
+    cards = [
+        replace(card, counted=bool(task_set) and set(card.averaged_tasks) == set(task_set) and not card.is_partial)
+        for card in cards
+    ]
 
     search, bar = model.searches.get(suite.name), asked.over(suite.bar)
     claimed = claimed or model.stored("claimed") or (search.claimed if search else None)
@@ -362,4 +372,6 @@ def _against(card: LengthCard, level: Level, z: float) -> LengthCard:
             bounds is not None and bounds.low < level.score <= bounds.high,
         )
     needed = samples_to_settle(gap, abs(average - level.score), z) if too_close else None
+    if any((task.entry.rows or inf) < (needed or 0) for task in card.result.tasks.values()):
+        needed = None
     return replace(card, passes=verdict, too_close=too_close, samples_to_settle=needed)

@@ -42,7 +42,7 @@ def doubling(shortest: int, longest: int) -> list[int]:
 
 def parse_length(given: Length, flag: str) -> int:
     """Read a number of tokens, with k for 1024 and m for 1024²."""
-    if flag == "--max_seq_length" and str(given).strip().lower() == "0k":
+    if flag in ("--max_seq_length", "--baseline_length") and str(given).strip().lower() == "0k":
         return NO_FILLER
     match = re.fullmatch(r"(\d{1,15}(?:\.\d{1,6})?)\s*([km]?)", str(given).strip().lower())
     tokens = float(match[1]) * {"": 1, "k": 1024, "m": 1024**2}[match[2]] if match else 0.0

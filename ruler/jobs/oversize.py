@@ -28,7 +28,7 @@ class Oversize:
             entries = {name: folder.manifest.tasks[name] for name in self._plan.tasks}
             entries[job.task].too_long = sorted({*entries[job.task].too_long, job.sample})
             refused = sum(len(entry.too_long) for entry in entries.values())
-            due = sum(len(folder.manifest.indexes(self._plan.samples_at(name, job.length))) for name in entries)
+            due = sum(self._plan.samples_at(name, job.length) for name in entries)  # in all shards
             is_hopeless = (
                 refused >= (due if self._window else min(due, _MOST_REFUSALS))
                 or self._plan.window_needed(job.length) > (self._window or float("inf"))

@@ -43,6 +43,7 @@ class Rounds:
         Raises LengthRefused, OverBudget or RulerError.
         """
         jobs = self._jobs(length, ((task, index) for task, indexes in wanted.items() for index in indexes))
+        self._check_whole(length)
         if missing := [job for job in jobs if not self._is_settled(job)]:
             connection = self._connected(length)
             for task in wanted if not connection.dispatcher.is_given_up(length) else ():
@@ -51,7 +52,15 @@ class Rounds:
             if self._unsettled(missing) and not connection.witness.answered_at(length):
                 self._try_further(connection, missing, wanted)
             self._check(connection, self._unsettled(missing))
+            self._check_whole(length)
         return {task: [self._score(length, task, index) for index in indexes] for task, indexes in wanted.items()}
+
+    def _check_whole(self, length: int) -> None:
+        """A bin does not pass if some of its rows do not fit."""
+        entries = self._folder.lengths[length].manifest.tasks
+        is_past = self._plan.has_bins and JUST_UNDER * length > (self._plan.known.window or length)
+        if is_past or any(entries[name].too_long for name in self._plan.tasks):
+            raise LengthRefused(length, None)
 
     def _jobs(self, length: int, samples: Iterable[tuple[str, int]]) -> list[Job]:
         entries = self._folder.lengths[length].manifest.tasks

@@ -98,6 +98,7 @@ class Plan:
         own_tokens = self.prompts.own_wording.answer_tokens if self.prompts.own_wording else {}
         self.has_bins = bool(bins_of(tasks))
         self.rows: dict[tuple[str, int], int] = {}  # in each task's bins, as far as that is known
+        self.row_tokens: dict[tuple[str, int], int] = {}  # the most that those to be sent have on average
         self.tasks: dict[str, Task] = {}
         self.samples: dict[str, int] = {}
         self.max_tokens: dict[str, int] = {}
@@ -145,7 +146,7 @@ class Plan:
         """The most input tokens and output tokens of one request."""
         task = self.tasks[name]
         if task.bins:
-            return task.bins[length].most_tokens, self.max_tokens[name]
+            return self.row_tokens.get((name, length), task.bins[length].most_tokens), self.max_tokens[name]
         return min(max(0, length - task.answer_tokens), task.control_tokens or length), self.max_tokens[name]
 
     def longest_instead_of(self, length: int) -> int | None:

@@ -231,17 +231,21 @@ class ModelFolder:
         return self.plan.prompts.source(self.plan.tasks[name], length, folder.manifest.scale(name))
 
     def count_rows(self, lengths: Iterable[int], window: Callable[[], int | None]) -> None:
-        """Get the published rows of these open lengths, unless the folder knows them or the window rules them out."""
+        """Get the published rows of these open lengths, unless all are answered or the window rules them out."""
         plan = self.plan
         unknown = [
             (name, length)
             for length in lengths
             for name in self.generated_tasks(length)
-            if plan.has_bins and (name, length) not in plan.rows and plan.window_needed(length) <= (window() or inf)
+            if plan.has_bins and self._needs_rows(name, length) and plan.window_needed(length) <= (window() or inf)
         ]
         plan.prompts.shelf.fetch(self._bin(*each) for each in unknown)
         for each in unknown:
             self._enter_rows(*each)
+
+    def _needs_rows(self, name: str, length: int) -> bool:
+        is_done = self.lengths[length].is_settled(name, self.plan.samples_at(name, length))
+        return not is_done or bool(self.plan.settings.dataset_path)  # a copy must be checked against the folder
 
     def _bin(self, name: str, length: int) -> tuple[Any, Any, int]:
         task = self.plan.tasks[name]
@@ -256,7 +260,11 @@ class ModelFolder:
                 "(--dataset_path), or add --run_name NAME."
             )
         entry.rows_sha256, entry.rows = rows.sha256, len(rows.entries)
+        task = self.plan.tasks[name]
         self.plan.rows[name, length] = entry.rows
+        self.plan.row_tokens[name, length] = min(
+            task.bins[length].most_tokens, rows.mean_tokens(self.plan.samples[name])
+        )
 
     def load_tokenizer(self) -> None:
         self._identity.check_tokenizer()

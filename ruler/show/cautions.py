@@ -36,8 +36,7 @@ def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
         counts = ", ".join(
             f"{len(task.failed)} of {task.asked} in {name}" for name, task in result.tasks.items() if task.failed
         )
-        is_partial = any(task.too_long for task in result.tasks.values())
-        why = "the bin is partial. Some rows do not fit the window" if is_partial else "samples kept failing"
+        why = "some rows do not fit the window" if length.is_partial else "samples kept failing"
         worst, best = (
             sum(task.assuming(score).score or 0 for task in result.scored.values()) / len(result.scored)
             for score in (0, 1)
@@ -46,6 +45,8 @@ def cautions(card: Scorecard, length: LengthCard) -> Iterator[str]:
             f"{why}, and are in no score: {counts}. "
             f"The average is {worst:.1f} if they are all wrong, and {best:.1f} if they are all right."
         )
+    if length.is_partial:
+        yield "the bin is partial, and takes no part in the verdict. If the window grows, add --redo empty."
     if count := sum(reply.redone == "empty" for reply in replies):
         yield f"{count:,} samples were asked again with --redo empty, as nothing had been generated."
     if count := sum(bool(reply.empty_tries and reply.text.strip()) for reply in replies):

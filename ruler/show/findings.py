@@ -84,6 +84,8 @@ def _left_open(card: Scorecard) -> str | None:
         result = length.result
         if result.manifest.given_up_as == "not_testable":
             return f"{length.length} is not testable"
+        if length.is_partial:
+            return f"{length.length} is partial"
         if card.search:
             continue
         answers = [
@@ -114,9 +116,9 @@ def why_no_verdict(card: Scorecard) -> str:
     if card.hangs_on_failures:
         worst, best = (each.effective_length for each in card.extremes)
         low, high = ("none" if length is None else length for length in (worst, best))
-        has_rows = any(task.too_long for length in card.counted for task in length.result.tasks.values())
-        left_out = "rows that do not fit" if has_rows else "samples that kept failing"
-        return f"the {left_out} decide it: {low} at worst, and {high} at best"
+        return f"the samples that kept failing decide it: {low} at worst, and {high} at best"
+    if card.lengths and (baseline or card.lengths[0]).is_partial:
+        return "the window does not hold the shortest bin"
     if card.search and (card.level or not card.search.finished):
         return "the search has no verdict yet"
     if not card.task_set:

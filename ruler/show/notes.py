@@ -123,7 +123,9 @@ def _scope_notes(card: Scorecard) -> Iterator[str]:
         defined = f"The {suite.bar.threshold} bar" if suite.bar.threshold else "The suite"
         each = "all their rows" if suite.is_published else f"{suite.full_samples} samples each"
         yield f"A screening read: {has}. {defined} is defined on all {total} with {each}."
-    if card.is_screening or any(length.average is not None and not length.counted for length in card.lengths):
+    if card.is_screening or any(
+        length.average is not None and not (length.counted or length.is_partial) for length in card.lengths
+    ):
         yield from completing_notes(card)
     if card.own_material and suite.leaderboard_source:
         yield f"Not comparable with published scores: made with {' and '.join(card.own_material)}."

@@ -65,7 +65,7 @@ def average_cell(card: Scorecard, length: LengthCard) -> Cell:
         return state_cell(length.state)
     spread = f"{length.interval.low:.1f}-{length.interval.high:.1f}" if length.interval else ""
     flags = _flags([length.tasks[name] for name in length.averaged_tasks])
-    if not length.counted:
+    if not (length.counted or length.is_partial):
         return Cell("-", f"{length.average:.1f} on {len(length.averaged_tasks)} tasks", flags)
     return Cell(score_text(length.average, card.threshold), spread, flags, length.average)
 

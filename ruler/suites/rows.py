@@ -8,7 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar
+
+from filelock import FileLock
 
 from ruler.core.errors import UsageError
 from ruler.core.files import MEGABYTE, cache_dir
@@ -17,14 +20,16 @@ from ruler.core.progress import Progress
 from ruler.suites.family import Bin, Budget, Draft, Family
 from ruler.suites.materials import Materials
 from ruler.text.downloads import File, download, in_copy
-from ruler.text.row_store import Entry, Record, Row, entries_in, unpack
+from ruler.text.row_store import Entry, NotAsPublished, Record, Row, entries_in, unpack
 
+WORDING_TOKENS = 400  # at most, beside a row's context
 _SLOW_TO_UNPACK = 20 * MEGABYTE
 
 
 class RowFamily(Family):
     _bins: ClassVar[Mapping[int, Bin]]
     columns: ClassVar[Sequence[str]]
+    tokens_per_character = 0.32  # at most, by any tokenizer
 
     @classmethod
     @abstractmethod
@@ -57,6 +62,11 @@ class RowFamily(Family):
 @dataclass(frozen=True)
 class Rows:
     entries: Sequence[Entry]  # shuffled, so that any first few are a fair draw
+    tokens_per_character: float
+
+    def mean_tokens(self, count: int) -> int:
+        """At most, among the first so many rows."""
+        return WORDING_TOKENS + int(self.tokens_per_character * fmean(each.characters for each in self.entries[:count]))
 
     @cached_property
     def sha256(self) -> str:
@@ -75,20 +85,28 @@ class Shelf:
         self._rows: dict[tuple[type[RowFamily], Any, int], Rows] = {}
 
     def fetch(self, wanted: Iterable[tuple[type[RowFamily], Any, int]]) -> None:
-        """Download all that these bins need, so that the size can be said once."""
-        files = ((family, file) for family, args, length in wanted for file in family.files(args, length))
-        download(
-            [file for family, file in files if not (self._copy or self._store(family, file).exists())], self._progress
-        )
+        """Download and unpack all that these bins need, so that the size can be said once."""
+        files = {(family, file): None for family, args, length in wanted for file in family.files(args, length)}
+        if all(self._store(*each).exists() for each in files):
+            return
+        (folder := cache_dir() / "published").mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):  # jobs that start together need the same files
+            lacking = [each for each in files if not self._store(*each).exists()]
+            download([] if self._copy else [file for _, file in lacking], self._progress)
+            for each in lacking:
+                self._unpack(*each)
 
     def rows(self, family: type[RowFamily], args: Any, length: int) -> Rows:
         if (key := (family, args, length)) not in self._rows:
             self.fetch([key])
             files = family.files(args, length)
-            entries = [entry for file in files for entry in family.in_bin(args, length, self._entries(family, file))]
+            stored = (entries_in(self._store(family, file)) for file in files)
+            entries = [entry for each in stored for entry in family.in_bin(args, length, each)]
             if not entries:
                 raise UsageError(f"{files[0].name} has no rows for the length {short_length(length)}. Leave that out.")
-            self._rows[key] = Rows(random.Random(f"{self._seed}/rows").sample(entries, len(entries)))
+            self._rows[key] = Rows(
+                random.Random(f"{self._seed}/rows").sample(entries, len(entries)), family.tokens_per_character
+            )
         return self._rows[key]
 
     def small_file(self, file: File) -> Path:
@@ -98,17 +116,16 @@ class Shelf:
         download([file], self._progress)
         return file.cached
 
-    def _entries(self, family: type[RowFamily], file: File) -> list[Entry]:
+    def _unpack(self, family: type[RowFamily], file: File) -> None:
         source, store = self._source(file), self._store(family, file)
-        if not store.exists():
-            if source.stat().st_size > _SLOW_TO_UNPACK:
-                self._progress.note(f"Unpacking {file.name}, once, into {store}.")
-            try:
-                unpack(source, store, family.columns, family.as_row)
-            finally:
-                if self._copy is None:  # the download has served, or is damaged
-                    source.unlink(missing_ok=True)
-        return entries_in(store)
+        if source.stat().st_size > _SLOW_TO_UNPACK:
+            self._progress.note(f"Unpacking {file.name}, once, into {store}.")
+        try:
+            unpack(source, store, family.columns, family.as_row)
+        except NotAsPublished:
+            file.cached.unlink(missing_ok=True)
+            raise
+        file.cached.unlink(missing_ok=True)
 
     def _source(self, file: File) -> Path:
         if self._copy is None:

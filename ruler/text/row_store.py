@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock
-
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import MEGABYTE, well_formed
 
 Record = Mapping[str, Any]
+
+
+class NotAsPublished(UsageError):
+    """A file is damaged, or has another layout."""
 
 
 class Row(NamedTuple):
@@ -51,26 +53,22 @@ def entries_in(store: Path) -> list[Entry]:
 
 def unpack(source: Path, store: Path, columns: Sequence[str], as_row: Callable[[Record], Row]) -> None:
     partial = store.with_suffix(".partial")
-    store.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(store.with_suffix(".lock")):
-        if store.exists():
-            return
+    partial.unlink(missing_ok=True)
+    try:
+        with contextlib.closing(sqlite3.connect(partial)) as database, database:
+            database.execute("CREATE TABLE rows (number, context_id, characters, fields)")
+            database.execute("CREATE TABLE contexts (id PRIMARY KEY, text)")
+            for number, (context, fields) in enumerate(_rows(source, columns, as_row)):
+                name = hashlib.sha256(context.encode()).hexdigest()[:32]
+                database.execute("INSERT OR IGNORE INTO contexts VALUES (?, ?)", [name, context])
+                database.execute(
+                    "INSERT INTO rows VALUES (?, ?, ?, ?)", [number, name, len(context), json.dumps(fields)]
+                )
+        partial.replace(store)
+    except sqlite3.Error as error:
+        raise RulerError(f"Cannot write {store}: {error}. Free some space, or set RULER_CACHE_DIR.") from error
+    finally:
         partial.unlink(missing_ok=True)
-        try:
-            with contextlib.closing(sqlite3.connect(partial)) as database, database:
-                database.execute("CREATE TABLE rows (number, context_id, characters, fields)")
-                database.execute("CREATE TABLE contexts (id PRIMARY KEY, text)")
-                for number, (context, fields) in enumerate(_rows(source, columns, as_row)):
-                    name = hashlib.sha256(context.encode()).hexdigest()[:32]
-                    database.execute("INSERT OR IGNORE INTO contexts VALUES (?, ?)", [name, context])
-                    database.execute(
-                        "INSERT INTO rows VALUES (?, ?, ?, ?)", [number, name, len(context), json.dumps(fields)]
-                    )
-            partial.replace(store)
-        except sqlite3.Error as error:
-            raise RulerError(f"Cannot write {store}: {error}. Free some space, or set RULER_CACHE_DIR.") from error
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def _rows(path: Path, columns: Sequence[str], as_row: Callable[[Record], Row]) -> Iterator[Row]:
@@ -80,7 +78,7 @@ def _rows(path: Path, columns: Sequence[str], as_row: Callable[[Record], Row]) -
             number += 1
             if missing := [name for name in columns if record.get(name) is None]:
                 present = ", ".join(map(str, record))
-                raise UsageError(
+                raise NotAsPublished(
                     f"{path}, row {number}: the column {missing[0]!r} is missing; it has {present:.200}. "
                     "Use the publisher's current file."
                 )
@@ -90,11 +88,11 @@ def _rows(path: Path, columns: Sequence[str], as_row: Callable[[Record], Row]) -
         raise
     except Exception as error:  # each reader fails in its own way
         problem = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
-        raise UsageError(
+        raise NotAsPublished(
             f"{path} is damaged or has another layout, near row {max(1, number)} ({problem}). Get it anew."
         ) from error
     if not number:
-        raise UsageError(f"{path} has no rows in the publisher's layout. Get it anew.")
+        raise NotAsPublished(f"{path} has no rows in the publisher's layout. Get it anew.")
 
 
 def _library(name: str, path: Path) -> Any:

@@ -12,7 +12,7 @@ from ruler.core.lengths import NO_FILLER, doubling
 from ruler.core.records import Reply
 from ruler.suites.family import Bin, Draft, Measure, Resolved
 from ruler.suites.materials import Materials
-from ruler.suites.rows import RowFamily
+from ruler.suites.rows import WORDING_TOKENS, RowFamily
 from ruler.suites.scoring import AnswerKey, Scorer
 from ruler.suites.suite import Suite
 from ruler.text.downloads import File
@@ -36,7 +36,7 @@ _LABELS = {
     "qa8": "apple football milk nothing",
     "qa10": "maybe no yes",
 }
-_WORDING_TOKENS, _LONGEST_STORY = 400, 3000
+_LONGEST_STORY = 3000
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Babilong(RowFamily):
     measures = (Measure("lenient", "lenient score", "{:.1f}", _lenient),)
     columns = ("input", "question", "target")
     _bins: ClassVar[Mapping[int, Bin]] = {
-        edge: Bin(edge // 2 * (edge > NO_FILLER), max(_LONGEST_STORY, int(1.1 * edge)) + _WORDING_TOKENS, 100)
+        edge: Bin(edge // 2 * (edge > NO_FILLER), max(_LONGEST_STORY, int(1.1 * edge)) + WORDING_TOKENS, 100)
         for edge in _NAMES
     }
 

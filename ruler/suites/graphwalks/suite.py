@@ -60,6 +60,7 @@ class Graphwalks(RowFamily):
     )
     measures = (Measure("lenient", "lenient score", "{:.1f}", _lenient),)
     columns = ("prompt", "answer_nodes", "problem_type")
+    tokens_per_character = 0.85
     # Tokenizers make from 1 to 1.4 times a bin's name of these prompts.
     _bins: ClassVar[Mapping[int, Bin]] = {
         _SHORT: Bin(0, int(1.4 * _SHORT), 400),
