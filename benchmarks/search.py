@@ -1,11 +1,14 @@
-"""Drives the real search logic with the 32 models that RULER's authors measured: python -m benchmarks.search [SEEDS]"""
+"""Drives the real search logic with the 32 models that RULER's authors measured.
+
+python -m benchmarks.search [climbs|brackets]
+"""
 
 import statistics
 import sys
 
 from ruler.suites.ruler.leaderboard import published
 from tests.support.official import BAR, PAPER_LENGTHS
-from tests.support.simulated_models import FULL_MATRIX, deciding_gap, simulate_search
+from tests.support.simulated_models import FULL_MATRIX, deciding_gap, simulate_bracket, simulate_search
 
 ON_THE_BAR = {
     "on the bar at every length": [BAR] * 6,
@@ -20,7 +23,36 @@ def share(runs, outcome):
     return f"{100 * sum(getattr(run, outcome) for run in runs) / len(runs):.1f}%"
 
 
-def main(seeds):
+def brackets(seeds):
+    """The constants of the bracket search were chosen on the models at even places, with other seeds."""
+    models = [row for row in published() if not row.by_maker]
+    cases = {
+        "uneven tasks, 4 threads": {},
+        "uneven tasks, 64 threads": {"threads": 64},
+        "every task at the average": {"unevenness": 0},
+        "sharp cliffs": {"is_sharp": True},
+    }
+    for label, options in cases.items():
+        runs = [
+            [simulate_bracket(row.averages, (1000 + number, seed), **options) for seed in range(seeds)]
+            for number, row in enumerate(models)
+        ]
+        print(f"--bracket 2, {label}: {seeds} seeds each")
+        for part, chosen in (("held out", runs[1::2]), ("tuned on", runs[::2]), ("all", runs)):
+            each = [run for own in chosen for run in own]
+            print(
+                f"  {part:<9} closed {share(each, 'closed')}, wrong {share(each, 'wrong')}, "
+                f"median saving {statistics.median(run.saving for run in each):.1f}x, "
+                f"total {FULL_MATRIX * len(each) / sum(run.tokens for run in each):.1f}x",
+                flush=True,
+            )
+    for number, (name, averages) in enumerate(ON_THE_BAR.items()):
+        curve = dict(zip(PAPER_LENGTHS, averages, strict=True))
+        runs = [simulate_bracket(curve, (2000 + number, seed), is_sharp=True) for seed in range(seeds)]
+        print(f"  {name:<38}wrong {share(runs, 'wrong')}", flush=True)
+
+
+def climbs(seeds):
     models = [row for row in published() if not row.by_maker]
     for label, unevenness in (("tasks spread unevenly", 1.0), ("every task at the average", 0.0)):
         runs = {
@@ -50,4 +82,6 @@ def main(seeds):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100)
+    for part, seeds in ((climbs, 100), (brackets, 40)):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            part(seeds)

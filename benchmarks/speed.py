@@ -20,7 +20,7 @@ from tests.support.official import OFFICIAL_TASKS
 from tests.support.reader import read
 from tests.support.recount import counter_for
 from tests.support.results import replies, scores
-from tests.support.server import Request, Server
+from tests.support.server import Request, Server, Slots
 
 SAMPLES = 500
 TOKENIZERS = {"SmolLM2": (MODEL, "hf"), "cl100k_base": ("cl100k_base", "openai")}
@@ -118,6 +118,27 @@ def busy_slots():
             f"**{shares[0]:.1%}** busy; first request after {first - ours.started:.1f} s",
             f"{shares[1]:.1%} with the wait for the last replies",
             "95%",
+        )
+
+
+def tuned_threads():
+    for slots, samples, median in ((1, 10, 0.2), (16, 120, 0.5), (128, 500, 2.0)):
+        rates, latencies = {}, {}
+        for threads in (slots, 2 * slots, "auto"):
+            rng = random.Random(0)
+            engine = Slots(slots, lambda request, rng=rng, median=median: median * rng.lognormvariate(0, 0.4))
+            with Server(engine, keep_requests=False) as server, tempfile.TemporaryDirectory() as scratch:
+                flags = {"max_seq_length": "4k", "num_samples": samples, "threads": threads, "result_dir": scratch}
+                ruler(url=server.url, model="m", tokenizer_path=MODEL, timeout=40 * median, **flags)
+            assert len(engine.spans) == 13 * samples  # a time-out would add a request
+            rates[threads] = len(engine.spans) / (engine.spans[-1][1] - min(engine.spans)[0])
+            latencies[threads] = statistics.median(end - start for start, end in engine.spans)
+        best = max(rates[slots], rates[2 * slots])
+        row(
+            f"`--threads auto` on {slots} slots, 13 x {samples} at 4K, replies in {median} s",
+            f"**{rates['auto'] / best:.1%}**, at {latencies['auto'] / latencies[slots]:.1f}x the latency with no queue",
+            f"The best fixed setting: {best:.1f} requests per second",
+            "90%",
         )
 
 
@@ -250,7 +271,17 @@ def large_haystack():
 
 PARTS = {
     part.__name__: part
-    for part in (generation, whole_run, busy_slots, at_once, long_prompts, frontier, own_documents, large_haystack)
+    for part in (
+        generation,
+        whole_run,
+        busy_slots,
+        tuned_threads,
+        at_once,
+        long_prompts,
+        frontier,
+        own_documents,
+        large_haystack,
+    )
 }
 
 if __name__ == "__main__":

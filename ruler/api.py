@@ -29,7 +29,7 @@ from ruler.suites.suite import Bar
 if TYPE_CHECKING:
     from ruler.ask.function import ModelFunction
     from ruler.core.config_file import Config
-    from ruler.jobs.job import Searching
+    from ruler.jobs.goal import Searching
     from ruler.jobs.session import Outcome
 
 ScoreFunction = Scorer | Callable[[str, AnswerKey], float]
@@ -66,16 +66,18 @@ def search(
     baseline_length: Length | None = None,
     confidence: float = 0.95,
     resolution: Length | None = None,
+    bracket: float | None = None,
     budget: float | str | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Find the effective length, sampling each length only until it is settled.
 
     The candidates double up to `claimed` or the served window, unless `settings.max_seq_length` is changed.
+    With `bracket=2`, it finds a length that passes and one that fails, at most that factor apart.
     """
     bar, progress = as_bar(threshold, keep, baseline_length), progress or LoggedProgress()
     settings = settings if budget is None else replace(settings, budget=budget)
-    searching = as_searching(confidence, resolution)
+    searching = as_searching({"confidence": confidence, "resolution": resolution, "bracket": bracket})
     return run_job(settings, model, claimed, bar, progress, searching, scorer=scorer).report_or_raise()
 
 
@@ -209,10 +211,10 @@ def run_job(
     return _ending(outcome, job.result(), claim, job.bar, job.suite)
 
 
-def as_searching(confidence: float | None, resolution: Length | None) -> Searching:
-    from ruler.jobs.job import Searching
+def as_searching(options: Mapping[str, Any]) -> Searching:
+    from ruler.jobs.goal import Searching
 
-    return Searching(0.95 if confidence is None else confidence, optional_length(resolution, "--resolution"))
+    return Searching.of({**options, "resolution": optional_length(options.get("resolution"), "--resolution")})
 
 
 def flags_job(
@@ -233,7 +235,7 @@ def flags_job(
         return _lineup_job(config, bar, searches, progress, dry_run)
     if unused := options.keys() & {"need", "baseline"}:
         raise UsageError(f"--{min(unused)} is for a config file that lists `models`, and for `ruler compare`. Drop it.")
-    searching = as_searching(options.get("confidence"), options.get("resolution")) if searches else None
+    searching = as_searching(options) if searches else None
     return run_job(entry.settings, None, options.get("claimed"), bar, progress, searching, dry_run)
 
 

@@ -223,6 +223,9 @@ def test_a_search_that_measured_nothing_gives_no_effective_length(search, server
     ("flags", "message"),
     [
         ({"claimed": None}, "needs --claimed"),
+        ({"bracket": 1.2}, "--bracket must be"),
+        ({"bracket": 2, "resolution": "1k"}, "Give one of the two"),
+        ({"batch": True}, "A search cannot use --batch"),
         ({"confidence": 95}, "such as 0.95"),
         ({"budget": "lots"}, "--budget takes tokens"),
         ({"budget": "$5"}, "needs --price"),

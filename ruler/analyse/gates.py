@@ -146,6 +146,8 @@ def _evidence_on(card: Scorecard, wanted: int) -> tuple[Outcome, list[str]]:
         why = "is not clearly above chance" if card.baseline and card.baseline.counted else "has not been run in full"
         return "undecided", [f"there is no bar, as the baseline {why}"]
     tried = [length for length in card.lengths if length.average is not None or length.searched]
+    if card.search and card.search.finished:  # it only glanced at the lengths that it left open
+        tried = [length for length in tried if not (length.searched and length.searched.verdict == "open")]
     longer = [length for length in tried if nominal(length.length) >= nominal(wanted)]
     # A longer length that fails says nothing of the wanted one, so the nearest at or below it must fail too.
     nearest = [length for length in tried if nominal(length.length) <= nominal(wanted)][-1:]

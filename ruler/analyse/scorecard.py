@@ -12,6 +12,7 @@ from typing import Any
 from ruler.analyse.bar import CLEARLY_ABOVE, Level, Scores
 from ruler.analyse.breakdown import Breakdown, Speed, break_down, measures_of, speed
 from ruler.analyse.intervals import Z_95, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
+from ruler.analyse.queueing import Queueing, queueing
 from ruler.analyse.search_plan import JUST_UNDER
 from ruler.analyse.standing import standing_verdicts
 from ruler.core.lengths import counterpart
@@ -60,6 +61,10 @@ class LengthCard:
     @cached_property
     def spending(self) -> Spending:
         return Spending.of((each for each in self.result.billed if each.task in self.tasks), self.result.price)
+
+    @cached_property
+    def queueing(self) -> Queueing | None:
+        return queueing(reply for name in self.tasks for reply in self.result.replies.get(name, {}).values())
 
     @cached_property
     def request_cost(self) -> float | None:

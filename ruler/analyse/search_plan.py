@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations, pairwise
 
 from ruler.analyse.bar import CLEARLY_ABOVE
+from ruler.analyse.bracket import ROUNDING, most_promising
 from ruler.analyse.intervals import z_for
 from ruler.analyse.sequential import LengthTest
 from ruler.core.lengths import doubling
@@ -29,6 +30,11 @@ def doubling_lengths(claimed: int) -> list[int]:
     return doubling(_SHORTEST, claimed)
 
 
+def finer_lengths(claimed: int) -> list[int]:
+    lengths = (round(_SHORTEST * 2 ** (step / 2)) for step in range(2 * claimed.bit_length()))
+    return [*(length for length in lengths if length < 0.95 * claimed), claimed]
+
+
 def _assuming(failed: float, scores: Scores) -> dict[str, list[float]]:
     return {task: [failed if score is None else score for score in values] for task, values in scores.items()}
 
@@ -45,8 +51,10 @@ class SearchPlan:
         threshold: float,
         confidence: float,
         resolution: int | None = None,
+        bracket: float | None = None,
     ) -> None:
         self._most, self._threshold, self._resolution = most_samples, threshold, resolution
+        self._bracket = bracket
         candidates = [length for length in candidates if length > (self.baseline or 0)]
         widest = max(
             (longer - shorter for shorter, longer in pairwise(filter(None, [self.baseline, *candidates]))), default=0
@@ -56,7 +64,9 @@ class SearchPlan:
         self._narrowing_error = (1 - confidence) * _NARROWING_SHARE / steps if steps else 0.0
         self._error = 1 - confidence - self._narrowing_error * steps
         # Certainty costs more at long lengths, so they get more of the error. Few models reach the longest.
-        weights = {length: min(length, max(candidates[:-1], default=length)) for length in candidates}
+        weights: dict[int, float] = {length: min(length, max(candidates[:-1], default=length)) for length in candidates}
+        if bracket:  # it may have to settle a short length near the bar
+            weights = {length: math.sqrt(min(length, max(candidates) / 2)) for length in candidates}
         self._shares = {length: weight / sum(weights.values()) for length, weight in weights.items()}
         self.tests: dict[int, LengthTest] = {}
         self.refused: set[int] = set()
@@ -73,8 +83,30 @@ class SearchPlan:
             self.refused.union(length for length, test in self.tests.items() if test.verdict == "fail"), default=None
         )
 
+    def is_wider_than(self, factor: float) -> bool:
+        """Whether candidates are left open between ends that are further apart than that."""
+        fails = self.fails or math.inf
+        return any(self.passes < length < fails for length in self._shares) and fails > ROUNDING * factor * self.passes
+
     def next_length(self) -> int | None:
         """None when the search is over."""
+        return self._close_in(self._bracket) if self._bracket else self._climb()
+
+    def _close_in(self, factor: float) -> int | None:
+        """Lengths are taken in any order, so each keeps to its own share of the error, whichever way it may err."""
+        if not (lengths := sorted(self._shares)):
+            return None
+        usual = self._error / len(lengths)
+        unopened = self._new_test(self.baseline or lengths[0], usual, usual)
+        length: int | None = lengths[0]
+        if self.refused or self.tests.keys() & self._shares.keys():
+            length = most_promising(lengths, self.tests, unopened, self.passes, self.fails or math.inf, factor)
+        if length and length not in self.tests:
+            error = self._error * self._shares[length]
+            self.tests[length] = self._new_test(length, error, error)
+        return length
+
+    def _climb(self) -> int | None:
         between = [
             length for length in sorted({*self._shares, *self.tests}) if self.passes < length < (self.fails or math.inf)
         ]
@@ -144,7 +176,9 @@ class SearchPlan:
         return self._new_test(length, false_pass, main * self._shares[length])
 
     def _new_test(self, length: int, false_pass: float, false_fail: float) -> LengthTest:
-        return LengthTest(self._most_at(length), self._threshold, false_pass, false_fail)
+        return LengthTest(
+            self._most_at(length), self._threshold, false_pass, false_fail, is_patient=bool(self._bracket)
+        )
 
     def _narrow(self) -> int | None:
         low, high, step = self.passes, self.fails, self._resolution
@@ -175,10 +209,11 @@ class RelativeSearchPlan(SearchPlan):
         chance: float,
         confidence: float,
         resolution: int | None = None,
+        bracket: float | None = None,
     ) -> None:
         self.baseline, self._keep = baseline, keep / 100
         threshold = 100 * self._rescaled(chance / 100, chance / 100)
-        super().__init__(candidates, most_samples, threshold, confidence, resolution)
+        super().__init__(candidates, most_samples, threshold, confidence, resolution, bracket)
         # This test needs no share of the error: where it can pass wrongly, no later verdict could be right.
         self.tests[baseline] = LengthTest(
             self._most_at(baseline), chance + CLEARLY_ABOVE, 1 - confidence, 1 - confidence
@@ -209,7 +244,8 @@ class RelativeSearchPlan(SearchPlan):
         return (score - self._keep * at_baseline + self._keep) / (1 + self._keep)
 
     def _new_test(self, length: int, false_pass: float, false_fail: float) -> LengthTest:
-        return LengthTest(self._most_at(length), self._threshold, false_pass, false_fail, guess=self._threshold / 100)
+        bar = self._threshold
+        return LengthTest(self._most_at(length), bar, false_pass, false_fail, bar / 100, bool(self._bracket))
 
 
 class ControlledSearchPlan(RelativeSearchPlan):
@@ -227,8 +263,9 @@ class ControlledSearchPlan(RelativeSearchPlan):
         control: Mapping[int, float | None],
         confidence: float,
         resolution: int | None = None,
+        bracket: float | None = None,
     ) -> None:
-        super().__init__(candidates, most_samples, baseline, keep, 0, confidence, resolution)
+        super().__init__(candidates, most_samples, baseline, keep, 0, confidence, resolution, bracket)
         self._control, self._threshold = control, 50
         self.tests[baseline] = LengthTest(
             self._most_at(baseline), 50 + CLEARLY_ABOVE / 2, 1 - confidence, 1 - confidence

@@ -23,6 +23,7 @@ _BETTING_SHARE = 0.85  # of the error
 _GROWTH = 0.06  # a round's size, as a share of the samples so far
 _LEAST_SPREAD = 0.16  # a task that looks settled is still sampled as if its scores varied this much
 _LEAST_STAKE = 0.35  # per sample
+_FIRST_STAKE, _PATIENT_STAKE = 0.5, 5.0
 _MOST_AT_RISK = 0.6  # of the wealth, on one sample
 _GUESS_WEIGHT = 2.0  # in samples: how far a task's guess is drawn to the mean of all
 
@@ -35,8 +36,12 @@ class LengthTest:
         false_pass: float,
         false_fail: float,
         guess: float = 0.85,
+        is_patient: bool = False,
     ) -> None:
-        """`guess` is the average to expect before the first round. It changes the speed, and not the error."""
+        """`guess` is the average to expect before the first round. A test that `is_patient` bets less and less, and so
+        loses little at a length that is near the bar. Both change the speed, and not the error.
+        """
+        self._is_patient = is_patient
         self._most, self._bar, self._first_guess = most_samples, threshold / 100, guess
         self._errors = {1: false_pass, -1: false_fail}
         self.counts = dict.fromkeys(most_samples, 0)
@@ -53,6 +58,18 @@ class LengthTest:
     @property
     def estimate(self) -> float | None:
         return self._estimate(1) if self.samples else None
+
+    @property
+    def gap(self) -> float:
+        return self._estimate(1) - 100 * self._bar
+
+    @property
+    def samples_left(self) -> int:
+        return 0 if self.verdict else sum(self._most.values()) - self.samples
+
+    def evidence_lacking(self, side: int) -> float:
+        """The logarithm of the factor by which a bettor's wealth has yet to grow."""
+        return max(0.1, -math.log(self._errors[side] * _BETTING_SHARE) - self._log_wealth[side])
 
     def _estimate(self, side: int) -> float:
         return 100 * fmean(self._sums[side][task] / count for task, count in self.counts.items())
@@ -122,7 +139,8 @@ class LengthTest:
         lead = side * (fmean(guess for guess, _ in guesses.values()) - self._bar)
         variance = sum(shares[task] * spread for task, (_, spread) in guesses.items()) / len(scores)
         worst_loss = max(shares[task] * (guess if side == 1 else 1 - guess) for task, (guess, _) in guesses.items())
-        stake = min(max(lead / variance, _LEAST_STAKE * sum(map(len, scores.values()))), _MOST_AT_RISK / worst_loss)
+        least = min(_FIRST_STAKE, _PATIENT_STAKE / math.sqrt(1 + self.samples)) if self._is_patient else _LEAST_STAKE
+        stake = min(max(lead / variance, least * sum(map(len, scores.values()))), _MOST_AT_RISK / worst_loss)
         return stake * lead + sum(
             math.log1p(side * stake * shares[task] * (value - guesses[task][0]))
             for task, values in scores.items()

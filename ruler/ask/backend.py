@@ -89,9 +89,11 @@ class Backend(ABC):
 
     provider = "local"
     on_callers_thread = False  # whether `complete` must run on the thread that started the job
+    tunes_threads = False  # whether `threads` is only the most
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
+        self.overloaded = threading.Event()  # set by a 429 or a time-out, even if a retry then succeeds
         self.stopping = threading.Event()
         self.interrupted = threading.Event()  # stands for Ctrl-C, which reaches only the main thread
         self.adaptations: list[str] = []

@@ -21,6 +21,7 @@ from ruler.ask.backend import (
 from ruler.ask.contexts import SharedContexts
 from ruler.ask.pool import Job, Pool
 from ruler.ask.silence import Silence
+from ruler.ask.tuning import Tuner
 from ruler.ask.witness import ENOUGH_FAILURES, SHORT_OUTAGE_SECONDS, Witness, pause_in_outage
 from ruler.core import clock
 from ruler.core.errors import RulerError
@@ -55,7 +56,8 @@ class Dispatcher:
         progress: Progress,
     ) -> None:
         self._pool = Pool(work, backend.on_callers_thread)
-        self._on_done, self.threads, self._witness = on_done, backend.threads, witness
+        self._on_done, self._backend, self._witness = on_done, backend, witness
+        self._tuner = Tuner(spec.timeout) if backend.tunes_threads else None
         self._spec, self._stopping, self._progress = spec, backend.stopping, progress
         self._interrupted = backend.interrupted
         self._waiting: deque[Job] = deque()
@@ -75,6 +77,10 @@ class Dispatcher:
         self._last_answer = clock.now()
         self._outage_since: float | None = None
         self._is_served = False
+
+    @property
+    def threads(self) -> int:
+        return self._tuner.limit if self._tuner else self._backend.threads
 
     def add(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
@@ -113,7 +119,9 @@ class Dispatcher:
             if self._interrupted.is_set():
                 raise KeyboardInterrupt
             self._fill()
-            if ended := self._pool.receive():
+            ended = self._pool.receive()
+            self._tune(ended)
+            if ended:
                 self._waiting.extendleft(reversed(self._contexts.released_by(ended[0], ended[1] is None)))
                 with self._paying_for_probes():
                     self._settle(*ended)
@@ -146,6 +154,13 @@ class Dispatcher:
         except OverBudget as fault:
             self.give_up(1, fault)
 
+    def _tune(self, ended: tuple[Job, Exception | None] | None) -> None:
+        if self._tuner and self._backend.overloaded.is_set():
+            self._backend.overloaded.clear()
+            self._tuner.overloaded(len(self._pool.in_flight) + bool(ended))
+        if self._tuner and ended:
+            self._tuner.ended(ended[0], ended[1] is None)
+
     def _fill(self) -> None:
         in_flight = self._pool.in_flight
         if self._outage_since is not None:
@@ -153,8 +168,10 @@ class Dispatcher:
                 pause_in_outage(self._outage_since, self._stopping)
                 self._send(self._take_last())
             return
-        while self._waiting and len(in_flight) < self.threads:
+        while self._waiting:
             length = self._waiting[0].length
+            if len(in_flight) >= (self._tuner.limit_at(length) if self._tuner else self.threads):
+                return
             if not self._answered[length] and in_flight and self._is_scouting(length):
                 return
             self._first_sent.setdefault(length, time.monotonic())
@@ -178,6 +195,8 @@ class Dispatcher:
     def _send(self, job: Job) -> None:
         self._sent[job.length] += 1
         self._pool.send(job)
+        if self._tuner:
+            self._tuner.sent(job, len(self._pool.in_flight))
 
     def _settle(self, job: Job, error: Exception | None) -> None:
         if error is None:

@@ -11,6 +11,14 @@ _SEARCH = [
         "Search",
         "4k, 8k, 16k and so on, up to --claimed or the served window",
     ),
+    Flag(
+        "bracket",
+        "FACTOR",
+        "Find a length that passes and one that fails, at most this factor apart, such as 2. It is cheaper, and "
+        "seldom ends in too close to call.",
+        "Search",
+        type=float,
+    ),
     Flag("confidence", "P", "The confidence in the result.", "Search", 0.95, type=float),
     Flag("resolution", "LENGTH", "Then narrow the cliff down to this step, such as 8k.", "Search"),
     Flag("dry_run", None, "Print the candidates and the range of the cost, and send nothing.", "Search"),

@@ -24,6 +24,7 @@ OPTIONS = {
     "threshold": float,
     "keep": float,
     "confidence": float,
+    "bracket": float,
     "baseline": str,
     **dict.fromkeys(LENGTH_OPTIONS, str),
 }
@@ -61,7 +62,7 @@ def load_config(path: Path, overrides: Mapping[str, Any], result_dir: str | None
     # A file that is mounted alone lies in no folder that outlasts the container.
     if result_dir and container.in_container() and not container.is_on_mount(shared.get("result_dir", Path())):
         shared.pop("result_dir", None)
-    shared = {**({"result_dir": result_dir} if result_dir else {}), **shared}
+    shared = {"threads": "auto", **({"result_dir": result_dir} if result_dir else {}), **shared}
     if not is_lineup:
         return Config([_entry(f"{path}", {**shared, **overrides})], is_lineup=False)
     listed = _node_of(root, "models")

@@ -59,7 +59,7 @@ def checked_setting(shape: Any, name: str, value: Any, in_range: bool = True) ->
         return False  # a switch
     kind: Any = Literal[tuple(declared.choices)] if declared.choices else _types(shape)[name]
     value = checked(f"--{name}", value, kind, declared.expected)
-    if declared.between and in_range:
+    if declared.between and in_range and not isinstance(value, str):
         check_between(f"--{name}", value, *declared.between)
     return value
 

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
@@ -104,8 +104,9 @@ class ModelSpec:
     provider: str | None = setting(None, "Access", "NAME",
         "The kind of server, where the URL and /v1/models do not give it away.", changes=PROCESS)
 
-    threads: int = setting(4, "Requests", "N",
-        "How many requests are in flight at once.", changes=PROCESS, between=(1, 2048), nemo="parallelism")
+    threads: int | Literal["auto"] = setting(4, "Requests", "N|auto",
+        "How many requests are in flight at once. auto finds that for each length, and is a config file's default.",
+        changes=PROCESS, between=(1, 2048), expected="a whole number or auto", nemo="parallelism")
     timeout: float = setting(300.0, "Requests", "SECONDS",
         "How long to wait for one reply.", changes=PROCESS, between=(0.001, 10**6), nemo="request_timeout")
     max_retries: int = setting(8, "Requests", "N",
@@ -118,6 +119,12 @@ class ModelSpec:
         changes=PROCESS, between=(1, 10**15))
     stream: bool = setting(False, "Requests", None,
         "Stream the replies, which keeps gateways from cutting long requests.", changes=PROCESS)
+    batch: bool = setting(False, "Batches", None,
+        "Use the batch route of OpenAI, Azure or Anthropic: half the price, and replies within a day.", changes=PROCESS)
+    resubmit: bool = setting(False, "Batches", None,
+        "Submit the rows of a batch again although it may have gone through.", nemo=False)
+    cancel_batches: bool = setting(False, "Batches", None,
+        "Cancel the folder's open batches, keep their finished rows, and submit nothing.", nemo=False)
     status_url: str | None = setting(None, "Requests", "URL",
         "Where to poll NVCF jobs, if not on the endpoint's host.", changes=PROCESS, secret=True)
     price: str | float | None = setting(None, "Cost", "IN,OUT",

@@ -1,13 +1,13 @@
 """One model's run or search, ready to be priced or started. Making one checks it, and sends no prompt."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ruler.ask.function import ModelFunction
 from ruler.ask.ledger import caps_of
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.jobs import run, search
-from ruler.jobs.goal import Goal
+from ruler.jobs.goal import Goal, Searching
 from ruler.jobs.session import Outcome
 from ruler.jobs.target import Target
 from ruler.plan.cost import Estimate
@@ -16,12 +16,6 @@ from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import ModelResult, read_model
 from ruler.suites.family import Task
 from ruler.suites.suite import Bar
-
-
-@dataclass(frozen=True)
-class Searching:
-    confidence: float = 0.95
-    resolution: int | None = None
 
 
 class ModelJob:
@@ -36,11 +30,7 @@ class ModelJob:
         progress: Progress,
     ) -> None:
         self.target, self._progress = Target(settings, function, progress, claimed), progress
-        self.goal = (
-            Goal.of(self.target, tasks, bar, searching.confidence, searching.resolution, progress)
-            if searching
-            else None
-        )
+        self.goal = Goal.of(self.target, tasks, bar, searching, progress) if searching else None
         if self.goal:
             self.settings, self._tasks, self.bar = self.goal.settings, self.goal.tasks, self.goal.bar
         else:
@@ -59,7 +49,7 @@ class ModelJob:
         )
 
     def most(self) -> Estimate:
-        return search.most(self.plan) if self.goal else run.most(self._opened(self.settings))
+        return search.most(self.plan, self.goal) if self.goal else run.most(self._opened(self.settings))
 
     def start(self, max_cost: float | None = None) -> Outcome:
         """It may be started again, with another cap."""

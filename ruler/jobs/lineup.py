@@ -13,7 +13,8 @@ from ruler.ask.http.pacing import Account
 from ruler.core.config_file import Config, Entry
 from ruler.core.errors import KEPT, GateFailed, RulerError, UsageError
 from ruler.core.progress import NamedProgress, Progress
-from ruler.jobs.job import ModelJob, Searching
+from ruler.jobs.goal import Searching
+from ruler.jobs.job import ModelJob
 from ruler.jobs.search import quick_estimate
 from ruler.jobs.session import Outcome
 from ruler.jobs.target import Target
@@ -80,7 +81,7 @@ def check(config: Config, bar: Bar, searches: bool, progress: Progress, is_quiet
     for_all = NamedProgress(progress, "")  # it says each thing once
     for each in contenders:
         settings, options = each.entry.settings, each.entry.options
-        searching = Searching(options.get("confidence", 0.95), options.get("resolution")) if searches else None
+        searching = Searching.of(options) if searches else None
         own = Progress() if is_quiet else progress.named(each.entry.name)
         try:
             tasks = choose_tasks(settings, for_all)
@@ -111,7 +112,7 @@ def check(config: Config, bar: Bar, searches: bool, progress: Progress, is_quiet
 def ask_for_a_cap(contenders: Sequence[Contender], max_cost: float | None) -> None:
     jobs = [each.job for each in contenders if each.job and each.job.goal and each.job.goal.chose_lengths]
     uncapped = [job for job in jobs if job.settings.max_cost is job.settings.budget is max_cost is None]
-    if cost := sum(quick_estimate(job.plan).money for job in uncapped):
+    if cost := sum(quick_estimate(job.plan, job.goal).money for job in uncapped if job.goal):
         raise UsageError(
             "These searches climb to each model's window, and can cost as much as the table says. Nothing was sent. "
             f"Add a cap at the top of the file, such as max_cost: {math.ceil(cost)}."

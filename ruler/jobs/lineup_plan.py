@@ -37,4 +37,6 @@ def _figures(contender: Contender) -> tuple[dict[str, str], float | None]:
         return texts | {"price in, out": "unknown"}, None
     texts["price in, out"] = f"${known.price.rates[0].input:g}, ${known.price.rates[0].output:g}"
     texts["cost, at most"] = dollars_at_most(most.money)
-    return texts | {"if all pass easily": dollars(quick_estimate(job.plan).money)}, most.money
+    if job.goal:
+        texts["if all pass easily"] = dollars(quick_estimate(job.plan, job.goal).money)
+    return texts, most.money

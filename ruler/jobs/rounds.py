@@ -29,7 +29,9 @@ class LengthRefused(Exception):
 
 
 class Rounds:
-    def __init__(self, session: Session, before_connecting: Callable[[], None]) -> None:
+    def __init__(self, session: Session, before_connecting: Callable[[], None], hops: bool) -> None:
+        """A search that `hops` between lengths may never come back to one, so it sends fewer samples ahead."""
+        self._least_ahead = 0 if hops else _AHEAD
         self._session, self._folder, self._plan = session, session.folder, session.folder.plan
         self._ledger, self._before_connecting = session.meter.ledger, before_connecting
         self._prepared: set[int] = set()
@@ -131,7 +133,7 @@ class Rounds:
 
     def _send_ahead(self, dispatcher: Dispatcher, length: int, wanted: Mapping[str, range]) -> None:
         """The samples that the next rounds will most likely want keep the pool full while this one's last come in."""
-        size = min(dispatcher.threads, max(_AHEAD, sum(indexes.start for indexes in wanted.values())))
+        size = min(dispatcher.threads, max(self._least_ahead, sum(indexes.start for indexes in wanted.values())))
         later = (
             (task, index + turn * len(indexes))
             for turn in islice(count(1), size)

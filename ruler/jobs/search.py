@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from ruler.analyse.standing import average_of
 from ruler.ask.backend import OverBudget
@@ -33,9 +34,10 @@ def dry_run(plan: Plan, goal: Goal) -> list[str]:
     caps = caps_of(plan.settings, price, plan.writes_cache)
     return [
         f"Candidates: {', '.join(map(str, lengths))}" + (" (the first is the baseline)" if goal.bar.keep else ""),
-        quick_estimate(plan).line("If every length passes easily, about", price),
+        quick_estimate(plan, goal).line("If every length passes easily, about", price),
         *([probes.line(PROBES_LABEL, price)] if (probes := most_probes(plan, lengths)).requests else []),
-        most(plan).line("The full matrix", price),
+        _full_matrix(plan, goal).line("The full matrix", price),
+        *([most(plan, goal).line("With every candidate on the bar", price)] if goal.searching.bracket else []),
         *(["--redo takes saved replies out of the scores at every candidate length."] if plan.redone else []),
         *(f"{'Budget' if cap.flag == '--budget' else 'Cap'}: {cap}" for cap in caps),
     ]
@@ -46,18 +48,27 @@ def search(folder: ModelFolder, goal: Goal, target: Target) -> Outcome:
         return _Search(Session(folder, target, goal.suite.name), goal, target).outcome()
 
 
-def most(plan: Plan) -> Estimate:
-    return _at_every_length(plan, plan.measured) + Estimate(money=most_probes(plan, plan.settings.lengths).money)
+def most(plan: Plan, goal: Goal) -> Estimate:
+    return _with_probes(plan, plan.settings.lengths, lambda length: goal.most_samples(plan, length))
 
 
-def quick_estimate(plan: Plan) -> Estimate:
-    each = max(1, _QUICK_SAMPLES // len(plan.measured))
-    return _at_every_length(plan, {name: min(most, each) for name, most in plan.measured.items()})
+def _full_matrix(plan: Plan, goal: Goal) -> Estimate:
+    counts = {name: min(count, goal.usual_samples or count) for name, count in plan.measured.items()}
+    return _with_probes(plan, goal.matrix_lengths, lambda length: counts)
 
 
-def _at_every_length(plan: Plan, counts: dict[str, int]) -> Estimate:
-    controls = plan.estimate(plan.settings.lengths[0], {name: plan.samples[name] for name in plan.controls})
-    return sum((plan.estimate(length, plan.requests(length, counts)) for length in plan.settings.lengths), controls)
+def quick_estimate(plan: Plan, goal: Goal) -> Estimate:
+    counts = {name: min(most, max(1, _QUICK_SAMPLES // len(plan.measured))) for name, most in plan.measured.items()}
+    return _at_each(plan, goal.matrix_lengths, lambda length: counts)
+
+
+def _with_probes(plan: Plan, lengths: list[int], counts: Callable[[int], dict[str, int]]) -> Estimate:
+    return _at_each(plan, lengths, counts) + Estimate(money=most_probes(plan, lengths).money)
+
+
+def _at_each(plan: Plan, lengths: list[int], counts: Callable[[int], dict[str, int]]) -> Estimate:
+    controls = plan.estimate(lengths[0], {name: plan.samples[name] for name in plan.controls})
+    return sum((plan.estimate(length, plan.requests(length, counts(length))) for length in lengths), controls)
 
 
 def _no_baseline(refusal: LengthRefused) -> RulerError:
@@ -75,7 +86,7 @@ class _Search:
         self._control: dict[int, float | None] = {}  # its scores
         self._window = target.window
         self._steps = goal.search_plan(self._plan, self._most_samples, self._control)
-        self._rounds = Rounds(session, self._ask_for_a_cap)
+        self._rounds = Rounds(session, self._ask_for_a_cap, hops=bool(goal.searching.bracket))
         self._cap: Cap | None = None  # the one that stopped it
         self._anchor: dict[int, dict[str, int]] = {}
         self._asked_once: list[tuple[int, dict[str, int]]] = []  # the controls, which are no part of a length's test
@@ -141,12 +152,12 @@ class _Search:
         if self._plan.has_bins:
             self._open(length)
             self._folder.count_rows([length], self._window)
-        return {name: self._plan.samples_at(name, length) for name in self._plan.measured}
+        return self._goal.most_samples(self._plan, length)
 
     def _ask_for_a_cap(self) -> None:
         price = self._plan.known.price
         if self._goal.chose_lengths and price and not price.is_free and not self._session.meter.ledger.caps:
-            quick = quick_estimate(self._plan).money
+            quick = quick_estimate(self._plan, self._goal).money
             raise UsageError(
                 f"This search climbs to the served window, {self._settings.lengths[-1]:,} tokens, and can cost as much "
                 f"as the lines above say. Nothing was sent. Add a cap, such as --max_cost {math.ceil(quick)}."
@@ -271,12 +282,15 @@ class _Search:
             f"Against that assumption, {longer} scores clearly higher than {shorter}."
             for shorter, longer in steps.contrary_evidence()
         ]
+        factor = goal.searching.bracket
+        if factor and self._stop is None and steps.is_wider_than(factor):
+            notes.append(f"The bracket is wider than --bracket {factor:g}, as the lengths in it are too near the bar.")
         record = SearchRecord(
             claimed=goal.claimed,
             threshold=goal.bar.threshold,
             keep=goal.bar.keep,
             baseline=goal.bar.baseline,
-            confidence=goal.confidence,
+            confidence=goal.searching.confidence,
             passes=steps.passes,
             fails=steps.fails,
             finished=self._stop is None,
@@ -284,7 +298,7 @@ class _Search:
             lengths=lengths,
             input_tokens=Spending.of(meter.searched, None).input_tokens,
             lost_tokens=meter.lost_tokens,
-            full_tokens=most(self._plan).input_tokens,
+            full_tokens=_full_matrix(self._plan, goal).input_tokens,
             notes=[*notes, *filter(None, [self._stop])],
         )
         with writing_to(self._folder.path):

@@ -139,7 +139,7 @@ class Target:
         if self.endpoint:
             seed, progress = settings.random_seed, self._progress
             return HttpBackend(settings, self.endpoint, self.served, seed, plan.prefills, progress, self.found)
-        threads = settings.threads if function and settings.was_given("threads") else 1
+        threads = settings.threads if function and settings.was_given("threads") and settings.threads != "auto" else 1
         function = load_model(settings, plan.prompts.tokenizer) if function is None else function
         self.known.window = function.window if isinstance(function, LoadedModel) else None
         return FunctionBackend(function, threads, self.known.window)

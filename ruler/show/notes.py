@@ -28,7 +28,7 @@ def notes(card: Scorecard) -> list[str]:
         for note in (*cautions(card, length), *_length_notes(card, length)):
             grouped.setdefault(note, []).append(length.length)
         found += length.result.manifest.adaptations
-    found += count_cautions(card)
+    found += [*count_cautions(card), *queueing_notes(card)]
     found += [f"At {', '.join(map(short_length, lengths))}: {note}" for note, lengths in grouped.items()]
     return list(dict.fromkeys(found))
 
@@ -46,6 +46,18 @@ def explanation(card: Scorecard) -> list[str]:
     return list(
         card.suite.explain(Summary(card.effective_length, card.is_lower_bound, figures, control, samples, args, needed))
     )
+
+
+def queueing_notes(card: Scorecard) -> Iterator[str]:
+    """Only a run's first requests show it, and it then holds for the longer lengths too."""
+    for length in card.lengths:
+        if found := length.queueing:
+            yield (
+                f"The latencies include queueing. At {short_length(length.length)}, a request took "
+                f"{found.usual_seconds:.3g} s with {found.in_flight} in flight, and {found.unqueued_seconds:.3g} s "
+                "with few or no others. Use fewer --threads, or --threads auto."
+            )
+            return
 
 
 def work_in_progress(card: Scorecard) -> Iterator[str]:

@@ -12,7 +12,7 @@ from ruler.plan.cost import dollars
 from ruler.show.blocks import MISSING, Cell, Row, Table
 from ruler.show.commands import COMPLETING
 from ruler.show.findings import tag
-from ruler.show.notes import notes, work_in_progress
+from ruler.show.notes import notes, queueing_notes, work_in_progress
 from ruler.show.tables import average_cell, state_cell, taints
 
 _MARKS = {"measured": "", "published": " [published]", "maker": " [maker's own]"}
@@ -50,7 +50,7 @@ def caveats(comparison: Comparison) -> list[str]:
     """What could change the ranking, and so must be read before the numbers."""
     lines = [line for line, is_expected in _differences(comparison) if not is_expected]
     for card in comparison.cards:
-        lines += [f"{card.model.name}: {note}" for note in work_in_progress(card)]
+        lines += [f"{card.model.name}: {note}" for note in (*work_in_progress(card), *queueing_notes(card))]
     lines += _doubtful_replies(comparison)
     if comparison.narrowed_to:
         lines.append(

@@ -5,7 +5,9 @@ import json
 import socket
 import sys
 import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -161,3 +163,17 @@ class Server:
                 pass
 
         return Handler
+
+
+class Slots:
+    """An `on_post` that works on so many requests at once, in the order of their coming."""
+
+    def __init__(self, count, seconds, answer=lambda request: "answer"):
+        self._workers, self._seconds, self._answer = ThreadPoolExecutor(count), seconds, answer
+        self.spans = []
+
+    def __call__(self, request):
+        came = time.time()
+        self._workers.submit(time.sleep, self._seconds(request)).result()
+        self.spans.append((came, time.time()))
+        return self._answer(request)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler.analyse.search_plan import SearchPlan
+from ruler.analyse.bracket import most_samples
+from ruler.analyse.search_plan import SearchPlan, finer_lengths
 from tests.support.official import BAR, OFFICIAL_SAMPLES, OFFICIAL_TASKS, PAPER_LENGTHS
 
 # The shape of a real model: Phi-3-mini-128k at 16K (average 90.7), as RULER's maintainer posted it in the discussion
@@ -64,6 +65,46 @@ def simulate_search(averages, seed, unevenness=1.0, resolution=None):
     return Searched(
         FULL_MATRIX / tokens, tokens, closed and plan.passes == effective, not plan.passes <= effective < fails
     )
+
+
+@dataclass
+class Bracketed:
+    tokens: int
+    closed: bool
+    wrong: bool
+
+    @property
+    def saving(self):
+        return FULL_MATRIX / self.tokens
+
+
+def simulate_bracket(averages, seed, unevenness=1.0, threads=4, is_sharp=False):
+    """Scores between the given lengths are interpolated on a logarithmic scale, or fall at once if `is_sharp`."""
+    rng, known, lengths = np.random.default_rng(seed), sorted(averages), finer_lengths(PAPER_LENGTHS[-1])
+    truth = {at: np.interp(np.log(at), np.log(known), [averages[each] for each in known]) for at in lengths}
+    if is_sharp:
+        truth = {at: averages[min(each for each in known if each >= at)] for at in lengths}
+    plan = SearchPlan(
+        lengths,
+        lambda at: dict.fromkeys(OFFICIAL_TASKS, most_samples(OFFICIAL_SAMPLES, at, lengths[-1])),
+        BAR,
+        0.95,
+        bracket=2,
+    )
+    means, tokens = {}, ANCHOR_TOKENS
+    while (length := plan.next_length()) is not None:
+        if length not in means:
+            means[length] = task_means(truth[length], rng, unevenness)
+        test = plan.tests[length]
+        scores = {
+            task: draw_scores(task, means[length][task], len(taken), rng) for task, taken in test.next_round().items()
+        }
+        tokens += length * sum(map(len, scores.values()))
+        test.record(scores)
+    tokens += sum(at * min(threads, test.samples) for at, test in plan.tests.items())  # sent ahead, and never taken
+    effective, fails = max((at for at in lengths if truth[at] >= BAR), default=0), plan.fails or math.inf
+    closed = fails <= 2.002 * plan.passes or plan.passes == lengths[-1] or fails == lengths[0]
+    return Bracketed(tokens, closed, not plan.passes <= effective < fails)
 
 
 def deciding_gap(averages):

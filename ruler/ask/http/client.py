@@ -19,6 +19,7 @@ from ruler.ask.http.parameters import RequestBuilder
 from ruler.ask.http.server_error import ServerError
 from ruler.ask.http.transport import Transport
 from ruler.ask.http.wire import first_token_seconds
+from ruler.ask.tuning import MOST_THREADS
 from ruler.core import clock
 from ruler.core.errors import RulerError
 from ruler.core.long_text import to_json
@@ -32,7 +33,6 @@ _BACKOFF = wait_exponential(multiplier=0.5, max=30)
 _JITTER = wait_random(0.6, 1.0)
 # Further tries at these are pointless or costly: the dispatcher waits for the server, or stops the run.
 _FEW_RETRIES = {Cause.UNREACHABLE: 2, Cause.CANCELLED: 2, Cause.LATE: 3, Cause.EMPTY: 3}
-_LONGEST_NAME = 300
 
 
 class HttpBackend(Backend):
@@ -46,13 +46,14 @@ class HttpBackend(Backend):
         progress: Progress,
         found: Callable[[str, str], None],
     ) -> None:
-        super().__init__(spec.threads)
+        super().__init__(MOST_THREADS if spec.threads == "auto" else spec.threads)
+        self.tunes_threads = spec.threads == "auto"
         self._spec, self._endpoint, self._served, self._progress, self._found = spec, endpoint, served, progress, found
-        self._transport = Transport(spec.threads)
+        self._transport = Transport(self.threads)
         self.provider, self.window, self.listed_model = served.provider.name, served.window, served.listed_model
         self._jobs = nvcf.Jobs(spec, endpoint, self._transport)
         self._builder = RequestBuilder(spec, endpoint, seed, prefills, self._adapted)
-        self._pacer = Pacer(spec.threads, spec.rpm, spec.tpm, self.stopping, endpoint.account)
+        self._pacer = Pacer(self.threads, spec.rpm, spec.tpm, self.stopping, endpoint.account)
         self._has_answered = False
         self._new_route: str | None = None
         self._moving = threading.Lock()
@@ -115,6 +116,8 @@ class HttpBackend(Backend):
         def is_last(state: RetryCallState) -> bool:
             cause, most = fault_of(state).cause, self._spec.max_retries
             causes.append(cause)
+            if cause in (Cause.THROTTLED, Cause.LATE):
+                self.overloaded.set()
             return len(causes) > most or causes.count(cause) > _FEW_RETRIES.get(cause, most)
 
         def pause(state: RetryCallState) -> float:
@@ -177,22 +180,12 @@ class HttpBackend(Backend):
         self._builder.accepted(body)
         if self._spec.stream:
             completion = replace(completion, first_token_seconds=first_token_seconds(response))
-        completion = self._without_secrets(completion, request, round(time.perf_counter() - started, 4))
+        completion = replace(
+            self._endpoint.redacted(completion, request), seconds=round(time.perf_counter() - started, 4)
+        )
         if completion.is_ungenerated and not (completion.finish_reason or completion.raw or completion.reasoning):
             raise Ungenerated(completion)  # no model ends like that, so it is retried at once
         return completion
-
-    def _without_secrets(self, completion: Completion, request: Request, seconds: float) -> Completion:
-        redact, prompt = self._endpoint.redact, request.content.input
-        finish, name = completion.finish_reason, completion.served_by
-        return replace(
-            completion,
-            raw=redact(completion.raw, prompt),
-            reasoning=redact(completion.reasoning, prompt),
-            finish_reason=finish if finish in (None, "stop", "length") else redact(finish or "")[:_LONGEST_NAME],
-            served_by=name and redact(name)[:_LONGEST_NAME],
-            seconds=seconds,
-        )
 
     def _after_error(self, outcome: Exception, status: int) -> Exception:
         """Slow the pool down if the server asks for that, and return what to raise."""

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Container
+from dataclasses import replace
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
@@ -14,6 +15,7 @@ from ruler.ask.http.pacing import Account
 from ruler.ask.http.providers import PROVIDERS, provider_for
 from ruler.ask.http.responses_wire import ResponsesWire
 from ruler.core.errors import UsageError
+from ruler.core.records import Completion, Request
 from ruler.core.secrets import HIDDEN, SECRET_NAME, SECRET_SHAPE, body_secrets, header_secrets
 from ruler.core.settings import ModelSpec
 
@@ -21,7 +23,7 @@ WIRES = {"chat": ChatWire(), "completion": CompletionsWire(), "messages": Messag
 _NATIVE_MODES = ("messages", "responses")
 _BASE_URL = re.compile(r"(/v1(beta/openai)?|/endpoints/openapi)$")
 _PUBLIC_QUERY = {"api-version"}
-_SHORTEST_SECRET = 4
+_SHORTEST_SECRET, _LONGEST_NAME = 4, 300
 
 
 def mode_for(url: str) -> str | None:
@@ -132,6 +134,16 @@ class Endpoint:
             if secret.lower() in text.lower() and secret not in unless_in:
                 text = re.sub(f"(?i){re.escape(secret)}", lambda hit: hit[0] if hit[0] in unless_in else HIDDEN, text)
         return text
+
+    def redacted(self, completion: Completion, request: Request) -> Completion:
+        prompt, finish, name = request.content.input, completion.finish_reason, completion.served_by
+        return replace(
+            completion,
+            raw=self.redact(completion.raw, prompt),
+            reasoning=self.redact(completion.reasoning, prompt),
+            finish_reason=finish if finish in (None, "stop", "length") else self.redact(finish or "")[:_LONGEST_NAME],
+            served_by=name and self.redact(name)[:_LONGEST_NAME],
+        )
 
     def _basic_credentials(self) -> str:
         pair = unquote(f"{self.parts.username}:{self.parts.password or ''}")
