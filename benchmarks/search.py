@@ -82,6 +82,6 @@ def climbs(seeds):
 
 
 if __name__ == "__main__":
-    for part, seeds in ((climbs, 100), (brackets, 40)):
+    for part, seeds in ((climbs, 100), (brackets, 25)):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part(seeds)

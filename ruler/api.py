@@ -20,7 +20,7 @@ from ruler.core.progress import LoggedProgress, Progress
 from ruler.core.records import Item
 from ruler.core.settings import PathLike, Settings
 from ruler.record.finding import find_models
-from ruler.record.reading import ModelResult, read_models
+from ruler.record.reading import ModelResult, read_model, read_models
 from ruler.show.advice import advice_on_replies
 from ruler.show.report import Report
 from ruler.suites.scoring import AnswerKey, Scorer, as_scorer
@@ -286,6 +286,19 @@ def _ending(outcome: Outcome, model: ModelResult, claimed: int | None, bar: Bar,
     (assessed,) = assess([model], claimed, bar, suite)
     lines = [f"Results are in {outcome.folder}", *filter(None, [advice_on_replies(assessed.cards)])]
     return Ending([*lines, *outcome.last_lines], Report([assessed], suite=suite), outcome.error)
+
+
+def export(settings: Settings, output: PathLike, progress: Progress) -> str:
+    from ruler.jobs import offline
+
+    return offline.export(settings, as_path(output), progress)
+
+
+def import_results(files: Sequence[PathLike], given: Mapping[str, Any], progress: Progress) -> Ending:
+    from ruler.jobs import offline
+
+    outcome = offline.import_results(list(map(as_path, files)), given, progress)
+    return _ending(outcome, read_model(outcome.folder), None, Bar(), None)
 
 
 def merge(

@@ -23,7 +23,7 @@ _BETTING_SHARE = 0.85  # of the error
 _GROWTH = 0.06  # a round's size, as a share of the samples so far
 _LEAST_SPREAD = 0.16  # a task that looks settled is still sampled as if its scores varied this much
 _LEAST_STAKE = 0.35  # per sample
-_FIRST_STAKE, _PATIENT_STAKE = 0.5, 5.0
+_FIRST_STAKE, _PATIENT_STAKE = 0.5, 3.0
 _MOST_AT_RISK = 0.6  # of the wealth, on one sample
 _GUESS_WEIGHT = 2.0  # in samples: how far a task's guess is drawn to the mean of all
 

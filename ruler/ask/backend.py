@@ -108,5 +108,9 @@ class Backend(ABC):
         """A way to have a text counted for free, if there is one. It gives None for a text that is refused."""
         return None
 
+    def adapted(self, message: str) -> None:
+        """A parameter was changed, as the server refuses it."""
+        self.adaptations.append(message)
+
     def close(self) -> None:  # noqa: B027
         """Release connections."""

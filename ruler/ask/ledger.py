@@ -3,6 +3,7 @@
 import contextlib
 import re
 import threading
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,6 +25,7 @@ class Size(NamedTuple):
     read: float
     written: float
     cached: float = 0  # the share of those read that a cache is expected to serve
+    price_share: float = 1  # less in a batch
 
 
 @dataclass
@@ -42,8 +44,8 @@ class Cap:
         return self.shown(self.amount)
 
     def most(self, size: Size) -> float:
-        read, written, cached = size
-        return self.price.most(read, written, self.writes_cache, cached) if self.price else read + written
+        read, written, cached, share = size
+        return share * self.price.most(read, written, self.writes_cache, cached) if self.price else read + written
 
     def charge(self, billed: Reply | Expense, output_limit: int) -> None:
         """With no usage from the server, the reply is taken to have used its whole limit."""
@@ -96,6 +98,14 @@ class Ledger:
     def check(self, sizes: Sequence[Size] = ()) -> None:
         if cap := self.in_the_way(sizes):
             raise OverBudget(stop_at(cap))
+
+    def set_aside(self, sizes: Sequence[Size]) -> None:
+        """For the rows of all open batches, in place of what was set aside before. No live request may be in flight."""
+        for cap in self.caps:
+            cap.held = self.cost(cap, sizes)
+
+    def how_many_fit(self, sizes: Sequence[Size]) -> int:
+        return bisect_left(range(len(sizes)), True, key=lambda last: bool(self.in_the_way(sizes[: last + 1])))
 
     @contextlib.contextmanager
     def holding(self, size: Size) -> Iterator[None]:

@@ -74,6 +74,7 @@ def given_settings(values: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
+OF_BATCHES = ("batch", "resubmit", "cancel_batches")
 SUITE = Flag(
     "suite",
     "NAME",

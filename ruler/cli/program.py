@@ -24,6 +24,8 @@ COMMANDS = {
     "show": "print one sample with its reply, or the wrong answers",
     "tasks": "list the suites and their tasks",
     "generate": "write the data files only",
+    "export": "write the missing requests as a batch file",
+    "import": "record the results of such a file",
     "score": "score saved replies again",
     "merge": "join the shards of a run",
     "hard-needle": "write a data set of confusable needles",

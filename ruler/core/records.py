@@ -131,6 +131,7 @@ class Completion:
     first_token_seconds: float | None = None  # when the reply was streamed
     received: float | None = None  # Unix time
     served_by: str | None = None  # the model's name, as the server gave it
+    in_batch: bool = False  # and so at a lower price
 
     @property
     def is_ungenerated(self) -> bool:
@@ -156,6 +157,7 @@ class Expense:
     is_lost: bool = False  # the counts are then the most that it can have taken
     for_search: bool = False
     question: Count = 0
+    in_batch: bool = False
 
     @property
     def item(self) -> Item:
@@ -200,6 +202,7 @@ class Reply:
     empty_tries: Count = 0  # how often this sample first came back with nothing generated
     question: Count = 0
     unscored: bool = False  # its scorer failed, so it counts only once a later job has scored it
+    in_batch: bool = False
 
     @property
     def item(self) -> Item:

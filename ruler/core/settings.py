@@ -267,6 +267,7 @@ class Settings(ModelSpec):
                 if self.suite not in (None, declared.suite):
                     raise UsageError(f"--{name} is for the suite {declared.suite}, not {self.suite}. Drop one.")
                 object.__setattr__(self, "suite", declared.suite)
+        object.__setattr__(self, "batch", self.batch or self.resubmit or self.cancel_batches)
         object.__setattr__(self, "given", tuple(name for name in DECLARED if name in given))
         if self.renders_template and self.is_chat:
             raise UsageError("--chat_template is for a completions endpoint: add --mode completion, or drop it.")

@@ -36,8 +36,8 @@ def expected_sizes(folder: ModelFolder, length: int, due: Due, cached: float) ->
         read = plan.size(name, length)[0]
         first = math.ceil(count / plan.tasks[name].questions_at(length))
         sizes += [Size(read, usual[name])] * first + [Size(read, usual[name], cached)] * (count - first)
-    sizes = _probes(folder, length, due, usual_probes) + sizes
-    return [*sizes[:-1], Size(sizes[-1].read, max(plan.max_tokens.values()))] if sizes else []
+    sizes[-1:] = [Size(each.read, max(plan.max_tokens.values())) for each in sizes[-1:]]
+    return _probes(folder, length, due, usual_probes) + [each._replace(price_share=plan.price_share) for each in sizes]
 
 
 def _probes(folder: ModelFolder, length: int, due: Due, for_a_task: Callable[[int], list[int]]) -> list[Size]:
@@ -52,7 +52,7 @@ def _probes(folder: ModelFolder, length: int, due: Due, for_a_task: Callable[[in
 def cost_of_finishing(folder: ModelFolder, ledger: Ledger, due: Mapping[int, Due], cached: float) -> str:
     likely = [size for length, each in due.items() for size in expected_sizes(folder, length, each, cached)]
     bounds: list[Size] = [
-        Size(*folder.plan.size(name, length))
+        Size(*folder.plan.size(name, length), price_share=folder.plan.price_share)
         for length, each in due.items()
         for name in each
         for _ in range(each[name])

@@ -14,7 +14,7 @@ from ruler.ask.backend import Backend, OverBudget, PastWindow, Unfillable, Ungen
 from ruler.ask.dispatch import Dispatcher
 from ruler.ask.pool import Job
 from ruler.core.errors import UsageError
-from ruler.core.records import Sample
+from ruler.core.records import Completion, Request, Sample
 from ruler.core.settings import MOST_FAILURES
 from ruler.jobs.calibrator import Calibrator
 from ruler.jobs.meter import Meter
@@ -42,31 +42,41 @@ class Connection:
         self._recorder = Recorder(folder, meter.for_search)
         self.witness = FolderWitness(folder, backend, self._recorder, meter)
         self.dispatcher = Dispatcher(
-            partial(work, self), self._done, backend, self.witness, self._plan.settings, self._plan.progress
+            partial(work, self), self.done, backend, self.witness, self._plan.settings, self._plan.progress
         )
         self._oversize = Oversize(folder, backend.window or folder.plan.known.window)
         self._scores: dict[int, dict[str, list[float]]] = {}  # each task's sum and count, by length
 
-    def answer(self, job: Job) -> Sample:
-        """Build the sample, ask the model, score the reply, and append it to the log."""
+    def request(self, job: Job) -> Request:
+        return self._plan.request(job.task, self._folder.source(job.task, job.length).build(*job.item).sample)
+
+    def answer(self, job: Job, arrived: Callable[[Request], Completion] | None = None) -> Sample:
+        """Build the sample, ask the model, score the reply, and append it to the log.
+
+        `arrived` stands in for the model where the reply has come already, in a batch.
+        """
         folder, silence = self._folder.lengths[job.length], self.dispatcher.silence
         built = self._folder.source(job.task, job.length).build(*job.item)
         if accepted := silence.accepted.get(job):
             self._recorder.append(folder, built.sample, self._recorder.reply(folder, job.task, built, accepted))
             return built.sample
         try:
-            self._ask(job, built)
+            self._ask(job, built, arrived)
         except PastWindow as fault:
             if not self._oversize.leaves_out(job, fault):
                 raise
         return built.sample
 
-    def _ask(self, job: Job, built: Built) -> None:
+    def _ask(self, job: Job, built: Built, arrived: Callable[[Request], Completion] | None) -> None:
         folder, silence = self._folder.lengths[job.length], self.dispatcher.silence
         request = self._plan.request(job.task, built.sample)
         most_input = max(self._plan.size(job.task, job.length)[0], request.prompt_tokens)
-        self._oversize.check(job, request)
-        with self._meter.asking(self.backend, job, request, most_input) as completion:
+        if arrived:
+            metered = self._meter.receiving(job, request, replace(arrived(request), in_batch=self._plan.settings.batch))
+        else:
+            self._oversize.check(job, request)
+            metered = self._meter.asking(self.backend, job, request, most_input)
+        with metered as completion:
             reply = self._recorder.unscored(folder, job.task, built, completion)
             try:
                 reply = self._recorder.scored(reply)
@@ -79,7 +89,7 @@ class Connection:
             reply = replace(reply, empty_tries=silence.turns[job]) if job in silence.turns else reply
             self._recorder.append(folder, built.sample, reply)
 
-    def _done(self, job: Job) -> None:
+    def done(self, job: Job) -> None:
         reply, by_task = self._folder.lengths[job.length].replies[job.task].get(job.item), self._scores[job.length]
         if reply and job.task in self._plan.measured:
             total, count = by_task.get(job.task, (0, 0))

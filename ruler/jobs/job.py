@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from ruler.ask.function import ModelFunction
+from ruler.ask.http.batch_routes import check_has_batches
 from ruler.ask.ledger import caps_of
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.jobs import run, search
+from ruler.jobs.batch_run import BatchRun
 from ruler.jobs.goal import Goal, Searching
-from ruler.jobs.session import Outcome
+from ruler.jobs.session import Outcome, Session
 from ruler.jobs.target import Target
 from ruler.plan.cost import Estimate
 from ruler.plan.plan import Plan, for_a_run, suites_of
@@ -36,6 +38,8 @@ class ModelJob:
         else:
             self.settings, self._tasks, self.bar = for_a_run(self.target.settings, tasks, progress), tasks, bar
             bar.check_applies(suite.bar for suite in suites_of(self._tasks))
+        if settings.batch:
+            check_has_batches(self.target.endpoint, self.settings.mode)
         self.suite = self.goal.suite.name if self.goal else settings.suite
         self._folder: ModelFolder | None = self._opened(self.settings)
         self.plan, self.path = self._folder.plan, self._folder.path
@@ -56,8 +60,13 @@ class ModelJob:
         folder, self._folder = self._folder, None
         if max_cost is not None or folder is None:
             folder = self._opened(self.settings if max_cost is None else replace(self.settings, max_cost=max_cost))
-        outcome = search.search(folder, self.goal, self.target) if self.goal else run.run(folder, self.target)
-        self.settings = replace(self.settings, redo=None)  # once is enough
+        if self.goal:
+            outcome = search.search(folder, self.goal, self.target)
+        else:
+            with folder:
+                kind = BatchRun if self.settings.batch else run.Run
+                outcome = kind(Session(folder, self.target), self.target).outcome()
+        self.settings = replace(self.settings, redo=None, resubmit=False)  # once is enough
         return outcome
 
     def result(self) -> ModelResult:

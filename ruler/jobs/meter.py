@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from ruler.ask.backend import Backend, Transient
 from ruler.ask.ledger import Ledger, Size, caps_of
@@ -48,35 +49,40 @@ class Meter:
 
     @contextlib.contextmanager
     def asking(self, backend: Backend, job: Job, request: Request, most_input: int) -> Iterator[Completion]:
-        """A completion that is not in the log when the block ends is recorded as an expense."""
-        size, ours = (most_input, request.max_tokens), request.prompt_tokens  # the closures must not keep the prompt
-
-        def record(*counts: int | None, received: float | None = None) -> None:
-            stamp = received or round(time.time(), 6)
-            expense = Expense(job.task, job.sample, stamp, ours, *counts)  # type: ignore[arg-type]
-            expense = replace(expense, is_lost=received is None, for_search=self.for_search, question=job.question)
-            self._record(job.length, expense, size[1])
+        size, lose = (most_input, request.max_tokens), partial(self._lose, job, request.prompt_tokens)  # not the prompt
 
         def pay_again() -> None:
-            record(size[0], None, None, size[1])
+            lose(*size)
             self.ledger.check()
 
         with self.ledger.holding(Size(*size)), self._noted_in_flight(job, size):
             try:
-                got = replace(backend.complete(request, pay_again), received=round(time.time(), 6))
+                completion = backend.complete(request, pay_again)
             except Transient as fault:
                 if fault.billable:
-                    record(size[0], None, None, size[1])
+                    lose(*size)
                 raise
-            try:
+            with self.receiving(job, request, completion) as got:
                 yield got
-            finally:
-                reply = self._folder.lengths[job.length].replies[job.task].get(job.item)
-                if reply and reply.received == got.received:
-                    self._charge(reply, size[1])
-                elif got.input_tokens or not (got.is_ungenerated or got.filtered):
-                    counts = got.input_tokens, got.cached_tokens, got.cache_write_tokens, got.output_tokens
-                    record(*counts, received=got.received)
+
+    @contextlib.contextmanager
+    def receiving(self, job: Job, request: Request, completion: Completion) -> Iterator[Completion]:
+        """A completion that is not in the log when the block ends is recorded as an expense."""
+        now = round(time.time(), 6)
+        try:
+            yield (got := replace(completion, received=now))
+        finally:
+            reply = self._folder.lengths[job.length].replies[job.task].get(job.item)
+            if reply and reply.received == now:
+                self._charge(reply, request.max_tokens)
+            elif got.input_tokens or not (got.is_ungenerated or got.filtered):
+                counts = got.input_tokens, got.cached_tokens, got.cache_write_tokens, got.output_tokens
+                expense = Expense(job.task, job.sample, now, request.prompt_tokens, *counts, in_batch=got.in_batch)
+                self._record(job, expense, request.max_tokens)
+
+    def _lose(self, job: Job, ours: int, read: int, written: int) -> None:
+        expense = Expense(job.task, job.sample, round(time.time(), 6), ours, read, None, None, written, is_lost=True)
+        self._record(job, expense, written)
 
     @contextlib.contextmanager
     def _noted_in_flight(self, job: Job, size: tuple[int, int]) -> Iterator[None]:
@@ -98,9 +104,10 @@ class Meter:
                 self._in_flight[job.length].remove(expense)
                 note_in_flight(paths, self._in_flight[job.length])
 
-    def _record(self, length: int, expense: Expense, output_limit: int) -> None:
+    def _record(self, job: Job, expense: Expense, output_limit: int) -> None:
+        expense = replace(expense, for_search=self.for_search, question=job.question)
         self._charge(expense, output_limit)
-        paths = self._folder.lengths[length].paths
+        paths = self._folder.lengths[job.length].paths
         with self._counting, writing_to(paths.root):
             append_expenses(paths, [expense])
 

@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from functools import partial
 from itertools import takewhile
+from typing import Any
 
-from ruler.ask.backend import OverBudget, PastWindow
+from ruler.ask.backend import Fault, OverBudget, PastWindow, drop_locals
+from ruler.ask.http.batch_rows import RowCodec
 from ruler.ask.ledger import caps_of
 from ruler.ask.pool import Job
 from ruler.core.errors import KEPT, RulerError
@@ -66,12 +69,6 @@ def _estimates(folder: ModelFolder) -> dict[int, Estimate]:
     return estimates
 
 
-def run(folder: ModelFolder, target: Target) -> Outcome:
-    """Raises what is wrong before any request; what goes wrong later is in the outcome."""
-    with folder:
-        return _Run(Session(folder, target), target).outcome()
-
-
 def _missing_in(plan: Plan, manifest: Manifest, replies: Mapping[str, Mapping[Item, Reply]]) -> Missing:
     missing = {}
     for name in plan.tasks:
@@ -87,10 +84,12 @@ def _estimate(plan: Plan, manifest: Manifest, missing: Missing) -> Estimate:
     return plan.estimate(manifest.length, due, wanted - sum(due.values()))
 
 
-class _Run:
+class Run:
+    """It sends live requests. A subclass gets its replies another way, by a `_send_all` of its own."""
+
     def __init__(self, session: Session, target: Target) -> None:
         self._session, self._model_folder, self._plan = session, session.folder, session.folder.plan
-        self._settings = self._plan.settings
+        self._settings, self._target = self._plan.settings, target
         self._ended = threading.Event()
         self._folders = {length: session.folder.open(length) for length in self._settings.lengths}
         session.folder.count_rows(self._folders, target.window)
@@ -103,6 +102,7 @@ class _Run:
         )
 
     def outcome(self) -> Outcome:
+        """Raises what is wrong before any request; what goes wrong later is in the outcome."""
         outcome, session = Outcome(self._model_folder.path), self._session
         self._announce()
         try:
@@ -137,9 +137,12 @@ class _Run:
         prompt_tokens = saved_tokens + spooled_tokens if self._settings.save_prompts else 0
         self._model_folder.check_storage(prompt_tokens, total.requests)
 
+    def _unfinished(self) -> list[int]:
+        return [length for length, missing in self._missing.items() if any(missing.values())]
+
     def _work(self) -> None:
         session = self._session
-        unfinished = [length for length, missing in self._missing.items() if any(missing.values())]
+        unfinished = self._unfinished()
         unwritten = [
             (folder, name)
             for length, folder in self._folders.items()
@@ -260,6 +263,17 @@ class _Run:
 
     def _ask(self, connection: Connection, job: Job) -> None:
         self._session.files.keep(self._folders[job.length], job.task, connection.answer(job))
+
+    def _take(self, connection: Connection, codec: RowCodec, job: Job, row: Any) -> Fault | None:
+        """Record a batch's row, or say why it is no answer."""
+        try:
+            sample = connection.answer(job, arrived=partial(codec.decode, row))
+        except Fault as fault:
+            drop_locals(fault)
+            return fault
+        self._session.files.keep(self._folders[job.length], job.task, sample)
+        connection.done(job)
+        return None
 
     def _done(self, job: Job) -> None:
         self._plan.progress.advance(job.length)

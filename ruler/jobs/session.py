@@ -9,12 +9,13 @@ from pathlib import Path
 from ruler.ask.dispatch import Unreachable
 from ruler.ask.loaded_model import check_installed
 from ruler.ask.pool import Job
-from ruler.core.errors import RulerError
+from ruler.core.errors import RulerError, UsageError
 from ruler.jobs.calibrator import Calibrator
 from ruler.jobs.connection import Connection
 from ruler.jobs.meter import Meter
 from ruler.jobs.rescore import rescore
 from ruler.jobs.target import Target
+from ruler.record.batches import load_batches
 from ruler.record.layout import lengths_in
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
@@ -34,11 +35,28 @@ class Outcome:
     is_broken: bool = True  # whether the error is more than a cap, or than lengths that are past the window
 
 
+def _check_batches(folder: ModelFolder) -> None:
+    """A job that does not collect the folder's open batches would pay for their rows again, or miscount a cap."""
+    settings, batches = (
+        folder.plan.settings,
+        [each for paths in lengths_in(folder.path) for each in load_batches(paths)],
+    )
+    lengths, tasks = sorted({each.length for each in batches}), {name: None for each in batches for name in each.rows}
+    if batches and not (
+        settings.batch and set(lengths) <= set(settings.lengths) and tasks.keys() <= folder.plan.tasks.keys()
+    ):
+        raise UsageError(
+            f"{folder.path} has batches that are not yet collected. First make a run with --batch, or with "
+            f"--cancel_batches, that covers --max_seq_length {','.join(map(str, lengths))} --tasks {','.join(tasks)}."
+        )
+
+
 class Session:
     """Use it in a `with` block: leaving waits for replies in flight, and brings every file up to date."""
 
     def __init__(self, folder: ModelFolder, target: Target, searched_suite: str | None = None) -> None:
         self.folder, self._target = folder, target
+        _check_batches(folder)
         self.meter = Meter(folder, searched_suite)
         self.files = TaskFiles(folder)
         self.connection: Connection | None = None  # a job that finds every reply in the folder never connects

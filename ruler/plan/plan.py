@@ -14,6 +14,7 @@ from ruler.core.records import Prompt, Request, Sample, Turn
 from ruler.core.settings import Settings
 from ruler.plan.cost import Estimate
 from ruler.plan.known import Known
+from ruler.plan.prices import BATCH_SHARE
 from ruler.plan.prompts import Prompts
 from ruler.suites.catalog import CUSTOM, built_in_tasks, load_catalog, select, suite_named, suite_of
 from ruler.suites.family import Task
@@ -96,6 +97,7 @@ class Plan:
         if shares_contexts and not known.has_cache:
             progress.warn("This route has no cache, so each question pays for its whole context. Use --mode messages.")
         own_tokens = self.prompts.own_wording.answer_tokens if self.prompts.own_wording else {}
+        self.price_share = BATCH_SHARE if settings.batch else 1
         self.has_bins = bool(bins_of(tasks))
         self.rows: dict[tuple[str, int], int] = {}  # in each task's bins, as far as that is known
         self.row_tokens: dict[tuple[str, int], int] = {}  # the most that those to be sent have on average
@@ -177,7 +179,7 @@ class Plan:
             total.cacheable_tokens += int(later * size[0] * cached)
             if cached and price and price.rates[0].cached < price.rates[0].input:
                 total.saving += later * (price.most(*size, True) - price.most(*size, False, cached))
-        return total
+        return replace(total, money=self.price_share * total.money, saving=self.price_share * total.saving)
 
     def requests(self, length: int, samples: Mapping[str, int]) -> dict[str, int]:
         each = {name: min(count, self.samples_at(name, length)) for name, count in samples.items()}

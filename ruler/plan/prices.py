@@ -14,6 +14,7 @@ from annotated_types import Interval, MinLen
 from ruler.core.records import Expense, Reply
 
 Dollars = Annotated[float, Interval(ge=0, le=1e15)]  # per million tokens
+BATCH_SHARE = 0.5  # of the price, at every provider that has batches
 _USUAL_WRITE_SURCHARGE = 1.25
 _MINUTES_A_DAY = 24 * 60
 _KINDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
@@ -53,7 +54,8 @@ class Price:
         rate = next(begun, self.rates[0])
         cached, stored = billed.cached_tokens or 0, billed.cache_write_tokens or 0
         plain = max(0, read - cached - stored)
-        return (plain * rate.input + cached * rate.cached + stored * rate.cache_write + written * rate.output) / 1e6
+        live = (plain * rate.input + cached * rate.cached + stored * rate.cache_write + written * rate.output) / 1e6
+        return live * BATCH_SHARE if billed.in_batch else live
 
     def most(self, input_tokens: float, output_tokens: float, writes_cache: bool = False, cached: float = 0) -> float:
         """For one request, at any hour. `cached` is the share of its input that a cache serves."""

@@ -50,6 +50,10 @@ class LengthPaths:
         return self.root / "in_flight.ndjson"
 
     @property
+    def batches(self) -> Path:
+        return self.root / "batches.json"
+
+    @property
     def pred(self) -> Path:
         return self.named_summary.parent if self.named_summary else self.root / "pred"
 
@@ -77,7 +81,8 @@ class LengthPaths:
 
     @property
     def has_replies(self) -> bool:
-        return self.log.exists() and self.log.stat().st_size > 0
+        """Here, or on their way in a batch. Either binds the folder to its settings."""
+        return (self.log.exists() and self.log.stat().st_size > 0) or self.batches.exists()
 
     @property
     def has_content(self) -> bool:

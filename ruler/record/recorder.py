@@ -95,6 +95,7 @@ class Recorder:
             cache_write_tokens=completion.cache_write_tokens,
             reasoning_tokens=completion.reasoning_tokens,
             echoed=finder.echo_in(raw, sample.prompt),
+            in_batch=completion.in_batch,
             served_by=completion.served_by,
             redone=withdrawal.reason if withdrawal else None,
         )

@@ -141,7 +141,9 @@ class Server:
                 raw = self.rfile.read(size)
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 whole = len(raw) == size
-                response = server._answer(self.command, self.path, headers, json.loads(raw or "{}")) if whole else DROP
+                is_json = whole and not headers.get("content-type", "").startswith("multipart")
+                content = json.loads(raw or "{}") if is_json else raw
+                response = server._answer(self.command, self.path, headers, content) if whole else DROP
                 if response is DROP:
                     self.close_connection = True
                     return

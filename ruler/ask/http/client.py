@@ -52,7 +52,7 @@ class HttpBackend(Backend):
         self._transport = Transport(self.threads)
         self.provider, self.window, self.listed_model = served.provider.name, served.window, served.listed_model
         self._jobs = nvcf.Jobs(spec, endpoint, self._transport)
-        self._builder = RequestBuilder(spec, endpoint, seed, prefills, self._adapted)
+        self._builder = RequestBuilder(spec, endpoint, seed, prefills, self.adapted)
         self._pacer = Pacer(self.threads, spec.rpm, spec.tpm, self.stopping, endpoint.account)
         self._has_answered = False
         self._new_route: str | None = None
@@ -201,6 +201,6 @@ class HttpBackend(Backend):
                 self._pacer.throttled(outcome.wait)
         return outcome
 
-    def _adapted(self, message: str) -> None:
-        self.adaptations.append(message)
+    def adapted(self, message: str) -> None:
+        super().adapted(message)
         self._progress.warn(message)

@@ -34,6 +34,7 @@ class Provider:
     poll_window: bool = False  # whether to send NVCF's header that says how long a request may wait
     holds_requests: bool = False  # whether it does keep a request open for all of that time
     cache_marker: str | None = None  # what marks a shared context for its cache
+    batch_modes: Sequence[str] = ()  # the routes that its batches take
     caches_chat: bool = True  # whether its OpenAI-compatible route has a cache
     cache_keys: Sequence[str] = ()  # the fields that send the requests on one context to one machine
     window: Sequence[str] = ("models",)

@@ -19,6 +19,7 @@ providers:
     vendor: openai
     has_hub_models: false
     tokenize: [openai]
+    batch_modes: [chat, responses, completion]
     cache_keys: [prompt_cache_key]
     chat_limit_field: max_completion_tokens
     prefill: null
@@ -30,6 +31,7 @@ providers:
     vendor: azure
     hides_model_names: true
     key_header: api-key
+    batch_modes: [chat, responses]
     cache_keys: [prompt_cache_key]
     chat_limit_field: max_completion_tokens
     prefill: null
@@ -67,6 +69,7 @@ providers:
     trim_prefill: true
     refuses: [seed]
     caches_chat: false
+    batch_modes: [messages]
     window: [anthropic_model]
   openrouter:
     url: '^https://([^/]*\.)?openrouter\.ai/'

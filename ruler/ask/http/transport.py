@@ -74,20 +74,31 @@ class Transport:
         # Preparing a request takes as long as sending a short prompt. NVCF polls one URL for each job.
         self._prepared = lru_cache(maxsize=2 * connections + 16)(_prepare)
 
-    def send(self, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None = None) -> Response:
-        """POST the body, or GET when there is none."""
+    def send(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        timeout: float,
+        body: bytes | None = None,
+        method: str | None = None,
+        limit: int | None = None,
+    ) -> Response:
+        """Unless another method is named, POST the body, or GET when there is none."""
+        method, limit = method or ("GET" if body is None else "POST"), limit or MAX_REPLY_BYTES
         late = f"no complete reply within {timeout:g} s (--timeout)"
         with self._watchdog.deadline(timeout) as deadline:
             try:
-                response = self._exchange(url, headers, timeout, body)
+                response = self._exchange(method, url, headers, timeout, body, limit)
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 raise _failure(error, late, deadline.has_passed) from None  # its text holds the whole URL
         if deadline.has_passed:  # a reply that gives no length seems whole when it is cut
             raise Transient(late, Cause.LATE, billable=True)
         return response
 
-    def _exchange(self, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None) -> Response:
-        blank, environment = self._prepared(url, tuple(headers.items()), posts=body is not None)
+    def _exchange(
+        self, method: str, url: str, headers: Mapping[str, str], timeout: float, body: bytes | None, limit: int
+    ) -> Response:
+        blank, environment = self._prepared(url, tuple(headers.items()), method)
         request, started, arrivals = blank.copy(), time.perf_counter(), []
         request.prepare_body(body, files=None)
         with self._adapter.send(request, timeout=(min(_CONNECT_SECONDS, timeout), timeout), **environment) as reply:
@@ -95,8 +106,8 @@ class Transport:
             while chunk := reply.raw.read1(MEGABYTE, decode_content=True):
                 content += chunk
                 arrivals.append((len(content), time.perf_counter() - started))
-                if len(content) > MAX_REPLY_BYTES:
-                    raise Rejected(f"the reply is past the limit of {MAX_REPLY_BYTES // MEGABYTE} MB")
+                if len(content) > limit:
+                    raise Rejected(f"the reply is past the limit of {limit // MEGABYTE} MB")
             return Response(reply.status_code, reply.headers, bytes(content), arrivals)
 
     def close(self) -> None:
@@ -105,14 +116,14 @@ class Transport:
 
 
 def _prepare(
-    url: str, headers: tuple[tuple[str, str], ...], posts: bool
+    url: str, headers: tuple[tuple[str, str], ...], method: str
 ) -> tuple[requests.PreparedRequest, dict[str, Any]]:
     """A request without its body, and the proxy and the certificates that the environment names for it."""
     with requests.Session() as session:
         found = dict(session.merge_environment_settings(url, {}, True, None, None))
     if url.startswith("https") and isinstance(found["verify"], str) and not Path(found["verify"]).exists():
         raise RulerError(f"There is no certificate file {found['verify']}. Check REQUESTS_CA_BUNDLE.")
-    method, kind = ("POST", {"Content-Type": "application/json"}) if posts else ("GET", {})
+    kind = {"Content-Type": "application/json"} if method == "POST" else {}
     return requests.Request(method, url, {**_HEADERS, **kind, **dict(headers)}).prepare(), found
 
 

@@ -1,0 +1,49 @@
+"""batches.json: a length's batches that are not yet collected. Each step is on disk before the next is taken."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ruler.ask.pool import Job
+from ruler.core.files import write_whole
+from ruler.record.layout import LengthPaths
+from ruler.record.length_folder import writing_to
+from ruler.record.manifest import FORMAT, read_versioned
+
+
+@dataclass(eq=False)
+class Batch:
+    name: str
+    length: int
+    begun: float  # Unix time
+    rows: dict[str, list[Annotated[list[int], Field(min_length=2, max_length=2)]]]  # each task's samples and questions
+    tokens: int
+    # While it is `sending`, the provider may or may not have it.
+    state: Literal["uploading", "sending", "open", "collected"] = "uploading"
+    id: str | None = None
+    files: list[str] = field(default_factory=list)  # at the provider, to be deleted
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [Job(self.length, task, *item) for task, items in self.rows.items() for item in items]
+
+
+@dataclass
+class _File:
+    format: int
+    batches: list[Batch]
+
+
+def load_batches(paths: LengthPaths) -> list[Batch]:
+    saved = read_versioned(_File, paths.batches)
+    return saved.batches if saved else []
+
+
+def save_batches(paths: LengthPaths, batches: list[Batch]) -> None:
+    with writing_to(paths.root):
+        if batches:
+            write_whole(paths.batches, json.dumps(asdict(_File(FORMAT, batches))) + "\n")
+        else:
+            paths.batches.unlink(missing_ok=True)

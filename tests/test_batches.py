@@ -1,0 +1,235 @@
+"""--batch against stand-ins, and `export` with `import`."""
+
+import json
+import random
+import re
+import subprocess
+import sys
+
+import pytest
+from anthropic.types.messages.batch_create_params import Request as AnthropicRow
+from pydantic import TypeAdapter
+
+import ruler
+from ruler.text.tokenizers import load_tokenizer
+from tests.conftest import ROOT, as_flags
+from tests.support.batches import BatchVendor, as_lines
+from tests.support.results import replies, scores
+from tests.support.server import DROP, Response, error
+
+PROVIDERS = {"openai": "chat", "azure": "responses", "anthropic": "messages"}
+HURRIED = "from ruler.core import clock; clock.sleep = lambda *_: None; from ruler.cli import main; main()"
+
+
+@pytest.fixture
+def vendor(tokenizer, job):
+    with BatchVendor(load_tokenizer(str(tokenizer)).count) as running:
+        job.update(url=running.url, provider="openai", tasks="niah_single_1,vt", max_seq_length="1k,2k")
+        yield running
+
+
+@pytest.fixture(params=PROVIDERS)
+def each_provider(request, vendor, job):
+    job.update(provider=request.param, mode=PROVIDERS[request.param])
+
+
+def files_of(folder, name="acme/small"):
+    root = folder(model=name).parent
+    kept = (path for path in root.rglob("*.*") if path.parent.parent != root and path.name != "replies.ndjson")
+    return {str(path.relative_to(root)): path.read_bytes() for path in kept}
+
+
+def is_creation(request):
+    return request.method == "POST" and request.path.endswith("/batches")
+
+
+def first_try_fails(key, turn):
+    return [None, None, "expired", error(500, "Try again")][int(key[:4], 16) % 4] if turn == 1 else None
+
+
+def stop_while_waiting(run, waits, **flags):
+    def interrupt():
+        waits.on_sleep = lambda: None
+        raise KeyboardInterrupt
+
+    waits.on_sleep = interrupt
+    assert run(batch=True, **flags).code == 130
+
+
+@pytest.mark.usefixtures("each_provider")
+def test_a_batch_run_gives_a_live_runs_files_at_half_the_price(run, vendor, folder):
+    run(run_name="live", price="100,200")
+    live_bill, vendor.bill, vendor.live, vendor.fate, vendor.polls = vendor.bill, 0, 0, first_try_fails, 3
+    most = float(re.search(r"To send.*at most \$([\d.]+)", run(batch=True, price="1,2", dry_run=True).out)[1])
+    ran = run(batch=True, price="1,2", stream=True)
+    assert ran.code == 0 and "Waiting for 1 batches: 0 of their 8 rows are done" in ran.err, ran.text
+    assert files_of(folder) == files_of(folder, "live") and len(files_of(folder)) > 10
+    assert not (vendor.files or vendor.live) and vendor.submitted.total() == 16 + vendor.failed.total() > 16
+    spent = ruler.report(folder().parent.parent).to_dict()["models"][0]["cost"]["spent"]
+    assert spent == pytest.approx(vendor.bill) == pytest.approx(live_bill / 2) and spent <= most < 1.3 * spent
+    for batch in vendor.batches.values():
+        assert "params" not in batch["_rows"][0] or TypeAdapter(AnthropicRow).validate_python(batch["_rows"][0])
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_twenty_kills_submit_no_row_twice(run, vendor, job, folder, provider, monkeypatch):
+    job.update(provider=provider, mode=PROVIDERS[provider], num_samples=10, max_seq_length="1k,2k,3k")
+    job.update(tokenizer_path=job["tokenizer_path"] / "tokenizer.json")  # which loads faster
+    run(run_name="live")
+    rng, state = random.Random(provider), {}
+
+    def hook(request, is_done):
+        state["left"] -= 1
+        if state["left"] < 0:
+            state["process"].kill(), state["process"].wait()
+        return DROP if state["left"] < 0 else None
+
+    vendor.hook, vendor.fate, vendor.queue_limit, resubmit = hook, first_try_fails, 12_000, None
+    command = [sys.executable, "-c", HURRIED, *as_flags(job), "--batch"]
+    for _ in range(10):  # for each of the two providers
+        state["left"] = rng.randrange(4, 26)
+        with subprocess.Popen(command + as_flags({"resubmit": resubmit}), cwd=ROOT, stderr=subprocess.PIPE) as child:
+            state["process"] = child
+            assert b"Traceback" not in child.communicate()[1] and child.returncode == -9
+        resubmit = True  # as a user would, who is told that the provider does not list a batch
+    vendor.hook = lambda request, is_done: None
+    ran = run(resubmit=True)
+    assert ran.code == 0 and files_of(folder) == files_of(folder, "live"), ran.text
+    assert all(count == 1 + vendor.failed[key] for key, count in vendor.submitted.items()) and not vendor.files
+    assert sum(len(replies(folder(length))) for length in (1024, 2048, 3072)) == 60
+
+
+@pytest.mark.usefixtures("each_provider")
+@pytest.mark.parametrize("went_through", [True, False])
+def test_a_submission_with_no_reply_is_looked_for_and_never_repeated_unasked(run, vendor, went_through):
+    vendor.hook = lambda request, is_done: DROP if is_creation(request) and is_done == went_through else None
+    ran = run(batch=True)
+    assert ran.code == (0 if went_through else 1) and set(vendor.submitted.values()) <= {1}, ran.text
+    if not went_through:
+        vendor.hook = lambda request, is_done: None
+        assert "only with --resubmit" in run(batch=True).err and not vendor.batches
+        assert run(resubmit=True).code == 0 and vendor.submitted.total() == 16 and not vendor.files
+
+
+@pytest.mark.usefixtures("each_provider")
+def test_the_work_is_split_to_fit_the_files_and_the_queue(run, vendor, monkeypatch):
+    monkeypatch.setattr("ruler.jobs.batch_run.MOST_BYTES", 15_000)
+    vendor.queue_limit = 5000
+    ran = run(batch=True)
+    assert ran.code == 0 and ran.err.count("queue is full") == 1 and vendor.submitted.total() == 16, ran.text
+    vendor.queue_limit = 500
+    assert "refuses a batch" in run(batch=True, run_name="tiny").err and not vendor.files
+
+
+def test_the_anchor_goes_first(run, vendor):
+    vendor.answer = lambda prompt: "?"
+    ran = run(batch=True)
+    assert ran.code == 3 and "anchor gate failed" in ran.err and vendor.submitted.total() == 8
+
+
+@pytest.mark.usefixtures("each_provider")
+def test_open_batches_keep_other_jobs_out_until_they_are_cancelled(run, vendor, waits, folder):
+    vendor.polls = 50
+    stop_while_waiting(run, waits)
+    for flags in ({}, {"batch": True, "tasks": "vt"}):
+        assert "has batches that are not yet collected" in run(**flags).err
+    assert "other settings" in run(batch=True, temperature=1).err and not vendor.live
+    ran = run(cancel_batches=True)
+    assert ran.code == 0 and len(replies(folder())) == 4 and len(vendor.batches) == 1 and not vendor.files, ran.text
+    assert run().code == 0 and vendor.live == 12
+
+
+def test_a_cap_holds_at_the_batch_price_and_never_strands_a_batch(run, vendor, waits, folder):
+    vendor.polls = 5
+    stop_while_waiting(run, waits, price="1,2", max_cost=0.006)
+    ran = run(batch=True, price="1,2", max_cost=0.001)
+    assert ran.code == 1 and "--max_cost" in ran.err and len(scores(folder())) == 2, ran.text
+    assert vendor.bill <= 0.006 and vendor.submitted.total() == 8
+    assert run(batch=True, price="1,2", max_cost=0.015).code == 0 and vendor.bill <= 0.015
+
+
+def test_rows_that_keep_failing_end_and_a_refused_parameter_is_dropped(run, vendor, folder):
+    post, vendor.window = vendor.post, 1500
+    vendor.post = lambda each: error(400, "Unsupported: 'temperature'") if "temperature" in each.body else post(each)
+    ran = run(batch=True)
+    assert "refused temperature" in ran.err and "Length 2048 was given up" in ran.err and len(scores(folder())) == 2
+    vendor.fate, before = lambda key, turn: error(500, "No"), vendor.submitted.total()
+    ran = run(batch=True, run_name="broken", max_seq_length="1k")
+    assert ran.code == 1 and "HTTP 500: No" in ran.err and vendor.submitted.total() == before + 4 * 8
+
+
+def test_an_outage_is_waited_out_and_a_wrong_key_leaves_nothing(run, vendor, folder):
+    vendor.hook = lambda request, is_done: error(401, "Bad key")
+    assert "does not accept the key" in run(batch=True).err and not list(folder().glob("batches.json"))
+    rng = random.Random(0)
+    vendor.hook = lambda request, is_done: None if is_creation(request) or rng.random() < 0.8 else Response("", 503)
+    assert run(batch=True).code == 0 and vendor.submitted.total() == 16 and not vendor.files
+
+
+def test_redo_and_shards_work_in_batches(cli, run, vendor, folder):
+    assert [run(batch=True, shard=shard).code for shard in ("0/2", "1/2")] == [0, 0]
+    assert cli("merge", folder().parent.parent).code == 0
+    assert run(batch=True, redo="vt").code == 0 and vendor.submitted.total() == 24
+    assert scores(folder(2048)) == {"niah_single_1": 100, "vt": 100}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [({"provider": None}, "ruler export"), ({"provider": "anthropic"}, "--mode messages")]
+)
+def test_a_route_with_no_batches_is_refused(run, vendor, flags, message):
+    ran = run(batch=True, **flags)
+    assert ran.code == 2 and message in ran.err and not vendor.posts
+
+
+@pytest.fixture
+def exported(run, vendor, tmp_path):
+    """Exports, and gives the results."""
+
+    def call(**flags):
+        ran = run("export", url=None, output=tmp_path / "requests.jsonl", **flags)
+        assert ran.code == 0, ran.text
+        return [vendor.result(json.loads(line)) for line in (tmp_path / "requests.jsonl").read_text().splitlines()]
+
+    return call
+
+
+@pytest.fixture
+def imported(cli, job, tmp_path):
+    def call(rows, encoding="utf-8"):
+        (tmp_path / "results.jsonl").write_text(as_lines(rows), encoding=encoding)
+        return cli("import", tmp_path / "results.jsonl", result_dir=job["result_dir"])
+
+    return call
+
+
+@pytest.mark.parametrize("mode", ["chat", "completion"])
+def test_an_export_and_its_import_give_a_live_runs_files(run, exported, imported, folder, job, mode):
+    job.update(mode=mode)
+    run(run_name="live")
+    results = exported()[::-1]
+    results[0] |= {"response": {"status_code": 400, "body": None}, "error": {"error": {"message": "Out of memory"}}}
+    ran = imported(results[:10], "utf-16")
+    assert ran.code == 1 and "7 requests still have no answer" in ran.err and "Out of memory" in ran.err, ran.text
+    rest = exported()
+    ran = imported(rest)
+    assert len(rest) == 7 and ran.code == 0 and "effective length" in ran.out, ran.text
+    assert files_of(folder) == files_of(folder, "live") and "0 of the 16" in imported(results).out
+    assert "Nothing was sent" in run().out
+
+
+def test_a_result_for_another_prompt_is_refused(exported, imported, folder, job):
+    old, new = exported(random_seed=1), exported()
+    assert "several exports" in imported(old + new).err
+    forged = [row | {"custom_id": new[0]["custom_id"][:8] + row["custom_id"][8:]} for row in old]
+    ran = imported(forged)
+    assert ran.code == 1 and "16 results were refused" in ran.err and not (folder() / "pred/replies.ndjson").exists()
+    assert imported(new).code == 0 and "other settings" in imported(old).err
+
+
+def test_a_wrong_file_is_named(cli, exported, imported, tmp_path, job):
+    results = exported()
+    assert "holds requests" in cli("import", tmp_path / "requests.jsonl", result_dir=job["result_dir"]).err
+    assert "line 2: its custom_id" in imported([results[0], {"custom_id": "7"}]).err
+    assert "line 1, is not a JSON object" in imported([[1]]).err
+    job["result_dir"] = tmp_path / "elsewhere"
+    assert "Give that export's --result_dir" in imported(results).err
