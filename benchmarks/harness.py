@@ -35,7 +35,7 @@ def words(**flags):
 
 
 def timed(command, environment=None, limit=3600):
-    """Wall time and peak memory of one command, which must succeed."""
+    """Wall time, and the peak memory of its largest process, for one command that must succeed."""
     # A small process starts the command, since a child's peak memory counts its parent's at the fork.
     measure = (
         "import resource, subprocess, sys, time; started = time.time();"

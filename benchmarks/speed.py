@@ -47,7 +47,7 @@ def seconds_to_write(size, path):
 
 
 def generation():
-    for (label, (name, kind)), target in zip(TOKENIZERS.items(), ("40x, under 1 GB", "8x"), strict=True):
+    for (label, (name, kind)), target in zip(TOKENIZERS.items(), ("100x on two cores, under 1 GB", "8x"), strict=True):
         with tempfile.TemporaryDirectory() as scratch:
             ours = ruler(
                 "generate", tokenizer_path=name, tokenizer_type=kind, max_seq_length="128k", result_dir=scratch
@@ -91,7 +91,7 @@ def whole_run():
         "A whole run, 13 x 500 at 4K, 8 threads",
         f"{mean:.1f} s ({min(ours):.1f} to {max(ours):.1f}): **{theirs / mean:.1f}x**",
         f"NVIDIA's package: {theirs:.0f} s",
-        "10x",
+        "12x",
     )
 
 

@@ -225,3 +225,18 @@ def test_a_large_pool_gets_the_same_prompts(run, folder):
         )
     for task in ("qa_1", "qa_2"):
         assert rows(folder(4096, "t1") / f"pred/{task}.jsonl") == rows(folder(4096, "t64") / f"pred/{task}.jsonl")
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_generating_on_several_cores_gives_the_same_files(run, folder, monkeypatch, is_broken):
+    flags = {"tasks": "niah_single_2,vt,qa_1", "num_samples": 3}
+    assert run("generate", run_name="alone", **flags).code == 0
+    monkeypatch.setattr("ruler.jobs.generate._WORTH_COPIES", 0)
+    monkeypatch.setattr("ruler.jobs.generate.usable_cores", lambda: 2)
+    if is_broken:
+        monkeypatch.setattr("ruler.jobs.generate.write_data", lambda paths, name, samples: paths.root.open("w"))
+        assert "Cannot write to" in run("generate", **flags).err
+        return
+    assert run("generate", **flags).code == 0
+    for path in (f"data/{name}/validation.jsonl" for name in flags["tasks"].split(",")):
+        assert (folder() / path).read_bytes() == (folder(model="alone") / path).read_bytes()

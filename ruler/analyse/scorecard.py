@@ -132,7 +132,11 @@ class Scorecard:
         if self.hangs_on_failures:
             return None
         passing = [card.length for card in self.counted if card.passes]
-        known = (self.search.finished or self.search.fails or passing) if self.search else self.counted
+        if self.search:
+            is_open = any(card.searched and card.searched.verdict == "open" for card in self.counted)
+            known = bool(passing) or (not is_open and bool(self.search.finished or self.search.fails))
+        else:
+            known = bool(self.counted)
         return max(passing, default=0) if known and self.level else None
 
     @property

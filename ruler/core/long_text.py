@@ -60,7 +60,14 @@ class LongText:
 def to_json(value: Any, as_line: bool = False) -> bytes:
     """JSON in which a LongText is a string. `as_line` makes it one row of a JSONL file."""
     encoded = orjson.dumps(value, default=LongText.as_json, option=orjson.OPT_APPEND_NEWLINE if as_line else 0)
-    if as_line and not encoded.isascii():
+    if as_line and not encoded.isascii() and _has_line_separators(value):
         for separator, escape in _LINE_SEPARATORS.items():
             encoded = encoded.replace(separator.encode(), escape)
     return encoded
+
+
+def _has_line_separators(value: Any) -> bool:
+    """A character is found far faster in a text than its bytes are in the JSON."""
+    texts: list[str] = []
+    rest = orjson.dumps(value, default=lambda text: texts.extend(text.parts)).decode()
+    return any(separator in text for text in (rest, *texts) for separator in _LINE_SEPARATORS)

@@ -1,13 +1,15 @@
 """Writes the data files only."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 
 from ruler.ask.backend import OverBudget, Unfillable
 from ruler.ask.dispatch import Unreachable
 from ruler.core.errors import RulerError, UsageError
+from ruler.core.forks import in_copies, usable_cores
+from ruler.core.progress import Progress
 from ruler.core.records import Sample
 from ruler.jobs.calibrator import Calibrator
 from ruler.jobs.meter import Meter
@@ -17,6 +19,8 @@ from ruler.record.length_folder import LengthFolder, writing_to
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.nvidia.writing import write_data
+
+_WORTH_COPIES = 50_000_000  # tokens. A copy counts again what an earlier task has counted
 
 
 def generate(plan: Plan, target: Target) -> Path:
@@ -73,17 +77,36 @@ def _write_length(model_folder: ModelFolder, folder: LengthFolder) -> None:
     }
     plan.progress.plan(length, sum(map(len, items.values())))
 
-    def samples(name: str) -> Iterator[Sample]:
-        source = model_folder.source(name, length)
-        manifest.tasks[name].generated = plan.samples_at(name, length)
-        folder.save()  # first, so that the file is never taken for another harness's
-        for item in items[name]:
-            yield source.build(*item).sample
-            plan.progress.advance(length)
-
     for name in names:
+        manifest.tasks[name].generated = plan.samples_at(name, length)
+    folder.save()  # first, so that no file is ever taken for another harness's
+    materials = plan.prompts.materials
+
+    def write(name: str, advance: Callable[[int], None]) -> None:
+        def samples() -> Iterator[Sample]:
+            for item in items[name]:
+                yield source.build(*item).sample
+                advance(length)
+
+        source = model_folder.source(name, length)
         with writing_to(folder.paths.root):
-            write_data(folder.paths, name, samples(name))
+            write_data(folder.paths, name, samples())
         plan.prompts.release(name, length)
-    add_once(manifest.remarks, plan.prompts.materials.remarks.get(length, []))
+
+    def write_in_copy(name: str) -> list[str]:
+        materials.progress = Progress()
+        write(name, materials.progress.advance)
+        return materials.remarks.get(length, [])
+
+    if usable_cores() == 1 or len(names) == 1 or length * sum(map(len, items.values())) < _WORTH_COPIES:
+        for name in names:
+            write(name, plan.progress.advance)
+    else:
+        slowest_first = sorted(names, key=lambda name: plan.tasks[name].family._counts_as_it_builds)[::-1]
+        for name, remarks in in_copies(write_in_copy, slowest_first, usable_cores()):
+            for remark in remarks:
+                materials.remark(length, remark)
+            for _ in items[name]:
+                plan.progress.advance(length)
+    add_once(manifest.remarks, materials.remarks.get(length, []))
     folder.save()

@@ -84,7 +84,7 @@ class SampleSource(Source):
         self.family = task.family(task.family.Args(**task.args), length, materials)
         self._overhead = task.answer_tokens + framing.reserved_tokens
         self._limit = self._limit_at(length)
-        self._turn = threading.Semaphore(2 if task.family._counts_as_it_builds else 1)
+        self._turn = threading.Semaphore(2) if task.family._counts_as_it_builds else threading.Lock()
         self._measures: dict[tuple[int, ...], Any] = {}
         self._frames: dict[Any, int] = {}
         kept = max(1, min(_KEPT_CONTEXTS, _KEPT_TOKENS // length)) if task.questions_at(length) > 1 else 0

@@ -68,6 +68,8 @@ class LogContent:
     @property
     def paid_for(self) -> list[Reply]:
         """Each once, although a merge may bring back one that was withdrawn."""
+        if not self.former:
+            return self.in_force
         return list({(each.task, each.item, each.received): each for each in self.former + self.in_force}.values())
 
 

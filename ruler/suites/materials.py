@@ -28,7 +28,7 @@ class Materials:
         self.wording = wording
         self.seed = seed
         self.own_text = own_text
-        self._progress = progress
+        self.progress = progress
         self._shared: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
         self._remarking = threading.Lock()
@@ -52,7 +52,7 @@ class Materials:
             remarks = self.remarks.setdefault(length, [])
             if message not in remarks:
                 remarks.append(message)
-                self._progress.note(f"At {length}: {message}")
+                self.progress.note(f"At {length}: {message}")
 
     def running_text(self, length: int) -> RunningText:
         """The essays, or the user's text in their place."""
