@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import ssl
 import subprocess
 import sys
@@ -33,6 +34,7 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
 os.environ["NEMO_EVALUATOR_TELEMETRY_LEVEL"] = "0"
 
 

@@ -14,8 +14,8 @@ import ruler
 from ruler.text.tokenizers import load_tokenizer
 from tests.conftest import ROOT, as_flags
 from tests.support.batches import BatchVendor, as_lines
-from tests.support.results import replies, scores
-from tests.support.server import DROP, Response, error
+from tests.support.results import manifest, replies, scores
+from tests.support.server import DROP, Response, error, with_fields
 
 PROVIDERS = {"openai": "chat", "azure": "responses", "anthropic": "messages"}
 HURRIED = "from ruler.core import clock; clock.sleep = lambda *_: None; from ruler.cli import main; main()"
@@ -156,6 +156,54 @@ def test_rows_that_keep_failing_end_and_a_refused_parameter_is_dropped(run, vend
     vendor.fate, before = lambda key, turn: error(500, "No"), vendor.submitted.total()
     ran = run(batch=True, run_name="broken", max_seq_length="1k")
     assert ran.code == 1 and "HTTP 500: No" in ran.err and vendor.submitted.total() == before + 4 * 8
+
+
+def test_a_batch_gives_up_only_the_parameter_that_a_live_run_would_also_after_a_stop(run, vendor, waits, folder):
+    post, vendor.polls = vendor.post, 3
+    clash = error(400, "`temperature` and `top_p` cannot both be specified")
+    vendor.post = lambda each: clash if "top_p" in each.body else post(each)
+
+    def interrupt():
+        if len(vendor.batches) == 2:
+            waits.on_sleep = lambda: None
+            raise KeyboardInterrupt
+
+    waits.on_sleep = interrupt
+    assert [run(batch=True, top_p=0.9).code for _ in range(2)] == [130, 0] and len(vendor.batches) == 3
+    assert "temperature" in list(vendor.batches.values())[-1]["_rows"][0]["body"]
+    assert "refused top_p" in manifest(folder(2048))["adaptations"][0]
+
+
+def test_a_batch_that_the_key_cannot_see_is_not_forgotten(run, vendor, waits, folder):
+    vendor.polls = 5
+    stop_while_waiting(run, waits)
+    vendor.hook = lambda request, is_done: error(404, "No such batch")
+    assert run(cancel_batches=True).code == 1
+    vendor.hook = lambda request, is_done: None
+    assert run(batch=True).code == 0 and vendor.submitted.total() == 16
+
+
+def test_another_models_rows_are_counted_once_and_can_be_given_up(run, vendor, folder):
+    run(batch=True, max_seq_length="1k", price=1)
+    post = vendor.post
+    vendor.post = lambda each: with_fields(post(each), model="newer")
+    assert all("--cancel_batches gives them up" in run(batch=True).err for _ in range(2))
+    assert run(cancel_batches=True).code == 0 and not (folder(2048) / "batches.json").exists()
+    assert ruler.report(folder().parent.parent).to_dict()["models"][0]["cost"]["spent"] < 1.01 * vendor.bill
+
+
+def test_a_config_files_cap_counts_open_batches(cli, run, vendor, waits, job, tmp_path):
+    vendor.polls = 5
+    stop_while_waiting(run, waits, run_name="a", max_seq_length="2k", price="1,2")
+    content = {name: str(value) for name, value in job.items()} | {"batch": True, "price": "1,2", "max_cost": 0.0105}
+    (tmp_path / "two.yaml").write_text(json.dumps(content | {"models": [{"run_name": name} for name in "ab"]}))
+    assert cli(config=tmp_path / "two.yaml").code == 1 and 0.007 < vendor.bill <= 0.0105
+
+
+def test_a_batch_asks_for_no_cache(run, vendor):
+    flags = {"tasks": "tally", "difficulty": "easy", "max_seq_length": "4k", "num_samples": 1, "price": "1,5,0.1"}
+    ran = run(batch=True, provider="anthropic", mode="messages", **flags)
+    assert "may cost less" in ran.err and "cache hits" not in ran.err and "cache_control" not in str(vendor.batches)
 
 
 def test_an_outage_is_waited_out_and_a_wrong_key_leaves_nothing(run, vendor, folder):

@@ -54,6 +54,12 @@ def test_it_brackets_a_length_that_is_too_close_to_call(search, cli, server, job
     assert codes == [0, 4, 3]
 
 
+def test_under_another_bar_a_glance_is_no_pass(search, cli, job):
+    search(6000, 9000)
+    lengths = json.loads(cli("report", job["result_dir"], threshold=99, format="json").out)["models"][0]["lengths"]
+    assert {each["passes"] for each in lengths if each["average"] == 100} == {None}
+
+
 def test_the_saving_is_against_the_usual_matrix(search):
     matrix = [re.search("The full matrix.*", search(0, dry_run=True, bracket=each).out)[0] for each in (2, None)]
     assert matrix[0] == matrix[1]

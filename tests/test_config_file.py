@@ -55,7 +55,7 @@ def test_paths_are_relative_to_the_file(cli, config, plain, tokenizer, tmp_path,
     ("text", "line", "words"),
     [
         ("tasks: vt\nnum_sample: 4", 2, "num_sample: There is no such key. Did you mean 'num_samples'?"),
-        ("tasks: vt\n\nthreads: many", 3, "threads: --threads must be a whole number"),
+        ("tasks: vt\n\nthreads: many", 3, "threads: --threads takes a whole number or auto"),
         ("max_seq_length: 4-128k", 1, "max_seq_length"),
         ("need: lots", 1, "need"),
         ("models:\n  - {url: URL, model: a}\n  - {url: URL, model: b, prise: 1}", 3, "prise"),

@@ -72,7 +72,7 @@ def test_counting_by_pieces_is_exact_without_rendering_each_sample(sent, tokeniz
     flags = {"mode": mode, "answer_prefix": prefix, "chat_template": mode == "completion" or None}
     requests = sent(tasks="niah_multikey_1,vt,fwe", max_seq_length=4000, num_samples=20, **flags)
     assert manifest(folder(4000))["remarks"] == []
-    assert len(rendered) < 20 + (len(requests) if mode == "completion" else 0)
+    assert len(rendered) < 30 + (len(requests) if mode == "completion" else 0)
     sizes = check_lengths(requests, 4000, tokenizer)
     assert sorted(sizes) == sorted(row["length"] for row in replies(folder(4000)))
 

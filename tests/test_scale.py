@@ -52,7 +52,7 @@ def test_a_rerun_and_a_report_read_no_prompt(run, cli, folder):
 def built(monkeypatch):
     """The index of every sample that is built."""
     indexes, sample = [], SampleSource.build
-    monkeypatch.setattr(SampleSource, "build", lambda self, index: indexes.append(index) or sample(self, index))
+    monkeypatch.setattr(SampleSource, "build", lambda self, *item: indexes.append(item[0]) or sample(self, *item))
     return indexes
 
 
@@ -75,10 +75,10 @@ def test_a_prompt_is_built_once_unless_an_earlier_run_sent_it(run, server, folde
 def test_a_finished_tasks_filler_is_freed(run, server, monkeypatch, command):
     sources, alive, sample = weakref.WeakSet(), [], SampleSource.build
 
-    def watched(self, index):
+    def watched(self, *item):
         sources.add(self)
         alive.append(len(sources))
-        return sample(self, index)
+        return sample(self, *item)
 
     monkeypatch.setattr(SampleSource, "build", watched)
     # On one thread, so that the writer is never behind.
@@ -93,7 +93,7 @@ def test_a_long_prompt_takes_a_few_times_its_size(run, folder, tmp_path, monkeyp
     (tmp_path / "notes.txt").write_text("A short sentence about nothing much. " * 2000 + "The end 😀.")
     flags = {"url": None, "tasks": "niah_single_2", "haystack": tmp_path / "notes.txt", "num_samples": 1}
     sample = SampleSource.build
-    monkeypatch.setattr(SampleSource, "build", lambda self, index: tracemalloc.start() or sample(self, index))
+    monkeypatch.setattr(SampleSource, "build", lambda self, *item: tracemalloc.start() or sample(self, *item))
     try:
         run("generate", **flags, max_seq_length="5m")
         peak = tracemalloc.get_traced_memory()[1]
@@ -111,8 +111,8 @@ def test_a_long_prompt_takes_a_few_times_its_size(run, folder, tmp_path, monkeyp
 def test_a_failed_request_does_not_keep_its_prompt(run, server, monkeypatch, fault, retries):
     prompts, alive, sample = weakref.WeakSet(), [], SampleSource.build
 
-    def watched(self, index):
-        made = sample(self, index)
+    def watched(self, *item):
+        made = sample(self, *item)
         prompts.add(made.sample.prompt.input)
         alive.append(len(prompts))
         return made

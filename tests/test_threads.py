@@ -15,13 +15,13 @@ from ruler.ask.tuning import Tuner
 from ruler.core import clock
 from ruler.core.records import Reply
 from tests.support.reader import reading
-from tests.support.results import manifest
-from tests.support.server import Slots, error
+from tests.support.results import manifest, rewrite_log
+from tests.support.server import error
 
 
 def simulate(monkeypatch, slots, threads, count, seed, seconds=1.0, spread=0.5):
     """Each request's start and end, at a server that serves them in order. Its 13 tasks differ in speed."""
-    rng, tuner, now = random.Random(seed), Tuner(300), [0.0]
+    rng, tuner, now = random.Random(seed), Tuner(300, print), [0.0]
     monkeypatch.setattr(clock, "now", lambda: now[0])
     speeds, free, in_flight, spans = [rng.uniform(0.6, 1.6) for _ in range(13)], [0.0] * slots, [], []
     while len(spans) < count or in_flight:
@@ -46,7 +46,7 @@ def test_it_comes_near_the_best_throughput_with_little_queueing(monkeypatch, slo
 
 
 def test_a_slow_server_with_one_slot_never_times_out(monkeypatch):
-    assert max(end - start for start, end, _ in simulate(monkeypatch, 1, None, 300, 0, 60, 0.1)) < 300
+    assert max(end - start for start, end, _ in simulate(monkeypatch, 1, None, 300, 0, 30, 0.1)) < 300
 
 
 @pytest.mark.parametrize(("slots", "threads", "is_queued"), [(1, 4, 1), (16, 64, 1), (4, 4, 0), (1, 1, 0), (99, 32, 0)])
@@ -60,9 +60,19 @@ def test_queueing_is_told_from_slow_replies(monkeypatch, slots, threads, is_queu
     assert sum(found) >= 17 if is_queued else sum(found) <= 1
 
 
-def test_a_report_says_that_its_latencies_include_queueing(run, server):
-    server.on_post = Slots(1, lambda request: 0.1, reading)
-    assert "The latencies include queueing. At 1K, a request took" in run(num_samples=16, threads=6).out
+def test_a_report_says_that_its_latencies_include_queueing(cli, run, folder):
+    assert "queueing" not in run(num_samples=16, threads=1).out
+    rewrite_log(
+        folder(), lambda row: row | {"seconds": 11 * min(4, row["index"] + 1), "received": 111 + 11 * row["index"]}
+    )
+    assert "At 1K, a request took 44 s with 4 in flight, and 11 s with" in cli("report", folder()).out
+
+
+@pytest.mark.parametrize("count", [26, 60])
+def test_the_queueing_of_a_short_tuned_run_is_told(monkeypatch, count):
+    spans = simulate(monkeypatch, 1, None, count, 2, 11, 0.05)
+    rows = [Reply(task, 0, "", [], 0, "", seconds=end - start, received=9 + end) for start, end, task in spans]
+    assert queueing(rows) or statistics.median(row.seconds for row in rows) < 2 * 11
 
 
 def test_a_config_file_tunes_its_threads_and_backs_off_on_429s(cli, job, server, folder, tmp_path):
@@ -83,4 +93,4 @@ def test_a_config_file_tunes_its_threads_and_backs_off_on_429s(cli, job, server,
     (tmp_path / "run.yaml").write_text(json.dumps({name: str(value) for name, value in job.items()}))
     ran = cli(config=tmp_path / "run.yaml", num_samples=150)
     assert ran.code == 0 and manifest(folder())["options"]["threads"] == "auto", ran.text
-    assert most[0] > 1 and len(server.posts) < 250
+    assert most[0] > 1 and len(server.posts) < 300

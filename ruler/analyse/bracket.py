@@ -25,7 +25,7 @@ _LOWEST_GAP = -12.0  # a score over the cliff says little about the lengths befo
 _SPREAD = 22.0  # of one sample's score
 _FASTEST_GAIN = 0.007  # of evidence per sample and point, as a stake is limited
 _LEAST_HOPE = 0.01
-_BARGAIN = 0.02  # of the tokens so far
+_BARGAIN = 0.01  # of the tokens so far
 
 _QUANTILES = np.array([NormalDist().inv_cdf((step + 0.5) / 200) for step in range(200)])
 
@@ -52,7 +52,7 @@ def most_promising(
     factor: float,
 ) -> int | None:
     """None when the bracket is closed, or no length can narrow it. `unopened` stands for those with no test yet."""
-    if fails > ROUNDING * factor * passes and (bargain := _bargain(lengths, tests, ROUNDING * factor * passes, fails)):
+    if not passes and (bargain := _bargain(lengths, tests, fails)):
         return bargain
     ends = [passes, *(length for length in lengths if passes < length < fails), fails]
     curve = _guess(lengths, tests)
@@ -76,10 +76,10 @@ def most_promising(
     return hopeless
 
 
-def _bargain(lengths: Sequence[int], tests: Mapping[int, LengthTest], above: float, below: float) -> int | None:
-    """A cap may end the search at any time, so a pass that costs next to nothing is taken on the way."""
+def _bargain(lengths: Sequence[int], tests: Mapping[int, LengthTest], below: float) -> int | None:
+    """A cap may end the search at any time, so a first pass that costs next to nothing is taken on the way."""
     spent = sum(length * test.samples for length, test in tests.items())
-    begun = {length: tests[length] for length in lengths if above < length < below and length in tests}
+    begun = {length: tests[length] for length in lengths if length < below and length in tests}
     likely = (length for length, test in begun.items() if test.samples and not test.verdict and test.gap > 0)
     return max((length for length in likely if length * tests[length].samples < _BARGAIN * spent), default=None)
 

@@ -136,7 +136,7 @@ class Scorecard:
             is_open = any(card.searched and card.searched.verdict == "open" for card in self.counted)
             known = bool(passing) or (not is_open and bool(self.search.finished or self.search.fails))
         else:
-            known = bool(self.counted)
+            known = bool(passing) or any(card.passes is False for card in self.counted[:1])
         return max(passing, default=0) if known and self.level else None
 
     @property
@@ -192,7 +192,12 @@ class Scorecard:
     @property
     def fewest_samples(self) -> int | None:
         """Of the tasks that have more to give."""
-        tasks = (card.tasks[name].result for card in self.counted if not card.searched for name in self.task_set)
+        tasks = (
+            card.tasks[name].result
+            for card in self.counted
+            if not (card.searched or (self.search and card.stopped_early))
+            for name in self.task_set
+        )
         return min(filter(None, (task.asked for task in tasks if task.asked != task.entry.rows)), default=None)
 
     @property
@@ -380,6 +385,8 @@ def _against(card: LengthCard, level: Level, z: float) -> LengthCard:
             level.is_reached_by(average),
             bounds is not None and bounds.low < level.score <= bounds.high,
         )
+        if too_close and card.stopped_early:  # a search may have only glanced at it
+            verdict = None
     needed = samples_to_settle(gap, abs(average - level.score), z) if too_close else None
     if any((task.entry.rows or inf) < (needed or 0) for task in card.result.tasks.values()):
         needed = None

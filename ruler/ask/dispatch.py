@@ -57,7 +57,7 @@ class Dispatcher:
     ) -> None:
         self._pool = Pool(work, backend.on_callers_thread)
         self._on_done, self._backend, self._witness = on_done, backend, witness
-        self._tuner = Tuner(spec.timeout) if backend.tunes_threads else None
+        self._tuner = Tuner(spec.timeout, progress.note) if backend.tunes_threads else None
         self._spec, self._stopping, self._progress = spec, backend.stopping, progress
         self._interrupted = backend.interrupted
         self._waiting: deque[Job] = deque()

@@ -6,7 +6,9 @@ now and then, as the tasks differ and the server's load changes.
 """
 
 import math
+from collections.abc import Callable
 from enum import Enum
+from functools import cache
 
 from ruler.ask.pool import Job
 from ruler.core import clock
@@ -16,7 +18,7 @@ MOST_THREADS = 256
 _FREE, _QUEUED = 0.35, 0.75
 _HEADROOM = 1.25
 _SAFE_SHARE = 0.85  # of --timeout, for the latency if all the added requests should only queue
-_RAMP, _GROUP = 8, 16  # the first steps' factor, and the requests in a group
+_FIRST_STEP, _RAMP, _GROUP = 3, 6, 16  # the factors of the first steps, and the requests in a group
 _FIRST_REST, _LONGEST_REST = 0.4, 8  # groups between two trials. It doubles while they change nothing
 
 
@@ -28,20 +30,21 @@ class _Move(Enum):
 class _Limit:
     """At one length."""
 
-    def __init__(self, start: int, timeout: float) -> None:
-        self.value, self._timeout = start, timeout
+    def __init__(self, start: int, timeout: float, say: Callable[[str], None]) -> None:
+        self.value, self._timeout, self._say = start, timeout, say
         self._is_ramping = start == 1  # by larger steps, and on smaller groups
         self._before: tuple[int, float] | None = None  # the limit and the latency, while a change is on trial
         self._next, self._rest, self._rested = _Move.UP, _FIRST_REST, 0
         self._lowest_latency = math.inf if start == 1 else 0.0  # with a higher start, it may have queued all along
         self._met_queue = False  # in the last trial
         self._unsettled = 0  # the requests that a raise sends at once, which see only a part of any queue
+        self._is_burst = False  # whether the group holds those all the same, to ramp up faster
         self._new_group()
 
     def _new_group(self) -> None:
         self._sent: dict[Job, float] = {}
         self._latencies: list[float] = []
-        self._places, self._is_full = (min if self._is_ramping else max)(self.value, _GROUP), False
+        self._places, self._is_full = max(self.value, 1 if self._is_ramping else _GROUP), False
 
     def sent(self, job: Job, in_flight: int) -> None:
         if self._unsettled > 0:
@@ -80,6 +83,9 @@ class _Limit:
             return
         (old, old_latency), self._before = self._before, None
         follows = math.log(latency / old_latency) / math.log(self.value / old)
+        if self._is_ramping and self._is_burst and follows > _FREE / 2:  # so it may be a queue: look again
+            self._before, self._is_burst = (old, old_latency), False
+            return
         # One trial may mislead, as when the task changes, and too few threads cost more than too many.
         then, self._met_queue = _Move.DOWN if self._met_queue else _Move.UP, self.value > old and follows >= _FREE
         if self.value < old and follows > _QUEUED:
@@ -93,15 +99,23 @@ class _Limit:
         elif follows < _QUEUED:
             self._settle(min(self.value, math.ceil(_HEADROOM * self.value * old_latency / latency)), then)
         else:
-            self._settle(old, then)
+            self._settle(max(old, int(self.value * old_latency / latency)), then)
 
     def _try(self, move: _Move, latency: float) -> None:
-        factor = min(_RAMP if self._is_ramping else move.value, max(1, _SAFE_SHARE * self._timeout / latency))
+        factor = min(
+            (_RAMP if self.value > 1 else _FIRST_STEP) if self._is_ramping else move.value,
+            max(1, _SAFE_SHARE * self._timeout / latency),
+        )
         value = min(MOST_THREADS, max(1, int(self.value * factor)))
+        if value == self.value == 1 and move is _Move.UP:
+            self._say(
+                "--threads auto stays at one request, as a second could pass --timeout. Raise that, or set --threads."
+            )
         if value == self.value:
             self._settle(value, _Move.DOWN if move is _Move.UP else _Move.UP)
         else:
-            self._before, self._unsettled, self.value = (self.value, latency), value - self.value, value
+            self._unsettled, self._is_burst = 0 if self._is_ramping else value - self.value, self._is_ramping
+            self._before, self.value = (self.value, latency), value
 
     def _settle(self, value: int, next_move: _Move) -> None:
         self.value, self._before, self._next, self._is_ramping = value, None, next_move, False
@@ -109,8 +123,8 @@ class _Limit:
 
 
 class Tuner:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float, say: Callable[[str], None]) -> None:
+        self._timeout, self._say = timeout, cache(say)
         self._limits: dict[int, _Limit] = {}
         self._length = 0
 
@@ -118,7 +132,7 @@ class Tuner:
         """A new length starts with as many tokens in flight as the last one had."""
         if length not in self._limits:
             start = int(self.limit * min(1, self._length / length))
-            self._limits[length] = _Limit(max(1, start), self._timeout)
+            self._limits[length] = _Limit(max(1, start), self._timeout, self._say)
         self._length = length
         return self.limit
 

@@ -32,8 +32,7 @@ class BatchQueue:
         self._folder, self._route, self._collect, self._pause = folder, route, collect, pause
         self._settings, self._progress = folder.plan.settings, folder.plan.progress
         self.batches = [batch for each in folder.lengths.values() for batch in load_batches(each.paths)]
-        is_allowed = self._settings.resubmit or self._settings.cancel_batches
-        self._may_drop = set(self.batches if is_allowed else ())
+        self._may_drop = set(self.batches if self._settings.resubmit else ())
         self.lost: dict[Batch, str] = {}  # with why. Their rows are neither collected nor submitted again
         self._statuses: dict[Batch, Status] = {}
         self._looks: dict[Batch, int] = {}
@@ -56,11 +55,13 @@ class BatchQueue:
         room = self._most_tokens - sum(batch.tokens for batch in self.batches)
         return max(room, 1) if not self.awaited else room if room >= self._most_tokens / 4 else 0
 
-    def submit(self, length: int, write: Callable[[str], tuple[list[Job], list[bytes], int]]) -> None:
+    def submit(
+        self, length: int, parameters: list[str], write: Callable[[str], tuple[list[Job], list[bytes], int]]
+    ) -> None:
         """`write` takes the batch's name, and gives its jobs, their rows and their tokens."""
         name = uuid.uuid4().hex[:8]
         jobs, rows, tokens = write(name)
-        batch = Batch(name, length, time.time(), {}, tokens)
+        batch = Batch(name, length, time.time(), {}, tokens, parameters)
         for job in jobs:
             batch.rows.setdefault(job.task, []).append(list(job.item))
         self.batches.append(batch)
@@ -108,6 +109,7 @@ class BatchQueue:
             elif self._settings.cancel_batches and batch not in self._cancelled:
                 self._route.cancel(batch.id)
                 self._cancelled.add(batch)
+                self._progress.note(f"Cancelling {batch.id}. Its finished rows are billed, and are kept.")
         if batch.state in ("uploading", "collected") and batch in self.batches:
             self._drop(batch)
 
@@ -115,7 +117,9 @@ class BatchQueue:
         try:
             others = [each.id for each in self.batches if each.id]
             batch.id = self._route.find(batch.name, len(batch.jobs), batch.begun, others)
-        except Unsure:
+        except Unsure as unsure:
+            if self._settings.cancel_batches:
+                self.lost[batch] = f"A batch got no reply, and is not cancelled. It may be {unsure}, at the provider."
             self._statuses[batch] = Status(is_over=False, is_accepted=True, done=0)
             return
         self._looks[batch] = self._looks.get(batch, 0) + 1

@@ -2,8 +2,9 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from ruler.ask.backend import Cause, Fault, OverBudget, TooLong, Transient, Ungenerated
@@ -14,10 +15,12 @@ from ruler.ask.ledger import Size
 from ruler.ask.pool import Job
 from ruler.core import clock
 from ruler.core.errors import KEPT, RulerError
+from ruler.core.records import Completion, Request
 from ruler.jobs.batch_queue import BatchQueue
 from ruler.jobs.connection import Connection
 from ruler.jobs.run import Run
 from ruler.record.batches import Batch
+from ruler.record.served import OtherModel
 
 _TRIES = 4  # for a row that fails or expires
 _FIRST_PAUSE, _LONGEST_PAUSE, _QUIET_SECONDS = 1, 60, 600
@@ -43,6 +46,10 @@ class BatchRun(Run):
         if not any(map(self._has_batches, self._folders)):  # what is paid for is collected under any cap
             super()._check_affordable(length)
 
+    def _announce(self) -> None:
+        if self._submits:
+            super()._announce()
+
     def _incomplete(self) -> RulerError | None:
         return super()._incomplete() if self._submits else None
 
@@ -58,6 +65,8 @@ class BatchRun(Run):
         self._codec = RowCodec(settings, endpoint, settings.random_seed, self._plan.prefills, backend.adapted)
         with contextlib.closing(batch_route(endpoint, settings.mode, settings.timeout)) as route:
             self._queue = BatchQueue(self._model_folder, route, self._collect, self._pause)
+            for batch in sorted(self._queue.batches, key=lambda batch: batch.begun)[-1:]:
+                self._codec.keep_to(batch.parameters)
             lengths = list(self._folders)
             if self._session.meter.ledger.caps:  # one at a time, to see what the shorter ones have really cost
                 stages = [[length] for length in lengths]
@@ -139,8 +148,13 @@ class BatchRun(Run):
                 self._connection.dispatcher.give_up(due[0].length, fault)
             return not queue.awaited
         self._model_folder.commit_redo()
-        due = due[: ledger.how_many_fit(list(map(self._size, due)))]
-        queue.submit(due[0].length, lambda name: self._rows(name, due, room))
+        if (fitting := ledger.how_many_fit(list(map(self._size, due)))) < len(due):
+            due = due[:fitting]
+            self._plan.say_once(
+                "The cap does not cover every row with its whole reply limit, so batches go in turn, and each "
+                "can take a day. To send them together, raise it to the most that --dry_run gives."
+            )
+        queue.submit(due[0].length, self._codec.parameters, lambda name: self._rows(name, due, room))
         return True
 
     def _rows(self, name: str, due: list[Job], room: float) -> tuple[list[Job], list[bytes], int]:
@@ -161,7 +175,7 @@ class BatchRun(Run):
         faults: dict[Job, Fault] = dict.fromkeys(lacking & set(batch.jobs), Fault("its batch has no result for it"))
         for row in rows:
             if (row_id := RowId.in_row(row)) and (job := row_id.job(batch.rows)) in faults and job:
-                if fault := self._take(self._connection, self._codec, job, row):
+                if fault := self._take_row(job, partial(self._codec.decode, row, batch.parameters)):
                     faults[job] = fault
                 else:
                     del faults[job]
@@ -169,6 +183,14 @@ class BatchRun(Run):
             self._failed(job, fault)
         if again := sum(self._tries[job] < _TRIES for job in faults) * self._submits:
             self._plan.progress.note(f"{again:,} rows of a batch have no answer, one as {next(iter(faults.values()))}.")
+
+    def _take_row(self, job: Job, decode: Callable[[Request], Completion]) -> Fault | None:
+        try:
+            return self._take(self._connection, job, decode)
+        except OtherModel as error:
+            if self._submits:
+                raise RulerError(f"{error} The rows stay in their batch, and --cancel_batches gives them up.") from None
+            return Fault(str(error))
 
     def _failed(self, job: Job, fault: Fault) -> None:
         dispatcher = self._connection.dispatcher

@@ -96,7 +96,12 @@ class Connection:
             by_task[job.task] = [total + reply.score, count + 1]
             average = 100 * sum(total / count for total, count in by_task.values()) / len(by_task)
             self._plan.progress.tally(job.length, average, self._meter.used.spent)
-        if reply and (context := self.witness.context_of(job)) and self.backend.provider != Backend.provider:
+        if (
+            reply
+            and reply.seconds
+            and (context := self.witness.context_of(job))
+            and self.backend.provider != Backend.provider
+        ):
             self._meter.hits.observe(context, reply, self._plan.progress)
         self._on_done(job)
 

@@ -20,6 +20,8 @@ from ruler.jobs.session import Outcome
 from ruler.jobs.target import Target
 from ruler.plan.cost import dollars
 from ruler.plan.plan import choose_tasks
+from ruler.plan.prices import BATCH_SHARE
+from ruler.record.batches import load_batches
 from ruler.record.expenses import all_billed
 from ruler.record.layout import folder_of, lengths_in
 from ruler.record.reading import ModelResult, read_model
@@ -46,7 +48,15 @@ class Contender:
         """As a cap counts it, also where its job could not be set up this time."""
         price = self.job.plan.known.price if self.job else self.result().spending.price
         limits = self.job.plan.max_tokens if self.job else {}
-        return sum(price.of(each, limits.get(each.task, 0)) for each in all_billed(self.folder)) if price else 0.0
+        if not price:
+            return 0.0
+        held = sum(
+            BATCH_SHARE * price.most(batch.tokens / len(batch.jobs), limits.get(task, 0)) * len(items)
+            for paths in lengths_in(self.folder)
+            for batch in load_batches(paths)
+            for task, items in batch.rows.items()
+        )
+        return held + math.fsum(price.of(each, limits.get(each.task, 0)) for each in all_billed(self.folder))
 
     @property
     def folder(self) -> Path:
@@ -168,7 +178,7 @@ def _side_by_side(contenders: Sequence[Contender]) -> None:
     """Models at one endpoint take turns, so that they share its rate limit and do not slow each other down."""
     queues, crashes = defaultdict(list), []
     for each in contenders:
-        queues[urlsplit(each.entry.settings.url or "").netloc].append(each)
+        queues[each if each.entry.settings.batch else urlsplit(each.entry.settings.url or "").netloc].append(each)
 
     def work(queue: list[Contender]) -> None:
         account: Account | None = None

@@ -11,6 +11,7 @@ from functools import partial
 from ruler.ask.backend import Backend, Transient
 from ruler.ask.ledger import Ledger, Size, caps_of
 from ruler.ask.pool import Job
+from ruler.core.errors import RulerError
 from ruler.core.records import Completion, Expense, Reply, Request
 from ruler.jobs.cache_hits import CacheHits
 from ruler.plan.cost import Spending
@@ -69,13 +70,19 @@ class Meter:
     def receiving(self, job: Job, request: Request, completion: Completion) -> Iterator[Completion]:
         """A completion that is not in the log when the block ends is recorded as an expense."""
         now = round(time.time(), 6)
+        stays_in_batch = False
         try:
             yield (got := replace(completion, received=now))
+        except RulerError:
+            stays_in_batch = (
+                got.in_batch and not self._plan.settings.cancel_batches
+            )  # and is counted when it is collected
+            raise
         finally:
             reply = self._folder.lengths[job.length].replies[job.task].get(job.item)
             if reply and reply.received == now:
                 self._charge(reply, request.max_tokens)
-            elif got.input_tokens or not (got.is_ungenerated or got.filtered):
+            elif not stays_in_batch and (got.input_tokens or not (got.is_ungenerated or got.filtered)):
                 counts = got.input_tokens, got.cached_tokens, got.cache_write_tokens, got.output_tokens
                 expense = Expense(job.task, job.sample, now, request.prompt_tokens, *counts, in_batch=got.in_batch)
                 self._record(job, expense, request.max_tokens)

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +100,10 @@ class _Export(_OfflineRun):
 
     def _send_all(self, connection: Connection, planner: ThreadPoolExecutor, anchor: int | None) -> None:
         name, codec = hashlib.sha256(self.kept.encode()).hexdigest()[:8], self._codec(connection)
+        if self._plan.redone:  # or the withdrawn replies could be imported again
+            name = uuid.uuid4().hex[:8]
+            for earlier in self._model_folder.path.glob("export-*.json"):
+                earlier.unlink()
         write_whole(self._model_folder.path / f"export-{name}.json", self.kept + "\n")
         with output_file(self.output) as file:
             for length, missing in self._missing.items():
@@ -182,7 +188,7 @@ class _Import(_OfflineRun):
         for row_id, row in _rows(self.files):
             if (job := row_id.job(self._plan.tasks)) not in due or not job:
                 continue
-            if not (fault := self._take(connection, codec, job, row)):
+            if not (fault := self._take(connection, job, partial(codec.decode, row, ()))):
                 due.remove(job)
                 self.recorded += 1
                 continue
@@ -218,4 +224,7 @@ class _Import(_OfflineRun):
         lines = [f"{len(jobs):,} requests still have no answer. Import their results, or export them again."]
         lines += [f"{self._refused:,} results were refused, as they are for other prompts."] * bool(self._refused)
         lines += [f"{job.task} {job.item} at {job.length}: {failures[job]}." for job in jobs if job in failures][:3]
+        lines += ["""To leave out a parameter, export with --extra_body '{"NAME": null}'."""] * any(
+            "HTTP 400" in failure for failure in failures.values()
+        )
         return RulerError("\n".join(lines))

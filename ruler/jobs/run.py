@@ -2,19 +2,16 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from functools import partial
 from itertools import takewhile
-from typing import Any
 
 from ruler.ask.backend import Fault, OverBudget, PastWindow, drop_locals
-from ruler.ask.http.batch_rows import RowCodec
 from ruler.ask.ledger import caps_of
 from ruler.ask.pool import Job
 from ruler.core.errors import KEPT, RulerError
-from ruler.core.records import Item, Reply
+from ruler.core.records import Completion, Item, Reply, Request
 from ruler.jobs.affording import cost_of_finishing, expected_sizes
 from ruler.jobs.anchor import LONGEST_ANCHOR, check_anchor
 from ruler.jobs.calibrator import PROBES_LABEL, most_probes
@@ -264,10 +261,10 @@ class Run:
     def _ask(self, connection: Connection, job: Job) -> None:
         self._session.files.keep(self._folders[job.length], job.task, connection.answer(job))
 
-    def _take(self, connection: Connection, codec: RowCodec, job: Job, row: Any) -> Fault | None:
+    def _take(self, connection: Connection, job: Job, decode: Callable[[Request], Completion]) -> Fault | None:
         """Record a batch's row, or say why it is no answer."""
         try:
-            sample = connection.answer(job, arrived=partial(codec.decode, row))
+            sample = connection.answer(job, arrived=decode)
         except Fault as fault:
             drop_locals(fault)
             return fault

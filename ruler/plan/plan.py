@@ -93,8 +93,14 @@ class Plan:
                 self.suite_settings[name] = replace(own, tokens_to_generate=known.reply_limit(name))
         # A cache may cost extra. We ask for one only where questions share a context, but a user may anywhere.
         shares_contexts = any(t.family._rows_share_contexts or t.questions_at(settings.lengths[-1]) > 1 for t in tasks)
-        self.writes_cache = shares_contexts or any("cache" in name for name in settings.extra_body)
-        if shares_contexts and not known.has_cache:
+        self.writes_cache = (shares_contexts and not settings.batch) or any(
+            "cache" in name for name in settings.extra_body
+        )
+        if shares_contexts and settings.batch:
+            progress.warn(
+                "In a batch, each question pays for its whole context. A live run, with its cache, may cost less."
+            )
+        elif shares_contexts and not known.has_cache:
             progress.warn("This route has no cache, so each question pays for its whole context. Use --mode messages.")
         own_tokens = self.prompts.own_wording.answer_tokens if self.prompts.own_wording else {}
         self.price_share = BATCH_SHARE if settings.batch else 1
@@ -167,7 +173,7 @@ class Plan:
 
     def cacheable_share(self, length: int) -> float:
         """Of the input of a context's further question."""
-        return max(0, 1 - _QUESTION_TOKENS / length) if self.known.has_cache else 0
+        return max(0, 1 - _QUESTION_TOKENS / length) if self.known.has_cache and not self.settings.batch else 0
 
     def estimate(self, length: int, due: Mapping[str, int], done: int = 0) -> Estimate:
         """`due` counts each task's requests."""

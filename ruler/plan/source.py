@@ -8,7 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from ruler.text.counting import Text, bulk_tokens, is_exact, skeleton, written_o
 from ruler.text.framing import Exchange, Framing
 
 T = TypeVar("T")
+_Written = tuple[Draft, LongText, list[Turn], list[int]]
 
 # Filler changes the words next to a needle, which can cost a token; so can a template's real date.
 _SLACK = 3
@@ -87,13 +88,17 @@ class SampleSource(Source):
         self._turn = threading.Semaphore(2) if task.family._counts_as_it_builds else threading.Lock()
         self._measures: dict[tuple[int, ...], Any] = {}
         self._frames: dict[Any, int] = {}
-        kept = max(1, min(_KEPT_CONTEXTS, _KEPT_TOKENS // length)) if task.questions_at(length) > 1 else 0
-        self._written = lru_cache(maxsize=kept)(self._write)
+        self._most_kept = max(1, min(_KEPT_CONTEXTS, _KEPT_TOKENS // length)) if task.questions_at(length) > 1 else 0
+        self._kept: dict[int, _Written] = {}
         self._pieces_add_up: bool | None = None if self.tokenizer.adds_up else False
 
     def build(self, index: int, question: int = 0) -> Built:
         with self._turn:
-            draft, text, history, counts = self._written(index)
+            draft, text, history, counts = written = self._kept.pop(index, None) or self._write(index)
+            if self._most_kept:
+                self._kept[index] = written
+                if len(self._kept) > self._most_kept:
+                    del self._kept[next(iter(self._kept))]
         asked = draft._endings[question] if draft._endings else draft
         text = LongText(*text.parts[:-1], asked.text) if isinstance(asked, Ending) else text
         prompt = self._framing.prompt(text, draft.answer_prefix, draft.example, history)
@@ -117,7 +122,7 @@ class SampleSource(Source):
     def _limit_at(self, length: int) -> int:
         return int((length - self._overhead) / self.scale.most)
 
-    def _write(self, index: int) -> tuple[Draft, LongText, list[Turn], list[int]]:
+    def _write(self, index: int) -> _Written:
         """The fitted draft with its texts, and the tokens in each question's prompt."""
         draft, tokens = self._fit(index)
         if tokens > self._limit:

@@ -20,6 +20,7 @@ class Batch:
     begun: float  # Unix time
     rows: dict[str, list[Annotated[list[int], Field(min_length=2, max_length=2)]]]  # each task's samples and questions
     tokens: int
+    parameters: Annotated[list[str], Field(min_length=1)]  # the names of those in its requests, the reply's limit first
     # While it is `sending`, the provider may or may not have it.
     state: Literal["uploading", "sending", "open", "collected"] = "uploading"
     id: str | None = None

@@ -19,7 +19,7 @@ from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.reading import score_of
 from ruler.record.revision import answer_finder, bring_up_to_date, revise, revised
-from ruler.record.served import ServedNames
+from ruler.record.served import OtherModel, ServedNames
 from ruler.suites.scoring import cleaned
 from ruler.text.reasoning import marker_like
 
@@ -106,7 +106,7 @@ class Recorder:
     def append(self, folder: LengthFolder, sample: Sample, reply: Reply) -> None:
         """Raises a Fault if the server's token count shows that it truncated the prompt."""
         self._check_continued(sample, reply)
-        self._served.check(reply.served_by, RulerError)
+        self._served.check(reply.served_by, OtherModel)
         self._model_folder.commit_redo()
         length = folder.manifest.length
         with folder.guard:

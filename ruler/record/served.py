@@ -8,6 +8,10 @@ from ruler.core.errors import RulerError, UsageError
 from ruler.core.progress import Progress
 
 
+class OtherModel(RulerError):
+    """A reply came from another model than the folder's."""
+
+
 class ServedNames:
     """The names of one kind, those in replies or those in the server's list, that a model's folder has met."""
 

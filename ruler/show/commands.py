@@ -21,9 +21,13 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
 def completing_notes(card: Scorecard) -> list[str]:
-    command = run_command(card, [length.length for length in card.lengths])
-    tokens = 0
-    for result in (length.result for length in card.lengths):
+    is_over = card.search and card.search.finished
+    passed_by = [
+        each for each in card.lengths if is_over and each.searched and each.searched.verdict in ("open", "refused")
+    ]
+    lengths = [each for each in card.lengths if not any(each is other for other in passed_by)] or card.lengths
+    command, tokens = run_command(card, [length.length for length in lengths]), 0
+    for result in (length.result for length in lengths):
         due = len(result.manifest.indexes(card.suite.full_samples))
         for name in card.suite.tasks or card.task_set:
             task, own = result.tasks.get(name), card.suite.tasks.get(name)

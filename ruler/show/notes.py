@@ -21,7 +21,7 @@ def notes(card: Scorecard) -> list[str]:
         *_scope_notes(card),
     ]
     if card.search and card.level:
-        found.append("The search assumes that scores fall with length: it never looks beyond the first that fails.")
+        found.append("The search assumes that scores fall with length, so one that fails stands for all longer ones.")
     found += card.search.notes if card.search else _unused_search(card)
     grouped: dict[str, list[int]] = {}
     for length in card.lengths:
@@ -55,7 +55,7 @@ def queueing_notes(card: Scorecard) -> Iterator[str]:
             yield (
                 f"The latencies include queueing. At {short_length(length.length)}, a request took "
                 f"{found.usual_seconds:.3g} s with {found.in_flight} in flight, and {found.unqueued_seconds:.3g} s "
-                "with few or no others. Use fewer --threads, or --threads auto."
+                "with few or no others. To measure latency, give fewer --threads."
             )
             return
 
@@ -156,7 +156,11 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
         counts = ", ".join(f"{task.name} ({task.answered} of {task.entry.requested})" for task in unfinished)
         earlier = any(task.score is not None for task in unfinished)
         yield f"unfinished: {counts}." + (" A score shown for one of these is from an earlier, smaller run." * earlier)
-    if length.average is not None and not length.counted:
+    if result.paths.batches.exists():
+        yield "some rows are in batches that are not yet collected. The same command with --batch collects them."
+    if card.search and card.search.finished and length.searched and length.searched.verdict == "open":
+        yield "the search needed no verdict here, and has none."
+    if length.average is not None and not (length.counted or length.is_partial):
         yield (
             f"{len(length.averaged_tasks)} {task_word(card)}s have a score, "
             f"not the same {len(card.task_set)} as elsewhere, so the verdict leaves it out."

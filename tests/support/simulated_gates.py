@@ -54,6 +54,7 @@ def _scorecard(scores_by_length, replies):
                 values,
                 replies,
                 len(values),
+                reply_scores=values[: len(replies)],
             )
             for task, values in scores.items()
         }

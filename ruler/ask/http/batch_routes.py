@@ -208,19 +208,19 @@ class _Anthropic(BatchRoute):
 
     def find(self, name: str, rows: int, since: float, others: Sequence[str]) -> str | None:
         """A batch has no name there, so one of the same size is known only by its rows."""
-        is_unsure = False
+        running = []
         for each in self._listed(self._batches, since):
             counts = part(each, "request_counts")
             if each["id"] in others or sum(count_in(counts, kind) or 0 for kind in counts) != rows:
                 continue
             if each.get("processing_status") != "ended":
-                is_unsure = True
+                running.append(each["id"])
             elif (
                 first := RowId.in_row(next(self.results(each["id"], Status(True, True, 0)), None))
             ) and first.origin == name:
                 return str(each["id"])
-        if is_unsure:
-            raise Unsure
+        if running:
+            raise Unsure(" or ".join(running))
         return None
 
     def status(self, batch_id: str) -> Status:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -74,15 +74,24 @@ class RowCodec:
         self._builder = RequestBuilder(replace(spec, stream=False), endpoint, seed, prefills, adapted)
 
     def encode(self, origin: str, job: Job, request: Request) -> bytes:
+        # Rows run at the same time, so each could pay for writing to the cache, and none for reading.
+        request = replace(request, content=replace(request.content, context_id=None))
         body, url = self._builder.body(request), f"/v1{self._endpoint.wire.route}"
         rest = {"params": body} if self._is_anthropics else {"method": "POST", "url": url, "body": body}
         return to_json({"custom_id": str(RowId.of(origin, job, request)), **rest})
 
-    def decode(self, row: Any, request: Request) -> Completion:
-        """Raises a Fault. A parameter that the row's error names is left out of later rows."""
+    @property
+    def parameters(self) -> list[str]:
+        return self._builder.parameters
+
+    def keep_to(self, parameters: Sequence[str]) -> None:
+        self._builder.keep_to(parameters)
+
+    def decode(self, row: Any, parameters: Sequence[str], request: Request) -> Completion:
+        """Raises a Fault. Of the parameters that the row was sent with, one that its error names is given up."""
         if not text_in(row, "custom_id").endswith(_request_hash(request)):
             raise OtherPrompt("its result is for another prompt than is built here")
-        sent = self._builder.body(request)
+        sent = dict.fromkeys(parameters)
         try:
             completion = self._endpoint.wire.decode(_as_response(row), request)
         except ServerError as error:
@@ -90,7 +99,9 @@ class RowCodec:
             if isinstance(outcome, Completion):
                 return outcome
             try:
-                self._builder.check_prefill(sent, error, self._endpoint.redact(error.message)[:400])
+                self._builder.check_prefill(
+                    self._builder.body(request), error, self._endpoint.redact(error.message)[:400]
+                )
                 if isinstance(outcome, Rejected):
                     self._builder.adapt(sent, error, str(outcome))
                 raise outcome from None

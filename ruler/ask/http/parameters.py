@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ruler.ask.http.endpoint import Endpoint
@@ -73,6 +73,18 @@ class RequestBuilder:
         marker = {name: CACHE_MARKERS[name] for name in caching if name in CACHE_MARKERS}
         keys = {name: request.content.context_id for name in caching if name not in marker}
         return {"model": self._model, **self._wire.encode(request, self._provider, marker), **options, **keys}
+
+    @property
+    def parameters(self) -> list[str]:
+        return [self._limit_field, *self._options]
+
+    def keep_to(self, parameters: Sequence[str]) -> None:
+        """Go on as an earlier job had to."""
+        self._limit_field = parameters[0]
+        for name in [name for name in self._options if name in _OPTIONAL and name not in parameters]:
+            del self._options[name]
+            if name not in _FOR_A_CACHE:
+                self._adapted(f"The server refused {name}, so it is left out.")
 
     def accepted(self, sent: dict[str, Any]) -> None:
         """These parameters stay from now on: dropping one in mid-run would mix two kinds of reply."""
