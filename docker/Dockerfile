@@ -12,11 +12,13 @@ RUN --mount=type=secret,id=ca_bundle \
 
 
 FROM tools AS libraries
+# Such as "ijson pyarrow" for the published suites, which would take the image past 1 GB.
+ARG MORE_LIBRARIES=""
 COPY docker/requirements.txt /requirements.txt
 RUN --mount=type=secret,id=ca_bundle \
     if [ -s /run/secrets/ca_bundle ]; then export PIP_CERT=/run/secrets/ca_bundle; fi \
     && python3 -m venv /opt/venv \
-    && /opt/venv/bin/pip install --quiet --no-deps --only-binary=:all: --requirement /requirements.txt
+    && /opt/venv/bin/pip install --quiet --no-deps --only-binary=:all: --requirement /requirements.txt $MORE_LIBRARIES
 
 
 FROM libraries AS tokenizers
@@ -38,7 +40,7 @@ COPY LICENSE README.md framework.yml pyproject.toml ./
 COPY ruler ruler
 RUN /opt/tools/bin/hatchling build --target wheel --directory /wheel \
     && /opt/venv/bin/pip install --quiet --no-index --no-deps --root /package /wheel/*.whl \
-    && /opt/venv/bin/pip install --quiet --no-index "$(echo /wheel/*.whl)[nemo,documents,published]" \
+    && /opt/venv/bin/pip install --quiet --no-index "$(echo /wheel/*.whl)[nemo,documents]" \
     && /opt/venv/bin/pip check
 # Verified against the source's checksums. With fixed dates the layer is the same, byte for byte, in every build.
 RUN RULER_DATA_DIR=/out/data /opt/venv/bin/ruler data --from /download/*.whl \

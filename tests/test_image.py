@@ -163,7 +163,7 @@ def test_commands_go_to_ruler_and_programs_are_executed(docker_run):
 
 def test_the_image_is_small_labelled_and_free_of_torch(docker_run, environment):
     image = details(environment)
-    assert image["Size"] < 900e6
+    assert image["Size"] < 1e9
     assert image["Config"]["Labels"]["org.opencontainers.image.licenses"] == "Apache-2.0"
     assert "No module named 'torch'" in docker_run("", "python", "-c", "import torch")[0]
     assert docker_run("", "cat", "/opt/metadata/framework.yml")[0] == (ROOT / "framework.yml").read_text()

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ruler.core.container import in_container
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import MEGABYTE, well_formed
 
@@ -99,9 +100,9 @@ def _library(name: str, path: Path) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise UsageError(
-            f"Reading {path.name} needs {name.partition('.')[0]}. In ruler's clone, run: pip install '.[published]'"
-        ) from error
+        fix = "In ruler's clone, run: pip install '.[published]'"
+        fix = "Build the image with --build-arg MORE_LIBRARIES='ijson pyarrow'." if in_container() else fix
+        raise UsageError(f"Reading {path.name} needs {name.partition('.')[0]}. {fix}") from error
 
 
 def _parquet(path: Path) -> Iterator[Record]:
