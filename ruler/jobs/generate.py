@@ -20,6 +20,7 @@ from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.nvidia.writing import write_data
 
+_SURELY_FITS = 100_000  # tokens. A sample that does not is still refused, when its turn comes
 _WORTH_COPIES = 50_000_000  # tokens. A copy counts again what an earlier task has counted
 
 
@@ -38,7 +39,8 @@ def generate(plan: Plan, target: Target) -> Path:
         model_folder.load_tokenizer()
         for length in settings.lengths:
             model_folder.fix_prompts(length)
-        model_folder.check_fit(settings.lengths[0])
+        if settings.lengths[0] < _SURELY_FITS:  # the check sets up every task, on one core
+            model_folder.check_fit(settings.lengths[0])
         for folder in folders:
             if longest := plan.longest_instead_of(folder.manifest.length):
                 plan.progress.warn(f"Length {folder.manifest.length} is left out: {Unfillable(longest)}.")
@@ -102,7 +104,7 @@ def _write_length(model_folder: ModelFolder, folder: LengthFolder) -> None:
         for name in names:
             write(name, plan.progress.advance)
     else:
-        slowest_first = sorted(names, key=lambda name: plan.tasks[name].family._counts_as_it_builds)[::-1]
+        slowest_first = sorted(names, key=lambda name: not plan.tasks[name].family._counts_as_it_builds)
         for name, remarks in in_copies(write_in_copy, slowest_first, usable_cores()):
             for remark in remarks:
                 materials.remark(length, remark)
