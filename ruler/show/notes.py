@@ -185,4 +185,7 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
     if result.ignored_files:
         yield f"these files are no part of the results, and are ignored: {', '.join(result.ignored_files)}."
     yield from manifest.remarks
-    yield from card.suite.remarks({name: task.score or 0 for name, task in result.scored.items()}, length.categories)
+    if not (length.searched and length.searched.verdict == "open"):  # too few samples to remark on
+        yield from card.suite.remarks(
+            {name: task.score or 0 for name, task in result.scored.items()}, length.categories
+        )
