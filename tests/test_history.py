@@ -227,14 +227,16 @@ class History:
             average = fmean(scores[length].values())
             assert entry["average"] == pytest.approx(average, abs=1e-3)
             taken = search["lengths"].get(str(length), {}).get("taken", {}) if search else {}
-            if entry["passes"] is None:  # a search left it open
-                assert set(taken) == tasks
+            if entry["passes"] is None:  # a search left it open, or stopped too early for this bar
+                is_rough = entry["too_close"] and any(task["stopped_early"] for task in entry["tasks"].values())
+                assert set(taken) == tasks or is_rough
             elif entry["passes"] != (average >= bar):  # then it is the search's verdict, on the samples that it took
                 assert set(taken) == tasks
                 means = (fmean(each.is_right for each in by_task[length, task][: taken[task]]) for task in tasks)
                 assert entry["passes"] == (100 * fmean(means) >= bar)
             passing += [length] if entry["passes"] else []
-        undecided = not passing and (not tasks or (search and not search["finished"]))
+        is_open = any(entry["counted"] and entry["passes"] is None for entry in verdict["lengths"])
+        undecided = not passing and (not tasks or is_open or (search and not search["finished"]))
         assert verdict["effective_length"] in ([None, 0] if undecided else [max(passing, default=0)])
 
 
