@@ -30,6 +30,14 @@ class Harsh(Short):
 
 class Heir(Harsh):
     pass
+
+
+class Coarse(Family):
+    # Like a pile of whole documents, it stays just too long for many budgets.
+    def build(self, index, rng, budget):
+        room = budget.room_beside(Draft("Say yes", "", ["yes"]))
+        over = self.length - self.answer_tokens - budget.tokens
+        return Draft("Say yes" + " a" * (room + over + 1 if over < 300 else room), "", ["yes"])
 """
 
 
@@ -40,8 +48,8 @@ def model(folder):
 
 @pytest.fixture
 def run_family(run, server, tmp_path, monkeypatch):
-    install_plugin(tmp_path, monkeypatch, PLUGIN, short="Short", heir="Heir")
-    (tmp_path / "tasks.yaml").write_text("short: {task: short}\nheir: {task: heir}")
+    install_plugin(tmp_path, monkeypatch, PLUGIN, short="Short", heir="Heir", coarse="Coarse")
+    (tmp_path / "tasks.yaml").write_text("short: {task: short}\nheir: {task: heir}\ncoarse: {task: coarse}")
     server.on_post = lambda request: "yes"
     return lambda name, **flags: run(task_file=tmp_path / "tasks.yaml", tasks=name, **flags)
 
@@ -147,6 +155,11 @@ def test_two_unlike_runs_at_once_do_not_share_a_folder(job, run, server, folder)
 def test_a_prompt_that_falls_short_is_warned_of_in_every_report(run_family, cli, model):
     assert "fall short" in run_family("short", max_seq_length="128k").err
     assert "At 128K: 4 of the 4 prompts of short fall short" in cli("report", model).out
+
+
+def test_a_draft_that_stays_a_token_too_long_is_still_filled(run_family, folder):
+    assert run_family("coarse", max_seq_length="16k").code == 0
+    assert all(15_500 < row["length"] <= 16_384 for row in replies(folder(16_384)))
 
 
 @pytest.mark.parametrize("flags", [{}, {"margin": 20}])

@@ -180,9 +180,15 @@ class SampleSource(Source):
             if by_pieces or tokens >= 0.995 * aim:
                 break
             budget = budget * aim // tokens
-        if best is None:
-            draft = self._draft(index, 0)
-            best = draft, self._measure(draft)[0]
+        step = _SLACK
+        while best is None:
+            # With whole documents, many nearby budgets can give one draft that is a token too long.
+            step *= 4
+            budget = max(0, budget - step)
+            draft = self._draft(index, budget)
+            tokens, _ = self._remembered((index, budget), partial(self._measure, draft))
+            if tokens <= self._limit or not budget:
+                best = draft, tokens
         return best
 
     def _draft(self, index: int, tokens: int) -> Draft:
