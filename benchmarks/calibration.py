@@ -25,7 +25,7 @@ def measure(name, length, samples):
     with tempfile.TemporaryDirectory() as scratch, Vendor(tokenizer.count, lambda prompt: "?") as vendor:
         scope = {"max_seq_length": length, "num_samples": samples, "save_prompts": False, "result_dir": Path(scratch)}
         report = ruler.run(
-            ruler.Settings(url=vendor.url, model="no such model", random_seed=1, **scope), progress=ruler.Progress()
+            ruler.Settings(url=vendor.url, model="no such model", random_seed=3, **scope), progress=ruler.Progress()
         )
         frame, read = report.samples(), report.to_dict()["models"][0]["cost"]["input_tokens"]
     limits = dict(zip(frame.task, (vendor.limits[digest] for digest in frame.prompt_sha256), strict=True))

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import pytest
 
+from ruler.text import corpora, datafiles
 from ruler.text.tokenizers import load_tokenizer
 from tests.support.results import manifest, replies, rewrite, scores
 from tests.support.server import Response, completion
@@ -46,6 +47,21 @@ def test_probes_keep_every_task_within_its_length_and_are_counted(blind, cli, ve
     cost = json.loads(cli("report", folder(4096), format="json").out)["models"][0]["cost"]
     assert cost["spent"] == pytest.approx(vendor.bill) and cost["unscored"] == len(vendor.asked) - 13 * 4
     assert vendor.bill < float(re.search(r"To send.*at most \$([\d.]+)", dry.out)[1])
+
+
+def test_a_long_prompt_is_not_kept_short_for_the_spread_of_its_excerpts(blind, folder):
+    assert blind(tasks="qa_1", max_seq_length="16k", random_seed=7, num_samples=6).code == 0
+    found = fills(folder(16384))["qa_1"]
+    assert fmean(found) > 0.92 and max(found) <= 1
+
+
+def test_a_first_run_fetches_the_data_that_its_probes_are_made_of(blind, tmp_path, monkeypatch):
+    installed, empty = datafiles.data_dir(), tmp_path / "data"
+    monkeypatch.setenv("RULER_DATA_DIR", str(empty))
+    monkeypatch.setattr(datafiles, "install", lambda *_: empty.symlink_to(installed))
+    corpora.essays.cache_clear()
+    ran = blind(num_samples=1)
+    assert ran.code == 0, ran.text
 
 
 def test_the_calibration_is_frozen_for_resumptions_and_shards(blind, cli, vendor, folder):

@@ -62,7 +62,9 @@ def calibrate(source_at: Callable[[Scale], SampleSource], count: Count, is_free:
     spread, highest = statistics.stdev(ratios) / mean, max(ratios) / mean - 1
     # A rare prompt that is a little too long is reported, and does less harm than making all of them short.
     usual = min(max(_USUAL_MARGINS[0], highest + 0.005), _USUAL_MARGINS[1])
-    margin = min(_reach(ratios), usual if spread < _WIDE_SPREAD else highest + spread)
+    # A long prompt evens out what makes its excerpts differ, and the doubt about their mean remains.
+    wide = (highest + spread) * math.sqrt(min(1, _PROBE_TOKENS / _PROBE_SHARE / source.length + 1 / len(ratios)))
+    margin = min(_reach(ratios), usual if spread < _WIDE_SPREAD else max(usual, wide))
     margin = 1.25 * _reach(ratios) if few_words else margin
     return Scale(round(mean, 4), round(mean * (1 + max(_LEAST_MARGIN, margin)), 4))
 

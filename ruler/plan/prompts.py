@@ -122,8 +122,9 @@ class Prompts:
 
     @cached_property
     def materials(self) -> Materials:
-        counter = PieceCounter(self._framing.tokenizer)
+        tokenizer = self._framing.tokenizer
         datafiles.fetch_if_missing(self._progress)
+        counter = PieceCounter(tokenizer)
         own = self.own_wording.texts if self.own_wording else {}
         wording = {name: text for suite in SUITES.values() for name, text in suite.texts(own).items()}
         return Materials(counter, wording, self._settings.random_seed, self._corpus, self._progress, self.shelf)
