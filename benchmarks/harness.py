@@ -44,7 +44,8 @@ def timed(command, environment=None, limit=3600):
     )
     done = subprocess.run(
         [sys.executable, "-c", measure, str(limit), *map(str, command)],
-        env={**os.environ, **(environment or {})},
+        # An installed program runs from compiled modules.
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **(environment or {})},
         capture_output=True,
         text=True,
     )
