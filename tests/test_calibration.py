@@ -55,12 +55,13 @@ def test_a_long_prompt_is_not_kept_short_for_the_spread_of_its_excerpts(blind, f
     assert fmean(found) > 0.92 and max(found) <= 1
 
 
-def test_a_first_run_fetches_the_data_that_its_probes_are_made_of(blind, tmp_path, monkeypatch):
+@pytest.mark.parametrize("command", ["run", "generate"])
+def test_a_first_use_fetches_the_data_that_its_probes_are_made_of(blind, tmp_path, monkeypatch, command):
     installed, empty = datafiles.data_dir(), tmp_path / "data"
     monkeypatch.setenv("RULER_DATA_DIR", str(empty))
     monkeypatch.setattr(datafiles, "install", lambda *_: empty.symlink_to(installed))
     corpora.essays.cache_clear()
-    ran = blind(num_samples=1)
+    ran = blind(command, num_samples=1, no_save_prompts=None)
     assert ran.code == 0, ran.text
 
 

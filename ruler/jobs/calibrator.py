@@ -23,6 +23,7 @@ from ruler.plan.plan import Plan
 from ruler.plan.source import Scale
 from ruler.plan.tokenizer_choice import TokenizerChoice, is_openai_model
 from ruler.record.model_folder import ModelFolder
+from ruler.text import datafiles
 from ruler.text.estimate import fit_weights
 from ruler.text.framing import TEMPLATE_MARGIN
 
@@ -55,6 +56,7 @@ class Calibrator:
     def fit_estimate(self, length: int) -> None:
         """Call it before the tokenizer is first used."""
         choice = self._plan.prompts.choice
+        datafiles.fetch_if_missing(self._plan.progress)  # the estimate knows words by how often the corpora have them
         if choice and choice.is_calibrated and not (choice.path or self._folder.has_tokenizer):
             job = Job(length, next(iter(self._plan.tasks)), _PROBE)
             self._plan.prompts.choice = self._shared("estimate", TokenizerChoice, lambda: self._fitted(choice, job))

@@ -29,6 +29,7 @@ from ruler.jobs.connection import Connection
 from ruler.jobs.run import Run
 from ruler.jobs.session import Outcome, Session
 from ruler.jobs.target import Target
+from ruler.plan.cost import requests_text
 from ruler.plan.plan import Plan, choose_tasks, for_a_run
 from ruler.record.layout import DEEPEST_SEARCH, folder_of
 from ruler.record.model_folder import ModelFolder
@@ -82,7 +83,7 @@ def export(settings: Settings, output: Path, progress: Progress) -> str:
             raise error
     if not job.rows:
         return f"Nothing is missing, so {output} is not written."
-    return f"{job.rows:,} requests are in {output}. Give their results to `ruler import`."
+    return f"Wrote {requests_text(job.rows)} to {output}. Give the results to `ruler import`."
 
 
 def _kept(settings: Settings) -> dict[str, Any]:

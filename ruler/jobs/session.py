@@ -20,7 +20,6 @@ from ruler.record.layout import lengths_in
 from ruler.record.manifest import add_once
 from ruler.record.model_folder import ModelFolder
 from ruler.record.task_files import TaskFiles
-from ruler.text import datafiles
 
 _GRACE_SECONDS = 3  # for replies in flight after Ctrl-C; `docker stop` allows ten
 
@@ -78,7 +77,6 @@ class Session:
         if target.function is None and plan.settings.backend == "hf":
             check_installed()
         self.choose_tokenizer()
-        datafiles.fetch_if_missing(plan.progress)
         if not plan.prompts.is_calibrated:
             folder.load_tokenizer()
             folder.check_fit(first_length)

@@ -22,6 +22,10 @@ def dollars_at_most(amount: float) -> str:
     return shown if float(shown[1:].replace(",", "")) >= amount - 1e-12 else dollars(amount + step / 2)
 
 
+def requests_text(count: int) -> str:
+    return "1 request" if count == 1 else f"{count:,} requests"
+
+
 @dataclass
 class Estimate:
     """Upper bounds: prompts are taken as full and uncached, and replies as long as their limit."""
@@ -46,7 +50,7 @@ class Estimate:
             cost += f", or {dollars(self.money - self.saving)} {hits}" if self.saving else f"; there can be {hits[5:]}"
         done = f"; {self.done:,} already done" if self.done else ""
         return (
-            f"{label}: {self.requests:,} requests, {self.input_tokens:,} input tokens, "
+            f"{label}: {requests_text(self.requests)}, {self.input_tokens:,} input tokens, "
             f"up to {self.output_tokens:,} output tokens{cost}{done}"
         )
 
@@ -103,6 +107,6 @@ class Spending:
         }
         details = "; ".join(remark for remark, applies in remarks.items() if applies)
         return (
-            f"{label}: {self.requests:,} requests, {self.input_tokens:,} input tokens, "
+            f"{label}: {requests_text(self.requests)}, {self.input_tokens:,} input tokens, "
             f"{self.output_tokens:,} output tokens, {cost}{details and f' ({details})'}"
         )
