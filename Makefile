@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet
 MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 # The release that the demo and the real-model tests were run with.
 TORCH ?= torch==2.13.0
@@ -16,7 +17,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml framework.yml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	@touch $@
 
 $(VENV)/.with-torch: pyproject.toml | $(BIN)/python
@@ -36,7 +37,7 @@ demo: $(VENV)/.with-torch
 	@$(BIN)/ruler report results/demo-smol --claimed 8k --output results/demo-smol/report.html
 
 test: install
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 test-real: $(VENV)/.with-server
 	$(BIN)/python -m pytest -q -m real

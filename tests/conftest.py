@@ -20,7 +20,6 @@ from ruler.cli import main
 from ruler.core import clock
 from ruler.core.progress import Progress
 from ruler.text import datafiles
-from ruler.text.tokenizers import load_tokenizer
 from tests.support import toy_tokenizers
 from tests.support.reader import reading
 from tests.support.results import rewrite
@@ -123,9 +122,7 @@ def hosted(tokenizer, tmp_path, monkeypatch):
         def start(host, count=None, **options):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             authority.issue_cert(host).configure_cert(context)
-            vendor = running.enter_context(
-                Vendor(count or load_tokenizer(str(tokenizer)).count, tls=context, **options)
-            )
+            vendor = running.enter_context(Vendor(count or toy_tokenizers.counter(tokenizer), tls=context, **options))
             ports[host] = vendor.port
             return vendor
 

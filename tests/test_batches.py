@@ -1,29 +1,29 @@
 """--batch against stand-ins, and `export` with `import`."""
 
+import itertools
 import json
 import random
 import re
-import subprocess
-import sys
+import threading
 
 import pytest
 from anthropic.types.messages.batch_create_params import Request as AnthropicRow
 from pydantic import TypeAdapter
 
 import ruler
-from ruler.text.tokenizers import load_tokenizer
-from tests.conftest import ROOT, as_flags
+from tests.conftest import as_flags
+from tests.support import toy_tokenizers
 from tests.support.batches import BatchVendor, as_lines
+from tests.support.forks import forked
 from tests.support.results import manifest, replies, scores
 from tests.support.server import DROP, Response, error, with_fields
 
 PROVIDERS = {"openai": "chat", "azure": "responses", "anthropic": "messages"}
-HURRIED = "from ruler.core import clock; clock.sleep = lambda *_: None; from ruler.cli import main; main()"
 
 
 @pytest.fixture
 def vendor(tokenizer, job):
-    with BatchVendor(load_tokenizer(str(tokenizer)).count) as running:
+    with BatchVendor(toy_tokenizers.counter(tokenizer)) as running:
         job.update(url=running.url, provider="openai", tasks="niah_single_1,vt", max_seq_length="1k,2k")
         yield running
 
@@ -72,26 +72,31 @@ def test_a_batch_run_gives_a_live_runs_files_at_half_the_price(run, vendor, fold
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
-def test_twenty_kills_submit_no_row_twice(run, vendor, job, folder, provider, monkeypatch):
+def test_twenty_kills_submit_no_row_twice(run, vendor, job, folder, provider, tmp_path):
     job.update(provider=provider, mode=PROVIDERS[provider], num_samples=10, max_seq_length="1k,2k,3k")
-    job.update(tokenizer_path=job["tokenizer_path"] / "tokenizer.json")  # which loads faster
     run(run_name="live")
-    rng, state = random.Random(provider), {}
+    rng, errors = random.Random(provider), tmp_path / "errors"
 
-    def hook(request, is_done):
-        state["left"] -= 1
-        if state["left"] < 0:
-            state["process"].kill(), state["process"].wait()
-        return DROP if state["left"] < 0 else None
+    def kill_at(moment, **flags):
+        moments, reached, killed = itertools.count(), threading.Event(), threading.Event()
 
-    vendor.hook, vendor.fate, vendor.queue_limit, resubmit = hook, first_try_fails, 12_000, None
-    command = [sys.executable, "-c", HURRIED, *as_flags(job), "--batch"]
-    for _ in range(10):  # for each of the two providers
-        state["left"] = rng.randrange(4, 26)
-        with subprocess.Popen(command + as_flags({"resubmit": resubmit}), cwd=ROOT, stderr=subprocess.PIPE) as child:
-            state["process"] = child
-            assert b"Traceback" not in child.communicate()[1] and child.returncode == -9
-        resubmit = True  # as a user would, who is told that the provider does not list a batch
+        def hook(request, is_done):
+            if next(moments) < moment:
+                return None
+            reached.set()
+            killed.wait(60)
+            return DROP
+
+        vendor.hook = hook
+        with forked("--batch", *as_flags(job | flags), errors=errors, hurried=True) as child:
+            assert reached.wait(120), errors.read_text()
+        killed.set()
+        assert "Traceback" not in errors.read_text() and child.exitcode == -9
+
+    vendor.fate, vendor.queue_limit = first_try_fails, 12_000
+    kill_at(rng.randrange(4, 26))
+    for _ in range(9):  # ten for each of the two providers
+        kill_at(rng.randrange(4, 26), resubmit=True)  # as a user would, who is told that a batch is not listed
     vendor.hook = lambda request, is_done: None
     ran = run(resubmit=True)
     assert ran.code == 0 and files_of(folder) == files_of(folder, "live"), ran.text

@@ -8,8 +8,7 @@ import zlib
 import pytest
 
 from ruler.suites.ruler.leaderboard import published
-from ruler.text.tokenizers import load_tokenizer
-from tests.support import reader
+from tests.support import reader, toy_tokenizers
 from tests.support.official import BAR, PAPER_LENGTHS
 from tests.support.simulated_models import simulate_bracket
 
@@ -30,7 +29,7 @@ def test_it_moves_away_from_a_length_on_the_bar(is_sharp):
 @pytest.fixture
 def search(run, server, tokenizer):
     """The endpoint is always right up to `good` tokens, right by half up to `half`, and then never."""
-    count = load_tokenizer(str(tokenizer)).count
+    count = toy_tokenizers.counter(tokenizer)
 
     def call(good, half=0, **flags):
         def answer(request):

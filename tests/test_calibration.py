@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from ruler.text import corpora, datafiles
-from ruler.text.tokenizers import load_tokenizer
+from tests.support import toy_tokenizers
 from tests.support.results import manifest, replies, rewrite, scores
 from tests.support.server import Response, completion
 from tests.support.vendors import FRAME, Tariff, Vendor
@@ -15,7 +15,7 @@ from tests.support.vendors import FRAME, Tariff, Vendor
 
 @pytest.fixture
 def vendor(tokenizer):
-    with Vendor(load_tokenizer(str(tokenizer)).count, tariff=Tariff(1, 2)) as running:
+    with Vendor(toy_tokenizers.counter(tokenizer), tariff=Tariff(1, 2)) as running:
         yield running
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import threading
 
 import pytest
@@ -10,8 +9,9 @@ import pytest
 import ruler
 from ruler.plan.cost import dollars, dollars_at_most
 from ruler.plan.prices import has_price_library, look_up
-from ruler.text.tokenizers import load_tokenizer
-from tests.conftest import RULER, as_flags
+from tests.conftest import as_flags
+from tests.support import toy_tokenizers
+from tests.support.forks import forked
 from tests.support.results import manifest, replies
 from tests.support.server import DROP, error
 from tests.support.vendors import Tariff, Vendor
@@ -31,7 +31,7 @@ HOSTED = {
 
 @pytest.fixture
 def vendor(tokenizer):
-    with Vendor(load_tokenizer(str(tokenizer)).count, tariff=Tariff(1000, 2000)) as running:
+    with Vendor(toy_tokenizers.counter(tokenizer), tariff=Tariff(1000, 2000)) as running:
         yield running
 
 
@@ -151,9 +151,8 @@ def test_what_is_in_flight_at_a_kill_counts_against_the_cap(priced, job, vendor)
     vendor.thinking, vendor.on_post = 1900, hanging
     flags = {"url": vendor.url, "price": "1000,2000", "max_cost": 50, "num_samples": 30, "threads": 1}
     flags["tokens_to_generate"] = 2000
-    with subprocess.Popen([*RULER, *as_flags(job | flags)], stderr=subprocess.DEVNULL) as process:
+    with forked(*as_flags(job | flags)):
         assert reached.wait(120)
-        process.kill()
     released.set()
     assert priced(**flags).code == 1 and vendor.bill <= 50
 

@@ -7,8 +7,7 @@ import pytest
 import yaml
 
 import ruler
-from ruler.text.tokenizers import load_tokenizer
-from tests.support import hard_reader, office
+from tests.support import hard_reader, office, toy_tokenizers
 from tests.support.recount import check_lengths
 from tests.support.results import replies, scores
 from tests.support.server import completion
@@ -38,7 +37,7 @@ def own(job, server, tmp_path):
 @pytest.fixture
 def fading(server, tokenizer):
     def start(cliff, known=()):
-        count = load_tokenizer(str(tokenizer)).count
+        count = toy_tokenizers.counter(tokenizer)
 
         def answer(request):
             by_heart = [answer for question, answer, _ in known if question in request.prompt]
@@ -204,7 +203,7 @@ def test_a_config_file_compares_models_on_the_documents(cli, own, tmp_path):
 
 
 def test_it_works_with_no_tokenizer(run, own, server, tokenizer):
-    count = load_tokenizer(str(tokenizer)).count
+    count = toy_tokenizers.counter(tokenizer)
     server.on_post = lambda r: completion(r, office.reading(r.prompt), prompt_tokens=count(r.prompt) + 9)
     ran = run(tokenizer_path=None, num_samples=30)
     assert ran.code == 0 and "effective length (documents): 8192" in ran.out and "warning" not in ran.err, ran.text

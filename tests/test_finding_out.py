@@ -7,6 +7,7 @@ import pytest
 
 import ruler
 from ruler.text.tokenizers import load_tokenizer
+from tests.support import toy_tokenizers
 from tests.support.reader import reading
 from tests.support.results import manifest, replies, scores
 from tests.support.server import Response, error
@@ -164,7 +165,7 @@ def test_an_openai_model_that_tiktoken_does_not_list_gets_the_newest_encoding(ru
 def test_a_length_that_leaves_no_room_to_reason_is_not_testable(run, cli, folder, tokenizer, is_listed):
     models = [{"id": "acme/small", "max_model_len": 8192}] if is_listed else None
     flags = {"reasoning": True, "num_samples": 40, "tokens_to_generate": None if is_listed else 2048, "threshold": 50}
-    with Vendor(load_tokenizer(str(tokenizer)).count, models=models, window=8192) as vendor:
+    with Vendor(toy_tokenizers.counter(tokenizer), models=models, window=8192) as vendor:
         ran = run(url=vendor.url, max_seq_length="2k-16k", no_save_prompts=True, **flags)
         assert ran.code == 0 and {limit for _, limit in vendor.asked} == {2048}
         assert vendor.posts[0].prompt.endswith("?") and len(replies(folder(4096))) == 40

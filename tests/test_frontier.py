@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 import ruler
 from benchmarks.frontier import coverage
-from ruler.text.tokenizers import load_tokenizer
+from tests.support import toy_tokenizers
 from tests.support.frontier_solvers import answering, turns_of
 from tests.support.results import replies, scores
 from tests.support.server import completion, error
@@ -29,7 +29,7 @@ def small(job, server):
 
 @pytest.fixture
 def vendor(tokenizer):
-    with Vendor(load_tokenizer(str(tokenizer)).count, lambda prompt: "Answer: 7", ANTHROPIC) as running:
+    with Vendor(toy_tokenizers.counter(tokenizer), lambda prompt: "Answer: 7", ANTHROPIC) as running:
         yield running
 
 

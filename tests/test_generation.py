@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-from ruler.text.tokenizers import load_tokenizer
+from tests.support import toy_tokenizers
 from tests.support.reader import read, reading
 from tests.support.results import replies, scores, summary
 from tests.support.server import Response, Server, completion, error, ungenerated, with_fields
@@ -103,7 +103,7 @@ def test_an_error_that_says_the_reply_hit_its_limit_is_a_cut_off_reply(run, serv
 
 @pytest.mark.parametrize("first_is_whole", [True, False])
 def test_a_count_that_leaves_out_the_cached_start_is_no_truncation(run, server, folder, tokenizer, first_is_whole):
-    count = load_tokenizer(str(tokenizer)).count
+    count = toy_tokenizers.counter(tokenizer)
 
     def answer(request):
         whole = first_is_whole and request.number == 0

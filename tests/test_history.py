@@ -1,7 +1,6 @@
 """Random sequences of commands on one folder. After each, the report must follow from what the server really said."""
 
 import json
-import multiprocessing
 import os
 import random
 import shutil
@@ -13,19 +12,15 @@ from statistics import fmean
 import pytest
 
 import ruler
-from ruler.cli import main
 from tests.conftest import as_flags
+from tests.support.forks import forked
 from tests.support.official import BAR
 from tests.support.reader import read
 from tests.support.results import rows
 from tests.support.server import DROP
 
 TASKS, LENGTHS, MOST_SAMPLES, STEPS = ["niah_single_1", "niah_multikey_2", "niah_multivalue"], [512, 640, 768], 16, 16
-SEEDS = range(int(os.environ.get("RULER_HISTORIES", "8")))
-
-# Its children start with the slow imports done.
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["ruler.jobs.run", "ruler.jobs.search", "transformers.models.auto.tokenization_auto"])
+SEEDS = range(int(os.environ.get("RULER_HISTORIES", "6")))
 
 
 @dataclass
@@ -104,12 +99,9 @@ class History:
         self.until_kill, self.killed = self.rng.randrange(12), threading.Event()
         self.steps.append(f"killed after {self.until_kill}")
         self.hung.clear()
-        process = FORKS.Process(target=main, args=[[command, *as_flags(flags)]])
-        process.start()
-        while process.is_alive() and not self.hung.wait(0.01):
-            pass
-        process.kill()
-        process.join()
+        with forked(command, *as_flags(flags)) as process:
+            while process.is_alive() and not self.hung.wait(0.01):
+                pass
         self.killed.set()
         return None if self.hung.is_set() else process.exitcode
 

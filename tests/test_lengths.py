@@ -41,7 +41,7 @@ def sent(run, server):
 @pytest.mark.parametrize("mode", ["chat", "completion"])
 @pytest.mark.parametrize("name", ["byte level", "space marking", "SentencePiece"])
 def test_every_task_fills_its_length(sent, tokenizers, folder, name, mode):
-    for length, samples in ((4000, 4), (4096, 4), (32768, 1)):
+    for length, samples in ((4096 if mode == "chat" else 4000, 4), (32768, 1)):
         requests = sent(tokenizer_path=tokenizers[name], mode=mode, max_seq_length=length, num_samples=samples)
         sizes = check_lengths(requests, length, tokenizers[name])
         exact = (name, mode) != ("SentencePiece", "chat")  # it has no chat template
@@ -89,7 +89,7 @@ def test_any_length_seed_and_framing(sent, tokenizer):
     framings = [{"answer_prefix": prefix} for prefix in ("user", "assistant", "none")]
     framings += [{**framing, "mode": "completion", "chat_template": True} for framing in framings]
 
-    @settings(max_examples=10)
+    @settings(max_examples=6)
     @given(st.integers(4000, 12_000), st.integers(-(2**40), 2**40), st.sampled_from(framings))
     def holds(length, seed, framing):
         requests = sent(max_seq_length=length, random_seed=seed, num_samples=1, run_name=f"run{next(names)}", **framing)

@@ -3,16 +3,16 @@
 import contextlib
 import csv
 import json
+import os
 import signal
-import subprocess
 import threading
 
 import pytest
 import yaml
 
 import ruler
-from ruler.text.tokenizers import load_tokenizer
-from tests.conftest import RULER
+from tests.support import toy_tokenizers
+from tests.support.forks import forked
 from tests.support.market import Market, Model
 from tests.support.ports import free_port
 from tests.support.results import everything_in
@@ -36,9 +36,7 @@ models:
 @pytest.fixture
 def market(tokenizer):
     with contextlib.ExitStack() as running:
-        yield lambda words=tokenizer, **models: running.enter_context(
-            Market(load_tokenizer(str(words)).count, **models)
-        )
+        yield lambda words=tokenizer, **models: running.enter_context(Market(toy_tokenizers.counter(words), **models))
 
 
 @pytest.fixture
@@ -106,7 +104,7 @@ def test_five_models_at_three_vendors_take_one_file_and_one_command(cli, five, t
 
 @pytest.mark.parametrize("command", ["run", "search"])
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_the_cap_holds_through_a_stop_and_a_resume(cli, five, command, stop):
+def test_the_cap_holds_through_a_stop_and_a_resume(cli, five, tmp_path, command, stop):
     path, one, two = five(4)
     reached, released, answer = threading.Event(), threading.Event(), one.on_post
 
@@ -118,12 +116,12 @@ def test_the_cap_holds_through_a_stop_and_a_resume(cli, five, command, stop):
         return response
 
     one.on_post, words = hanging, [command, "--config", str(path), "--num_samples", "40"]
-    with subprocess.Popen([*RULER, *words], stderr=subprocess.PIPE, text=True) as process:
+    with forked(*words, errors=tmp_path / "errors") as process:
         assert reached.wait(120)
-        process.send_signal(stop)
-        said = process.communicate(timeout=60)[1]
+        os.kill(process.pid, stop)
+        process.join(60)
     released.set()
-    assert stop is signal.SIGKILL or (process.returncode == 130 and "Traceback" not in said)
+    assert stop is signal.SIGKILL or (process.exitcode == 130 and "Traceback" not in (tmp_path / "errors").read_text())
     ran = cli(*words)
     assert ran.code == 1 and "ran out of money" in ran.out and 1.5 < one.bill + two.bill <= 4, ran.text
 

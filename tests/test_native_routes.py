@@ -5,7 +5,7 @@ import openai
 import pytest
 from pydantic import TypeAdapter
 
-from ruler.text.tokenizers import load_tokenizer
+from tests.support import toy_tokenizers
 from tests.support.results import manifest, replies, scores, summary
 from tests.support.server import Response, stream
 from tests.support.vendors import Tariff, Vendor
@@ -20,7 +20,7 @@ PARAMETERS = {
 
 @pytest.fixture
 def vendor(tokenizer):
-    with Vendor(load_tokenizer(str(tokenizer)).count, tariff=Tariff(cached=0.1), thinking=5) as running:
+    with Vendor(toy_tokenizers.counter(tokenizer), tariff=Tariff(cached=0.1), thinking=5) as running:
         yield running
 
 

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from ruler.ask.http.providers import provider_for
-from ruler.text.tokenizers import load_tokenizer
+from tests.support import toy_tokenizers
 from tests.support.reader import read, reading
 from tests.support.results import manifest, scores
 from tests.support.server import DROP, Response, Server, completion
@@ -153,7 +153,7 @@ def test_repeated_empty_504s_stop_the_run(run, server):
 def test_a_count_is_calibrated_against_the_server_and_frozen(
     run, server, folder, tokenizer, kind, base, route, text_of, reply
 ):
-    count, counted, sent = load_tokenizer(str(tokenizer)).count, [], []
+    count, counted, sent = toy_tokenizers.counter(tokenizer), [], []
 
     def answer(request):
         if request.path != route:

@@ -13,8 +13,7 @@ import pytest
 from ruler.analyse.intervals import Stratum, interval
 from ruler.suites.catalog import built_in_tasks
 from ruler.suites.scoring import AnswerKey
-from ruler.text.tokenizers import load_tokenizer
-from tests.support import published
+from tests.support import published, toy_tokenizers
 from tests.support.published import answering
 from tests.support.results import replies, scores
 from tests.support.server import Response, error
@@ -140,7 +139,7 @@ def test_a_few_samples_are_a_fair_fixed_draw_that_more_samples_extend(run, serve
 @pytest.mark.parametrize("says_window", [True, False])
 def test_rows_that_do_not_fit_are_counted_and_never_cut(cli, run, folder, tokenizer, says_window):
     listed = [{"id": "acme/small", "max_model_len": 4096}] if says_window else None
-    count, flags = load_tokenizer(str(tokenizer)).count, {"suite": "graphwalks", "tokens_to_generate": 64}
+    count, flags = toy_tokenizers.counter(tokenizer), {"suite": "graphwalks", "tokens_to_generate": 64}
     with Vendor(count, lambda prompt: "Final Answer: []", models=listed, window=4096) as vendor:
         ran = run(url=vendor.url, max_seq_length="128k,256k", **flags)
         sent = len(vendor.posts)
@@ -155,7 +154,7 @@ def test_rows_that_do_not_fit_are_counted_and_never_cut(cli, run, folder, tokeni
 
 def test_a_partial_bin_neither_passes_nor_blocks_a_merge(cli, run, folder, tokenizer, job):
     listed, flags = [{"id": "acme/small", "max_model_len": 4096}], {"tasks": "graphwalks_bfs", "tokens_to_generate": 64}
-    with Vendor(load_tokenizer(str(tokenizer)).count, lambda prompt: "Final Answer: []", models=listed) as vendor:
+    with Vendor(toy_tokenizers.counter(tokenizer), lambda prompt: "Final Answer: []", models=listed) as vendor:
         searched = run("search", url=vendor.url, claimed="128k", run_name="searched", **flags)
         assert searched.code == 1 and "refuses the baseline" in searched.err and not vendor.posts, searched.text
         assert [run(url=vendor.url, shard=f"{n}/4", **flags).code for n in range(4)] == [0] * 4
@@ -185,7 +184,7 @@ def test_the_cards_average_is_over_all_rows_of_its_bins(cli, run, server, folder
 
 
 def test_rows_that_share_a_context_go_together_and_hit_the_cache(run, tokenizer):
-    with Vendor(load_tokenizer(str(tokenizer)).count, str.upper, Tariff(cached=0.1, needs_marker=True)) as vendor:
+    with Vendor(toy_tokenizers.counter(tokenizer), str.upper, Tariff(cached=0.1, needs_marker=True)) as vendor:
         ran = run(url=f"{vendor.url}/messages", tasks="mrcr_deepmind_8needle", threads=3)
     assert ran.code == 0 and list(Counter(marked_start(each.body) for each in vendor.posts).values()) == [4] * 3
     assert vendor.cached > 0.7 * sum(tokens for tokens, _ in vendor.asked)
@@ -236,7 +235,7 @@ def test_a_config_file_compares_models_under_a_cap(cli, server, tokenizer, tmp_p
 
 
 def test_with_no_public_tokenizer_no_row_is_sent_as_a_probe(run, tokenizer):
-    with Vendor(load_tokenizer(str(tokenizer)).count, lambda prompt: "office") as vendor:
+    with Vendor(toy_tokenizers.counter(tokenizer), lambda prompt: "office") as vendor:
         ran = run(url=vendor.url, tasks="babilong_qa1", tokenizer_path=None)
     assert ran.code == 0 and "warning" not in ran.err, ran.text
     assert sum("Ann is" in request.prompt for request in vendor.posts) == 6

@@ -14,8 +14,7 @@ import ruler
 from ruler.analyse.search_plan import SearchPlan, doubling_lengths
 from ruler.analyse.sequential import LengthTest
 from ruler.suites.ruler.leaderboard import published
-from ruler.text.tokenizers import load_tokenizer
-from tests.support import reader
+from tests.support import reader, toy_tokenizers
 from tests.support.official import BAR, OFFICIAL_TASKS
 from tests.support.results import manifest, replies
 from tests.support.server import DROP, Response, completion, error
@@ -75,7 +74,7 @@ def test_the_candidates_double_up_to_the_claim():
 @pytest.fixture
 def fading(server, tokenizer):
     """fading(9000) reads well up to that many tokens, and beyond it misses half, by the prompt's hash."""
-    count = load_tokenizer(str(tokenizer)).count
+    count = toy_tokenizers.counter(tokenizer)
 
     def install(limit, jitter=0.0):
         def answer(request):

@@ -44,7 +44,8 @@ def fades(server, tokenizer):
 
     def set_up(accuracy):
         def answer(request):
-            length = next(length for length in accuracy if counter_for(tokenizer)(request) <= length)
+            tokens = counter_for(tokenizer)(request)
+            length = next(length for length in accuracy if tokens <= length)
             return reading(request) if zlib.crc32(request.prompt.encode()) % 100 < accuracy[length] else "I cannot say."
 
         server.on_post = answer

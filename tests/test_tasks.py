@@ -10,6 +10,7 @@ import pytest
 
 import ruler
 from ruler.text import corpora, datafiles
+from tests.support import toy_tokenizers
 from tests.support.reader import asked_keys, context_of, needles_in, wording
 from tests.support.results import rows
 
@@ -76,7 +77,6 @@ def test_essays_start_at_their_start_and_needles_take_all_40_depths(samples):
 
 
 def test_variable_tracking(samples, tokenizer):
-    from ruler.text.tokenizers import load_tokenizer
 
     made = samples("vt")
     for row in made:
@@ -89,7 +89,7 @@ def test_variable_tracking(samples, tokenizer):
         places = [task.index(line + wording()["noise"] + "\n") for line in lines]
         assert places == sorted(places) and task.count("VAR ") == 9
         assert example.startswith(" M") and re.search(r":  [A-Z]{3}( [A-Z]{3}){4}$", example)
-        assert 440 < load_tokenizer(str(tokenizer)).count(example) <= 500 - 30
+        assert 440 < toy_tokenizers.counter(tokenizer)(example) <= 500 - 30
     assert len({row["input"].split("\n\n\n\n")[0][-200:] for row in made}) == len(made)
 
 

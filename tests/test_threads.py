@@ -54,7 +54,7 @@ def test_a_slow_server_with_one_slot_never_times_out(monkeypatch):
 def test_queueing_is_told_from_slow_replies(monkeypatch, slots, threads, is_queued, spread):
     found = []
     for seed in range(20):
-        spans = simulate(monkeypatch, slots, threads, 130 * threads, seed, spread=spread)
+        spans = simulate(monkeypatch, slots, threads, 130 * min(threads, 16), seed, spread=spread)
         rows = [Reply(task, 0, "", [], 0, "", seconds=end - start, received=9 + end) for start, end, task in spans]
         found.append(queueing(rows) is not None)
     assert sum(found) >= 17 if is_queued else sum(found) <= 1

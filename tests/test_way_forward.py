@@ -3,14 +3,14 @@
 import json
 import re
 import shutil
-import subprocess
 import threading
 import zlib
 
 import pytest
 
-from ruler.text.tokenizers import load_tokenizer
-from tests.conftest import RULER, as_flags
+from tests.conftest import as_flags
+from tests.support import toy_tokenizers
+from tests.support.forks import forked
 from tests.support.made_up_results import write_summaries
 from tests.support.reader import read, reading
 from tests.support.results import everything_in, manifest, replies, rewrite_log, rows, scores, summary
@@ -238,7 +238,7 @@ def test_our_own_predictions_do_not_return_as_another_programs(run, folder):
 
 @pytest.mark.parametrize("command", ["run", "search"])
 def test_the_advice_on_a_margin_works(run, paste, server, folder, tokenizer, command):
-    count = load_tokenizer(str(tokenizer)).count
+    count = toy_tokenizers.counter(tokenizer)
     refusal = error(400, "This model's maximum context length is 2048 tokens")
 
     def answer(request):  # a few prompts get through, so that the length's folder is begun
@@ -283,9 +283,8 @@ def test_only_the_requests_in_flight_escape_a_killed_searchs_budget(run, job, se
         )
 
     server.on_post = lossy
-    with subprocess.Popen([*RULER, "search", *as_flags(job | flags)], stderr=subprocess.DEVNULL) as process:
+    with forked("search", *as_flags(job | flags)):
         assert reached.wait(120)
-        process.kill()
     released.set()
     run("search", **flags)
     assert 36 <= len(server.posts) <= 40_000 // 1000 + 1

@@ -88,20 +88,31 @@ class EstimatingTokenizer(Tokenizer):
         return hashlib.sha256(repr(("estimate", sorted(self._weights.items()))).encode()).hexdigest()
 
 
-def fit_weights(count_at_server: Callable[[str], int | None]) -> dict[str, float]:
-    """One probe for each feature, made of real words that have it. The count is None where a probe is refused."""
+@cache
+def _probes() -> list[tuple[str, list[int]]]:
+    """For each feature, a text of real words that have it, and how much of every feature that text has."""
     rng = random.Random("probes")
     text = "\n\n".join([*rng.sample(corpora.hotpotqa().documents, 600), corpora.essays()[:50_000]])
     text += " " + " ".join(rng.sample(corpora.listed_words(), 3000))
-    pieces = [(piece, _features(piece)) for piece in text.split(" ") if 0 < len(piece.encode()) <= 30]
-    rows, counts = [], []
+    features_of = cache(_features)
+    pieces = [(piece, features_of(piece)) for piece in text.split(" ") if 0 < len(piece.encode()) <= 30]
+    probes = []
     for name in TYPICAL:
         fitting = [pair for pair in pieces if pair[1][name] > (name[-1] == "+") and not pair[1][f"{name}+"] > 1]
         chosen = rng.choices(fitting, k=PROBE_BYTES // 2)
         sizes = list(accumulate(len(piece.encode()) + 1 for piece, _ in chosen))
         chosen = chosen[: bisect_right(sizes, PROBE_BYTES)]
-        if count := count_at_server(" ".join(piece for piece, _ in chosen)):
-            rows.append([sum(features[each] for _, features in chosen) for each in TYPICAL])
+        amounts = [sum(features[each] for _, features in chosen) for each in TYPICAL]
+        probes.append((" ".join(piece for piece, _ in chosen), amounts))
+    return probes
+
+
+def fit_weights(count_at_server: Callable[[str], int | None]) -> dict[str, float]:
+    """The count is None where a probe is refused."""
+    rows, counts = [], []
+    for text, row in _probes():
+        if count := count_at_server(text):
+            rows.append(row)
             counts.append(count)
     typical = np.array(list(TYPICAL.values()))
     amounts = np.array(rows, float).reshape(-1, len(typical))

@@ -7,7 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,10 @@ class HuggingFaceTokenizer(Tokenizer):
         return [len(encoding) for encoding in self._fast.encode_batch_fast(texts, add_special_tokens=False)]
 
     def fingerprint(self) -> str:
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
         probe = self.inner.encode(_PROBE)
         return _digest(sorted(self.inner.get_vocab().items()), probe, self.inner.chat_template)
 

@@ -1,7 +1,7 @@
 """Counts a request as a server would: the whole text, with the tokenizer's own library and none of ruler's code."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 
@@ -21,20 +21,20 @@ def counter_for(tokenizer, kind="hf"):
 
     loaded = AutoTokenizer.from_pretrained(str(tokenizer))
 
+    @lru_cache(2000)  # many tests send the same prompts
+    def count_text(text, add_special_tokens):
+        return len(loaded.backend_tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0])
+
     def count(request):
         messages = request.body.get("messages")
         if not (messages and loaded.chat_template):
-            return len(loaded.encode(request.prompt, verbose=False))
+            return count_text(request.prompt, True)
         prefilled = messages[-1]["role"] == "assistant"
         text = loaded.apply_chat_template(
             messages, tokenize=False, add_generation_prompt=not prefilled, continue_final_message=prefilled
         )
         # The template's date is fixed when prompts are sized, and a server's date may cost a token more or less.
-        return len(
-            loaded.encode(
-                re.sub(r"Today is \d+ \w+ \d+", "Today is 26 Jul 2024", text), add_special_tokens=False, verbose=False
-            )
-        )
+        return count_text(re.sub(r"Today is \d+ \w+ \d+", "Today is 26 Jul 2024", text), False)
 
     return count
 

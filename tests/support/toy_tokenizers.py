@@ -5,11 +5,13 @@ import json
 import random
 import string
 import uuid
+from functools import cache, lru_cache
 
 import sentencepiece
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from ruler.text import corpora
+from ruler.text.tokenizers import load_tokenizer
 
 # Like Llama 3's: a start token, a date, and trimmed messages.
 TEMPLATE = (
@@ -18,6 +20,12 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
 )
 _SPECIAL = ["<s>", "<|turn|>", "<|end|>", "<|endoftext|>", "<unk>"]
+
+
+@cache
+def counter(folder):
+    """For a stand-in's own count. It remembers, as many tests send the same prompts."""
+    return lru_cache(2000)(load_tokenizer(str(folder)).count)
 
 
 def _training_text():
