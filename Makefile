@@ -9,7 +9,7 @@ TORCH ?= torch==2.13.0
 # The image's tests run the NeMo Evaluator launcher, whose many libraries get an environment of their own.
 LAUNCHER ?= $(VENV)/launcher/bin/nemo-evaluator-launcher
 
-.PHONY: install demo test test-real test-image lint docs bench clean
+.PHONY: install demo test test-slow test-real test-image lint docs bench clean
 
 install: $(VENV)/.installed
 
@@ -38,6 +38,9 @@ demo: $(VENV)/.with-torch
 
 test: install
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+test-slow: install
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
 
 test-real: $(VENV)/.with-server
 	$(BIN)/python -m pytest -q -m real

@@ -71,7 +71,7 @@ def test_overlapping_brackets_tie(search, cli, job):
     assert found and re.search(r"other \(tied\)", out) and "best (tied)" not in out, out
 
 
-@pytest.mark.parametrize("budget", ["200k", "400k", "9m"])
+@pytest.mark.parametrize("budget", ["200k", "400k", pytest.param("9m", marks=pytest.mark.slow)])
 def test_a_search_that_a_cap_stops_never_says_that_no_length_passes(search, budget):
     ran = search(4200, 13000, budget=budget)
     assert "effective length: 0" not in ran.out and ("at least 4096" in ran.out or budget != "9m"), ran.text

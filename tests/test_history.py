@@ -20,7 +20,8 @@ from tests.support.results import rows
 from tests.support.server import DROP
 
 TASKS, LENGTHS, MOST_SAMPLES, STEPS = ["niah_single_1", "niah_multikey_2", "niah_multivalue"], [512, 640, 768], 16, 16
-SEEDS = range(int(os.environ.get("RULER_HISTORIES", "6")))
+HISTORIES = int(os.environ.get("RULER_HISTORIES", "8"))
+SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 3)) for seed in range(HISTORIES)]
 
 
 @dataclass

@@ -38,10 +38,10 @@ def sent(run, server):
     return call
 
 
-@pytest.mark.parametrize("mode", ["chat", "completion"])
+@pytest.mark.parametrize("mode", ["chat", pytest.param("completion", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["byte level", "space marking", "SentencePiece"])
 def test_every_task_fills_its_length(sent, tokenizers, folder, name, mode):
-    for length, samples in ((4096 if mode == "chat" else 4000, 4), (32768, 1)):
+    for length, samples in ((4000, 4), (4096, 4), (32768, 1)):
         requests = sent(tokenizer_path=tokenizers[name], mode=mode, max_seq_length=length, num_samples=samples)
         sizes = check_lengths(requests, length, tokenizers[name])
         exact = (name, mode) != ("SentencePiece", "chat")  # it has no chat template
@@ -49,6 +49,7 @@ def test_every_task_fills_its_length(sent, tokenizers, folder, name, mode):
         assert not exact or sorted(sizes) == sorted(row["length"] for row in replies(folder(length)))
 
 
+@pytest.mark.slow
 def test_128k_is_exact_and_no_prompt_is_tokenized_whole(sent, tokenizer, monkeypatch):
     """What makes generation fast: more samples hand the tokenizer next to nothing."""
     handed, count_each = [], HuggingFaceTokenizer.count_each
@@ -84,12 +85,13 @@ def test_a_template_that_rewrites_the_message_is_counted_whole(run, server, toke
     check_lengths(server.posts, 4000, tokenizer)
 
 
+@pytest.mark.slow
 def test_any_length_seed_and_framing(sent, tokenizer):
     names = iter(range(100))
     framings = [{"answer_prefix": prefix} for prefix in ("user", "assistant", "none")]
     framings += [{**framing, "mode": "completion", "chat_template": True} for framing in framings]
 
-    @settings(max_examples=6)
+    @settings(max_examples=10)
     @given(st.integers(4000, 12_000), st.integers(-(2**40), 2**40), st.sampled_from(framings))
     def holds(length, seed, framing):
         requests = sent(max_seq_length=length, random_seed=seed, num_samples=1, run_name=f"run{next(names)}", **framing)
@@ -98,6 +100,7 @@ def test_any_length_seed_and_framing(sent, tokenizer):
     holds()
 
 
+@pytest.mark.slow
 def test_every_squad_question_fills_a_short_length(sent, tokenizer):
     """An article's paragraphs are long, so this is where a gap is hardest to close."""
     check_lengths(sent(tasks="qa_1", max_seq_length=4000, num_samples=200), 4000, tokenizer)
@@ -174,6 +177,7 @@ def test_the_same_seed_gives_the_same_bytes_in_any_process(run, job, folder):
     assert len(files) == 13
 
 
+@pytest.mark.slow
 def test_a_million_tokens_repeat_and_top_up_and_still_have_one_answer(run, server, folder):
     ran = run(tasks="niah_single_2,cwe,qa_1", max_seq_length="1m", num_samples=1)
     assert all(

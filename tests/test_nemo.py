@@ -136,9 +136,9 @@ def test_an_incomplete_run_fails_and_goes_on_from_another_node(evaluate, run, se
 @pytest.mark.parametrize(
     ("adapter", "system_prompt"),
     [
-        (None, None),
+        pytest.param(None, None, marks=pytest.mark.slow),
         ({"use_system_prompt": True, "custom_system_prompt": "Be brief. "}, "Be brief. "),
-        ({"mode": "server", "use_caching": False}, None),
+        pytest.param({"mode": "server", "use_caching": False}, None, marks=pytest.mark.slow),
     ],
     ids=["direct", "interceptor", "server"],
 )
@@ -194,6 +194,7 @@ def test_an_unknown_type_is_an_error(evaluate, server, output):
     assert "There is no evaluation type 'ruler-4kk-chat'. Did you mean 'ruler-4k-chat'?" in ran.stdout
 
 
+@pytest.mark.slow
 def test_documents_and_questions_imply_their_suite(evaluate, server, output, tmp_path):
     facts, server.on_post = office.facts(60), lambda request: office.reading(request.prompt)
     (tmp_path / "notes.md").write_text("\n\n".join(text for _, _, text in facts))
@@ -204,6 +205,7 @@ def test_documents_and_questions_imply_their_suite(evaluate, server, output, tmp
     assert list(results(output)["tasks"]) == ["document_questions"]
 
 
+@pytest.mark.slow
 def test_the_frontier_suite_has_a_type(evaluate, server, output):
     server.on_post = frontier_solvers.answering
     ran = evaluate("ruler-frontier-chat", extra={"max_seq_length": "4k", "difficulty": "easy"})
@@ -211,6 +213,7 @@ def test_the_frontier_suite_has_a_type(evaluate, server, output):
     assert results(output)["tasks"]["tally"]["metrics"]["accuracy"]["scores"]["accuracy"]["stats"]["count"] == 2
 
 
+@pytest.mark.slow
 def test_a_published_suite_is_named_in_extra(evaluate, server, output, tmp_path):
     server.on_post = published.answering
     published.write_babilong(tmp_path)
@@ -218,6 +221,7 @@ def test_a_published_suite_is_named_in_extra(evaluate, server, output, tmp_path)
     assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"BABILONG-4096": 1}, ran.stdout
 
 
+@pytest.mark.slow
 def test_another_suite_is_run_and_searched(evaluate, server, output):
     server.on_post = lambda request: hard_reader.read(request.prompt) if len(request.prompt) < 20_000 else "no idea"
     ran = evaluate("ruler-4k-chat", extra={"suite": "hard"})

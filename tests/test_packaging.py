@@ -45,7 +45,7 @@ def needed(requirements, extra):
     return [entry for entry in requirements if not entry.marker or entry.marker.evaluate({"extra": extra})]
 
 
-@pytest.mark.parametrize("way", ["from_wheel", "from_git"])
+@pytest.mark.parametrize("way", ["from_wheel", pytest.param("from_git", marks=pytest.mark.slow)])
 def test_an_installation_does_the_main_job(request, way, job, folder):
     installed = request.getfixturevalue(way)
     where = installed.run("python", "-c", "import ruler; print(ruler.__file__)")

@@ -151,10 +151,11 @@ def test_a_bar_that_makes_no_sense_is_refused_before_any_request(run, server, co
 
 @pytest.mark.parametrize("is_wrong", simulated.CHECKS)
 @pytest.mark.parametrize("shape", simulated.SHAPES)
+@pytest.mark.slow
 def test_a_relative_verdict_is_seldom_confidently_wrong(is_wrong, shape):
     """benchmarks/relative.py runs more of these."""
     for kind in ((95, 0, 0), (60, 25, 0.5)):
-        assert simulated.share_wrong(is_wrong, simulated.Model(simulated.SHAPES[shape], *kind), 40, runs=40) <= 0.05
+        assert simulated.share_wrong(is_wrong, simulated.Model(simulated.SHAPES[shape], *kind), 40, runs=100) <= 0.05
 
 
 def test_the_search_finds_a_clear_cliff_and_gives_up_on_a_model_at_chance():

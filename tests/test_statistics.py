@@ -20,6 +20,7 @@ def test_the_averages_interval_covers_the_truth(average, samples):
 
 
 @pytest.mark.parametrize("paired", [True, False])
+@pytest.mark.slow
 def test_the_gate_seldom_fails_an_unchanged_model_or_passes_one_that_dropped_too_far(paired):
     assert gate_outcomes([0, 0, 0], 40, paired, runs=150, max_drop=0)["fail"] <= 0.05
     assert gate_outcomes([0, 0, 2.01], 40, paired, runs=150)["pass"] <= 0.05

@@ -218,6 +218,7 @@ def test_a_search_always_measures_its_baseline_and_narrows_from_it(hard, fades, 
     assert "at least 6144 and below 8192" in ran.out and scores(folder(4096))["hard_needle"] == 100
 
 
+@pytest.mark.slow
 def test_a_gate_does_not_take_a_lenient_baseline_from_a_search(hard, cli, fades, job):
     fades({4096: 100, 6144: 50})
     hard(max_seq_length="4k", num_samples=20)

@@ -51,10 +51,11 @@ def test_a_slow_server_with_one_slot_never_times_out(monkeypatch):
 
 @pytest.mark.parametrize(("slots", "threads", "is_queued"), [(1, 4, 1), (16, 64, 1), (4, 4, 0), (1, 1, 0), (99, 32, 0)])
 @pytest.mark.parametrize("spread", [0.05, 0.5])
+@pytest.mark.slow
 def test_queueing_is_told_from_slow_replies(monkeypatch, slots, threads, is_queued, spread):
     found = []
     for seed in range(20):
-        spans = simulate(monkeypatch, slots, threads, 130 * min(threads, 16), seed, spread=spread)
+        spans = simulate(monkeypatch, slots, threads, 130 * threads, seed, spread=spread)
         rows = [Reply(task, 0, "", [], 0, "", seconds=end - start, received=9 + end) for start, end, task in spans]
         found.append(queueing(rows) is not None)
     assert sum(found) >= 17 if is_queued else sum(found) <= 1

@@ -21,6 +21,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: .ci/run
+      - run: make test-slow
 
   image:
     runs-on: ubuntu-latest
