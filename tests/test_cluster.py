@@ -54,10 +54,8 @@ def is_listening(port):
 def test_a_replica_may_die_behind_nginx_in_mid_run(run, folder, balancer, server, replica):
     died = threading.Event()
 
-    def fading(request):
-        if request.number < 3:
-            return reader.reading(request)
-        if request.number == 3:
+    def dying(request):
+        if request.number == 0:  # later, it might cut off a reply in the middle, which nginx cannot repeat
             replica.stop()
             died.set()
         return DROP
@@ -67,13 +65,13 @@ def test_a_replica_may_die_behind_nginx_in_mid_run(run, folder, balancer, server
             died.wait(60)
         return reader.reading(request)
 
-    replica.on_post, server.on_post = fading, surviving
+    replica.on_post, server.on_post = dying, surviving
     # With no retries of ours, only nginx can save the request that the replica took with it.
     ran = run(url=balancer, tasks="niah_single_1,vt", num_samples=20, max_retries=0, patience=0)
     assert (ran.code, died.is_set()) == (0, True), ran.text
     assert summary(folder()) == {"niah_single_1": (100, "0/20"), "vt": (100, "0/20")}
     assert len(replies(folder())) == 40
-    assert replica.posts[3].prompt in [request.prompt for request in server.posts]
+    assert replica.posts[0].prompt in [request.prompt for request in server.posts]
 
 
 def test_nginx_passes_a_prompt_of_megabytes(run, balancer, server, replica):
