@@ -6,7 +6,7 @@ from statistics import fmean
 
 import pytest
 
-from ruler.text import corpora, datafiles
+from ruler.text import corpora, datafiles, estimate
 from tests.support import toy_tokenizers
 from tests.support.results import manifest, replies, rewrite, scores
 from tests.support.server import Response, completion
@@ -60,7 +60,7 @@ def test_a_first_use_fetches_the_data_that_its_probes_are_made_of(blind, tmp_pat
     installed, empty = datafiles.data_dir(), tmp_path / "data"
     monkeypatch.setenv("RULER_DATA_DIR", str(empty))
     monkeypatch.setattr(datafiles, "install", lambda *_: empty.symlink_to(installed))
-    corpora.essays.cache_clear()
+    corpora.essays.cache_clear(), estimate._probes.cache_clear()
     ran = blind(command, num_samples=1, no_save_prompts=None)
     assert ran.code == 0, ran.text
 
