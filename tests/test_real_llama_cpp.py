@@ -30,7 +30,9 @@ def test_the_servers_address_is_enough(cli, origin, tmp_path, monkeypatch):
     assert ran.code == 0 and "served window   : 8192" in ran.out and "warning" not in ran.err, ran.text
     model = report_on(cli, tmp_path)
     assert "over their length" not in ran.out and model["lengths"][0]["tasks"]["niah_single_2"]["score"] == 100
-    assert model["cost"]["input_tokens"] - model["cost"]["cached_tokens"] == llama_cpp.tokens_read(origin) - before
+    cost, read = model["cost"], llama_cpp.tokens_read(origin) - before
+    # On a slow CPU some requests time out, and the server has read those too.
+    assert 0 <= read - (cost["input_tokens"] - cost["cached_tokens"]) <= 4000 * cost["lost"]
 
 
 @pytest.mark.parametrize("streams", [None, True])

@@ -79,7 +79,7 @@ def write_babilong(folder, names=("0k", "1k", "4k", "8k"), rows=6):
             targets = rng.choices(["Bill", "Fred", "milk"] if task == "qa5" else ROOMS, k=rows)
             content = [
                 {
-                    "input": f"Row {n}. Ann is in the {target}. {prose(rng, 500 * int(name[:-1]))}",
+                    "input": f"Row {n}: Ann is in the {target}. {prose(rng, 500 * int(name[:-1]))}",
                     "question": "Where is Ann? ",
                     "target": target,
                 }
