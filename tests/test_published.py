@@ -110,7 +110,7 @@ def test_rows_are_sent_as_published(run, server, files):
     assert message["content"].replace('"', '""') in (files / published.deepmind_name(8192)).read_bytes().decode()
     run(tasks="babilong_qa1", num_samples=1, max_seq_length="0k")
     assert re.fullmatch(
-        r"Read. None. Be brief.\n\n\[Row \d. Ann is in the \w+.] Where is Ann\?", server.posts[2].prompt
+        r"Read. None. Be brief.\n\n\[Row \d: Ann is in the \w+.] Where is Ann\?", server.posts[2].prompt
     )
     assert [request.body["max_tokens"] for request in server.posts] == [16_384, 16_384, 20]
 
