@@ -1,23 +1,30 @@
 """Runs pieces of work in copies of this process, so that they use every core and share what is already loaded."""
 
+import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
-from typing import Any, TypeVar
+from queue import Queue
+from typing import Any, Generic, TypeVar
 
 from ruler.core.errors import RulerError
 
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_COPIES = 8
+_STUCK_SECONDS = 30
 
 
 def usable_cores() -> int:
-    """Only Linux copies a process safely."""
-    return min(_MOST_COPIES, len(os.sched_getaffinity(0))) if sys.platform == "linux" else 1
+    """Only Linux copies a process safely, and the worker of a multiprocessing pool may not be copied."""
+    if sys.platform != "linux" or multiprocessing.current_process().daemon:
+        return 1
+    return min(_MOST_COPIES, len(os.sched_getaffinity(0)))
 
 
 def in_copies(work: Callable[[T], R], pieces: Sequence[T], at_once: int) -> Iterator[tuple[T, R]]:
@@ -40,8 +47,13 @@ def in_copies(work: Callable[[T], R], pieces: Sequence[T], at_once: int) -> Iter
             process.join()
 
 
+def _leave_stopping_to_the_first_process() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 def _work_in_copy(work: Callable[[T], R], piece: T, pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the first process ends the copies
+    _leave_stopping_to_the_first_process()
     try:
         pipe.send((work(piece), None))
     except RulerError as error:
@@ -59,3 +71,49 @@ def _result(pipe: Any, process: Any) -> Any:
     if error:
         raise error
     return result
+
+
+class Stream(Generic[T]):
+    """What a copy produces, up to `ahead` values before they are received. It ends early if the copy fails or hangs."""
+
+    def __init__(self, produce: Callable[[], Iterable[T]], ahead: int) -> None:
+        context, self._receiving = multiprocessing.get_context("fork"), threading.Lock()
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_stream_from_copy, args=(produce, ahead, theirs), daemon=True)
+        with theirs, contextlib.suppress(OSError):  # no room for another process
+            self._process.start()
+
+    def receive(self) -> T | None:
+        """None at the end."""
+        with self._receiving, contextlib.suppress(EOFError, OSError):
+            if self._pipe.poll(_STUCK_SECONDS):
+                value: T = self._pipe.recv()
+                return value
+        return None
+
+    def close(self) -> None:
+        if self._process.pid:
+            self._process.kill()
+            self._process.join()
+        with self._receiving:
+            self._pipe.close()
+
+
+def _stream_from_copy(produce: Callable[[], Iterable[T]], ahead: int, pipe: Connection) -> None:
+    _leave_stopping_to_the_first_process()
+    # If the first process is killed, no lock or connection of its may live on here.
+    os.closerange(3, pipe.fileno())
+    os.closerange(pipe.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+    waiting: Queue[bytes] = Queue(ahead)
+
+    def send() -> None:
+        with contextlib.suppress(OSError):  # the first process is gone
+            while message := waiting.get():
+                pipe.send_bytes(message)
+        os._exit(0)
+
+    threading.Thread(target=send).start()
+    with contextlib.suppress(Exception):  # the receiver does the rest of the work itself, and reports the error then
+        for value in produce():
+            waiting.put(pickle.dumps(value))
+    waiting.put(b"")

@@ -50,13 +50,15 @@ class Connection:
     def request(self, job: Job) -> Request:
         return self._plan.request(job.task, self._folder.source(job.task, job.length).build(*job.item).sample)
 
-    def answer(self, job: Job, arrived: Callable[[Request], Completion] | None = None) -> Sample:
-        """Build the sample, ask the model, score the reply, and append it to the log.
+    def answer(
+        self, job: Job, built: Built | None = None, arrived: Callable[[Request], Completion] | None = None
+    ) -> Sample:
+        """Build the sample unless that is done, ask the model, score the reply, and append it to the log.
 
         `arrived` stands in for the model where the reply has come already, in a batch.
         """
         folder, silence = self._folder.lengths[job.length], self.dispatcher.silence
-        built = self._folder.source(job.task, job.length).build(*job.item)
+        built = built or self._folder.source(job.task, job.length).build(*job.item)
         if accepted := silence.accepted.get(job):
             self._recorder.append(folder, built.sample, self._recorder.reply(folder, job.task, built, accepted))
             return built.sample

@@ -13,6 +13,7 @@ from ruler.ask.pool import Job
 from ruler.core.errors import KEPT, RulerError
 from ruler.core.records import Completion, Item, Reply, Request
 from ruler.jobs.affording import cost_of_finishing, expected_sizes
+from ruler.jobs.ahead import SamplesAhead, worth_building_ahead
 from ruler.jobs.anchor import LONGEST_ANCHOR, check_anchor
 from ruler.jobs.calibrator import PROBES_LABEL, most_probes
 from ruler.jobs.connection import Connection
@@ -87,7 +88,7 @@ class Run:
     def __init__(self, session: Session, target: Target) -> None:
         self._session, self._model_folder, self._plan = session, session.folder, session.folder.plan
         self._settings, self._target = self._plan.settings, target
-        self._ended = threading.Event()
+        self._ended, self._ahead = threading.Event(), SamplesAhead(session.folder)
         self._folders = {length: session.folder.open(length) for length in self._settings.lengths}
         session.folder.count_rows(self._folders, target.window)
         session.folder.redo()
@@ -171,6 +172,7 @@ class Run:
             finally:
                 self._ended.set()
                 connection.backend.stopping.set()  # or the planner's probes would go on
+                self._ahead.close()
         for length in unfinished:
             self._wind_up(connection, length)
 
@@ -219,6 +221,7 @@ class Run:
     def _send_all(self, connection: Connection, planner: ThreadPoolExecutor, anchor: int | None) -> None:
         """The next task is set up on the planner's thread, while this one keeps the pool full."""
         dispatcher = connection.dispatcher
+        self._build_ahead(connection)
         for length, missing in self._missing.items():
             try:
                 if self._session.meter.ledger.caps and any(missing.values()):
@@ -242,15 +245,28 @@ class Run:
                     self._gate(self._folders[length])
         dispatcher.finish()
 
+    def _build_ahead(self, connection: Connection) -> None:
+        due = {
+            (length, name): items
+            for length, missing in self._missing.items()
+            for name, items in missing.items()
+            if items and not connection.dispatcher.is_given_up(length)
+        }
+        if chosen := worth_building_ahead(self._model_folder, due):
+            self._session.files.wait()  # it may be building samples for an earlier job's files
+            self._ahead.start(chosen)
+
     def _count_ahead(self, jobs: list[Job]) -> None:
         """Some samples take long to count, and the slots of a large pool would stand empty meanwhile."""
         source = self._model_folder.source(jobs[0].task, jobs[0].length)
         for job in takewhile(lambda _: not self._ended.is_set(), jobs):
-            source.count_ahead(job.sample)
+            if job not in self._ahead:
+                source.count_ahead(job.sample)
 
     def _jobs(self, connection: Connection, length: int, name: str) -> list[Job]:
         connection.calibrator.calibrate(length, name)
-        items = self._model_folder.source(name, length).in_cache_order(self._missing[length][name])
+        source, missing = self._model_folder.source(name, length), self._missing[length][name]
+        items = self._ahead.in_cache_order(length, name) or source.in_cache_order(missing)
         return [Job(length, name, *item) for item in items]
 
     def _gate(self, folder: LengthFolder) -> None:
@@ -259,7 +275,7 @@ class Run:
         check_anchor(self._model_folder, folder.manifest.length, sorted(replies, key=lambda reply: reply.index))
 
     def _ask(self, connection: Connection, job: Job) -> None:
-        self._session.files.keep(self._folders[job.length], job.task, connection.answer(job))
+        self._session.files.keep(self._folders[job.length], job.task, connection.answer(job, self._ahead.built(job)))
 
     def _take(self, connection: Connection, job: Job, decode: Callable[[Request], Completion]) -> Fault | None:
         """Record a batch's row, or say why it is no answer."""

@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -192,9 +193,7 @@ class Manifest:
 
     def items(self, name: str, count: int) -> list[Item]:
         """The requests that those samples take."""
-        return [
-            Item(index, question) for index in self.indexes(count) for question in range(self.tasks[name].questions)
-        ]
+        return list(_items(self.indexes(count), self.tasks[name].questions))
 
     @property
     def generated_here(self) -> dict[str, TaskEntry]:
@@ -239,3 +238,8 @@ def read_versioned(shape: type[T], path: Path) -> T | None:
 
 def add_once(entries: list[str], new: list[str]) -> None:
     entries[:] = dict.fromkeys([*entries, *new])
+
+
+@lru_cache(maxsize=8)  # most tasks have the same, and each is listed whenever any is scored
+def _items(indexes: range, questions: int) -> tuple[Item, ...]:
+    return tuple(Item(index, question) for index in indexes for question in range(questions))

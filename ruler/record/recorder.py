@@ -115,9 +115,10 @@ class Recorder:
                 folder.append(reply)
                 return
             rows = self._checks[length].judged(reply, self._plan.tasks[reply.task].family._answers_are_random)
-            for row in rows:  # an earlier reply's answer may have been revised since
-                current = reply if row is rows[-1] else folder.replies[row.task].get(row.item, row)
+            for row in rows[:-1]:  # an earlier reply's answer may have been revised since
+                current = folder.replies[row.task].get(row.item, row)
                 folder.append(replace(current, truncated=row.truncated, undercounted=row.undercounted))
+            folder.append(rows[-1])
             self._warn(folder, rows[-1])
             if rows[-1].truncated and not self._settings.allow_truncation:
                 self._truncations[length] += len(rows)

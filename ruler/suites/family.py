@@ -115,6 +115,7 @@ class Family(ABC):
     _answers_are_random = False  # whether a right answer proves that the model read the needle
     _has_few_words = False  # whether one dear word can change a whole prompt's count, so that none can be foreseen
     _counts_as_it_builds = False  # whether `build` waits for the tokenizer, and is safe on two threads meanwhile
+    _pickles = False  # whether a draft's `distractors_in` does, so that another process can build its samples
 
     def __init__(self, args: Any, length: int, materials: Materials) -> None:
         self.args = args

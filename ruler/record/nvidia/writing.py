@@ -1,7 +1,9 @@
 """Writes the files of NVIDIA's layout, which existing scripts read."""
 
 import contextlib
+import csv
 import hashlib
+import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,13 +24,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def as_csv(rows: Sequence[Sequence[Any]], header: Sequence[Any]) -> str:
     """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    import pandas
-
-    cells = [
+    cells = (
         [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
         for row in rows
-    ]
-    return str(pandas.DataFrame(cells, columns=header, dtype=object).to_csv(index=False, lineterminator="\n"))
+    )
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *cells])
+    return text.getvalue()
 
 
 def write_scores(paths: LengthPaths, tasks: Mapping[str, TaskResult], ours: Mapping[str, str]) -> dict[str, str]:

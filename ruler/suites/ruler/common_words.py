@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice, product
 from typing import Any
 
@@ -39,6 +39,7 @@ class CommonWords(Family):
     Args = CommonWordsArgs
     args: CommonWordsArgs
     answer_tokens = 120
+    _pickles = True
 
     def __init__(self, args: CommonWordsArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
@@ -109,14 +110,8 @@ class CommonWords(Family):
         fillers = spare[: max(1, int(np.searchsorted(totals, room, side="right")))]
         items = np.concatenate([common_items, np.repeat(fillers, self._filler_times)])
         bulk.shuffle(items)
-
-        def distractors_in(answer: str) -> list[str]:
-            # Only whole list entries: at long lengths nearly every word of a sentence is also a filler word.
-            entries = dict.fromkeys(entry.strip(" \t.\"'`-") for entry in _LIST_MARKS.split(answer.lower()))
-            named = set(filter(entries.__contains__, map(str.lower, self._words[fillers])))
-            return [entry for entry in entries if entry in named]
-
-        return replace(self._draft(self._numbered(items), references, example), distractors_in=distractors_in)
+        draft = self._draft(self._numbered(items), references, example)
+        return replace(draft, distractors_in=partial(_fillers_in, self._words[fillers]))
 
     def _numbered(self, items: Counts) -> Text:
         count = len(items)
@@ -149,6 +144,13 @@ class CommonWords(Family):
         question = fill(wording["common_words_extraction.template"], context, num_cw=count)
         prefix = wording["common_words_extraction.answer_prefix"].format(num_cw=count)
         return Draft(question, prefix, references, example=example)
+
+
+def _fillers_in(fillers: NDArray[Any], answer: str) -> list[str]:
+    # Only whole list entries: at long lengths nearly every word of a sentence is also a filler word.
+    entries = dict.fromkeys(entry.strip(" \t.\"'`-") for entry in _LIST_MARKS.split(answer.lower()))
+    named = set(filter(entries.__contains__, map(str.lower, fillers)))
+    return [entry for entry in entries if entry in named]
 
 
 @lru_cache(maxsize=20)  # about a million tokens' worth

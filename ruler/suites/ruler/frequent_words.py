@@ -5,6 +5,7 @@ import random
 import string
 from bisect import bisect_right
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,7 @@ class FrequentWords(Family):
     args: FrequentWordsArgs
     answer_tokens = 50
     _has_few_words = True
+    _pickles = True
 
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
         shares = self.materials.shared(("zipf", self.args, self.length), self._shares)
@@ -74,7 +76,7 @@ class FrequentWords(Family):
         inner = items[1:-1]
         middle = Bulk(lambda: [_spelt_out(words.tolist(), inner)], int(costs[inner].sum()))
         draft = self._draft([words[items[0]], middle, f" {words[items[-1]]}"], coded[:3])
-        return replace(draft, distractors_in=lambda answer: named_in(answer, words[4:][counts[4:] > 0].tolist()))
+        return replace(draft, distractors_in=partial(named_in, candidates=words[4:][counts[4:] > 0].tolist()))
 
     def _shares(self) -> NDArray[np.float64]:
         """Each rank's share of the text, down to the last rank that can appear at all."""

@@ -5,6 +5,7 @@ import uuid
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Literal
 
@@ -53,6 +54,10 @@ def _packed(texts: list[str]) -> NDArray[np.bytes_]:
     return np.array([text.encode() for text in texts], np.bytes_)
 
 
+def _values_in(unasked: list[str], in_filler: NDArray[np.bytes_], answer: str) -> list[str]:
+    return named_in(answer, chain(unasked, map(bytes.decode, in_filler.tolist())))
+
+
 class _PackedSet:
     def __init__(self) -> None:
         self._sorted = _packed([])
@@ -72,6 +77,7 @@ class Niah(Family):
     args: NiahArgs
     answer_tokens = 128
     _answers_are_random = True
+    _pickles = True
 
     def __init__(self, args: NiahArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
@@ -109,15 +115,11 @@ class Niah(Family):
         room = budget.room_beside(self._draft(self._haystack.bare(needles), asked, references))
         woven = self._haystack.weave(needles, room, rng)
         depth_of = {value: depth for (_, value), depth in zip(pairs, woven.depths, strict=True)}
-
-        def distractors_in(answer: str) -> list[str]:
-            in_filler = self._pool_values[woven.lines].tolist() if len(woven.lines) else []
-            return named_in(answer, chain(values[len(references) :], map(bytes.decode, in_filler)))
-
+        in_filler = self._pool_values[np.asarray(woven.lines, np.int64)]
         return replace(
             self._draft(woven.text, asked, references),
             depths=[depth_of[value] for value in references],
-            distractors_in=distractors_in,
+            distractors_in=partial(_values_in, values[len(references) :], in_filler),
             shared_start=woven.depths[0],
         )
 

@@ -3,6 +3,7 @@
 import random
 import string
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
@@ -46,6 +47,7 @@ class VariableTracking(Family):
     args: TrackingArgs
     answer_tokens = 30
     _answers_are_random = True
+    _pickles = True
 
     def __init__(self, args: TrackingArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
@@ -67,7 +69,7 @@ class VariableTracking(Family):
         return replace(
             self._draft(lead, woven.text, chains),
             depths=[depth_of[name] for name in chains.asked],
-            distractors_in=lambda answer: named_in(answer, chains.others),
+            distractors_in=partial(named_in, candidates=chains.others),
         )
 
     def _example(self, values: list[str], rng: random.Random) -> str:
