@@ -141,3 +141,26 @@ def test_the_worker_of_a_pool_generates_on_one_core(tokenizer, folder, job, monk
     worker.start()
     worker.join(120)
     assert worker.exitcode == 0 and len(rows(folder() / "data/cwe/validation.jsonl")) == 4
+
+
+def test_nothing_is_said_about_a_length_that_is_never_sent(run, ahead, tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").write_text("".join(f"Note {number} is about nothing much. " for number in range(500)))
+    flags = {"tasks": "niah_single_2", "haystack": tmp_path / "notes.txt", "max_seq_length": "2k,16k", "threads": 1}
+    ahead()
+    monkeypatch.setattr("ruler.jobs.ahead._TOKENS_PER_PARCEL", 16_384)
+    capped = run(**flags, no_anchor_gate=True, price="100,1", max_cost=1)
+    assert "--max_cost" in capped.err and "so the text repeats" not in capped.err + capped.out
+    assert "At 16384: the haystack" in run(**flags, no_anchor_gate=True).err
+
+
+def test_the_tokenizers_own_threads_do_not_hang_a_copy(job, folder):
+    lowered = "g._WORTH_COPIES, g.usable_cores = 0, lambda: 2"
+    program = f"import ruler.cli, ruler.jobs.generate as g; {lowered}; ruler.cli.main()"
+    flags = as_flags({**job, "url": None, "tasks": "vt,niah_single_2,qa_1", "max_seq_length": "32k"})
+    environment = {**os.environ, "TOKENIZERS_PARALLELISM": "true"}
+    with subprocess.Popen([sys.executable, "-c", program, "generate", *flags], env=environment) as process:
+        try:
+            assert process.wait(60) == 0
+        finally:
+            process.terminate()
+    assert len(rows(folder(32768) / "data/qa_1/validation.jsonl")) == 4

@@ -47,13 +47,14 @@ def in_copies(work: Callable[[T], R], pieces: Sequence[T], at_once: int) -> Iter
             process.join()
 
 
-def _leave_stopping_to_the_first_process() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _set_up_copy() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the first process stops it
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # its threads are not copied, and would be waited for in vain
 
 
 def _work_in_copy(work: Callable[[T], R], piece: T, pipe: Connection) -> None:
-    _leave_stopping_to_the_first_process()
+    _set_up_copy()
     try:
         pipe.send((work(piece), None))
     except RulerError as error:
@@ -100,7 +101,7 @@ class Stream(Generic[T]):
 
 
 def _stream_from_copy(produce: Callable[[], Iterable[T]], ahead: int, pipe: Connection) -> None:
-    _leave_stopping_to_the_first_process()
+    _set_up_copy()
     # If the first process is killed, no lock or connection of its may live on here.
     os.closerange(3, pipe.fileno())
     os.closerange(pipe.fileno() + 1, os.sysconf("SC_OPEN_MAX"))

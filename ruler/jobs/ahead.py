@@ -45,6 +45,7 @@ class SamplesAhead:
         self._parcels: Stream[_Parcel] | None = None
         self._coming: set[_Key] = set()
         self._ready: dict[_Key, Any] = {}
+        self._remarks: dict[int, list[str]] = {}
 
     def start(self, due: Due) -> None:
         """No other thread may be building samples meanwhile, as the copy would find their locks taken."""
@@ -60,6 +61,8 @@ class SamplesAhead:
 
     def built(self, job: Job) -> Built | None:
         built: Built | None = self._take(job)
+        for message in self._remarks.get(job.length, []):  # not sooner, as a length may never be reached
+            self._folder.plan.prompts.materials.remark(job.length, message)
         return built
 
     def close(self) -> None:
@@ -77,12 +80,9 @@ class SamplesAhead:
             return self._ready.pop(key, None)
 
     def _unpack(self, parcel: _Parcel) -> None:
-        contents, remarks = parcel
+        contents, self._remarks = parcel
         self._ready |= {key: value for key, value in contents.items() if key in self._coming}
         self._coming -= set(contents)
-        for length, messages in remarks.items():
-            for message in messages:
-                self._folder.plan.prompts.materials.remark(length, message)
 
 
 def _parcels(folder: ModelFolder, due: Due) -> Iterator[_Parcel]:
@@ -95,6 +95,7 @@ def _parcels(folder: ModelFolder, due: Due) -> Iterator[_Parcel]:
         for start in range(0, len(items), size):
             some = items[start : start + size]
             yield {Job(length, name, *item): source.build(*item) for item in some}, materials.remarks
+        folder.plan.prompts.release(name, length)
 
     previous: Iterator[_Parcel] = iter(())
     for (length, name), items in due.items():
