@@ -8,7 +8,8 @@ from typing import Literal
 
 from ruler.analyse.comparison import changes
 from ruler.analyse.intervals import averaged, interval
-from ruler.analyse.scorecard import LengthCard, Scorecard, scorecard
+from ruler.analyse.length_card import LengthCard
+from ruler.analyse.scorecard import Scorecard, scorecard
 from ruler.core.lengths import nominal
 from ruler.suites.suite import Bar
 

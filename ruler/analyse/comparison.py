@@ -6,7 +6,8 @@ from statistics import fmean
 from typing import Any
 
 from ruler.analyse.intervals import Interval, Stratum, averaged, interval
-from ruler.analyse.scorecard import LengthCard, Scorecard, stratum_of
+from ruler.analyse.length_card import LengthCard, stratum_of
+from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import counterpart
 from ruler.record.compatibility import differences, suite_changes
 from ruler.record.reading import TaskResult

@@ -7,7 +7,8 @@ from typing import Literal
 from ruler.analyse.bar import Level
 from ruler.analyse.comparison import LengthChange
 from ruler.analyse.intervals import ALPHA, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
-from ruler.analyse.scorecard import LengthCard, Scorecard, stratum_of
+from ruler.analyse.length_card import LengthCard, stratum_of
+from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import nominal, short_length
 
 Outcome = Literal["pass", "fail", "undecided"]

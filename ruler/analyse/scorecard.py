@@ -1,4 +1,4 @@
-"""One model's results in one suite: averages with intervals, and the effective length."""
+"""One model's results in one suite: which lengths pass the bar, and the effective length."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -9,93 +9,15 @@ from math import inf
 from statistics import fmean
 from typing import Any
 
-from ruler.analyse.bar import CLEARLY_ABOVE, Level, Scores
-from ruler.analyse.breakdown import Breakdown, Speed, break_down, measures_of, speed
-from ruler.analyse.intervals import Z_95, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
-from ruler.analyse.queueing import Queueing, queueing
-from ruler.analyse.search_plan import JUST_UNDER
+from ruler.analyse.bar import CLEARLY_ABOVE, Level
+from ruler.analyse.intervals import Z_95, joint_z, samples_to_settle
+from ruler.analyse.length_card import LengthCard, length_card
 from ruler.analyse.standing import standing_verdicts
 from ruler.core.lengths import counterpart
-from ruler.plan.cost import Spending
 from ruler.record.compatibility import manifest_differences
-from ruler.record.reading import LengthResult, ModelResult, TaskResult
-from ruler.record.search_file import SearchedLength, SearchRecord
-from ruler.suites.family import Measure
+from ruler.record.reading import ModelResult, TaskResult
+from ruler.record.search_file import SearchRecord
 from ruler.suites.suite import Bar, Suite
-
-
-@dataclass(frozen=True)
-class TaskCard:
-    result: TaskResult
-    interval: Interval | None
-    breakdown: Breakdown | None
-    measures: Mapping[Measure, float]
-
-
-@dataclass(frozen=True)
-class LengthCard:
-    result: LengthResult
-    tasks: Mapping[str, TaskCard]
-    averaged_tasks: tuple[str, ...]  # those that have a score
-    average: float | None
-    strata: Sequence[Stratum]  # empty when a summary does not give its sample counts
-    interval: Interval | None
-    categories: Mapping[str, float]
-    strict: float | None
-    speed: Speed | None
-    server_tokens: float | None  # the mean of usage.prompt_tokens
-    counted: bool = False  # whether it has the model's task set, and so takes part in the verdict
-    passes: bool | None = None  # None when it does not count, there is no bar, or a search left it open
-    too_close: bool = False
-    samples_to_settle: int | None = None
-    searched: SearchedLength | None = None
-
-    @property
-    def length(self) -> int:
-        return self.result.length
-
-    @property
-    def scores(self) -> Scores:
-        return {name: self.tasks[name].result.scores_by_index for name in self.averaged_tasks}
-
-    @cached_property
-    def spending(self) -> Spending:
-        return Spending.of((each for each in self.result.billed if each.task in self.tasks), self.result.price)
-
-    @cached_property
-    def queueing(self) -> Queueing | None:
-        return queueing(reply for name in self.tasks for reply in self.result.replies.get(name, {}).values())
-
-    @cached_property
-    def request_cost(self) -> float | None:
-        """The mean over the replies, as they were billed."""
-        replies = [reply for name in self.tasks for reply in self.result.replies[name].values() if reply.received]
-        return fmean(map(self.result.price.of, replies)) if replies and self.result.price else None
-
-    @property
-    def state(self) -> str:
-        """Why it has no score: it was refused, is not_testable, is unfinished, or is untested."""
-        kind = self.result.manifest.given_up_as or ("refused" if self.result.manifest.given_up else None)
-        if self.counted:
-            return "scored"
-        if self.is_partial or (self.searched and self.searched.verdict == "refused"):
-            return "refused"
-        is_begun = any(self.result.replies.get(name) for name in self.tasks)
-        return kind if kind in ("refused", "not_testable") else "unfinished" if is_begun or kind else "untested"
-
-    @property
-    def is_partial(self) -> bool:
-        """Whether a bin has rows that do not fit the window. They are its longest, so its mean flatters the model."""
-        tasks, window = self.result.tasks.values(), self.result.manifest.window
-        return any(task.too_long or (task.entry.rows and JUST_UNDER * self.length > (window or inf)) for task in tasks)
-
-    @property
-    def failed(self) -> int:
-        return sum(len(self.tasks[name].result.failed) for name in self.averaged_tasks)
-
-    @property
-    def stopped_early(self) -> bool:
-        return any(task.entry.stopped_early for task in self.result.scored.values())
 
 
 @dataclass(frozen=True)
@@ -225,18 +147,6 @@ class Scorecard:
         return bool(self.suite.leaderboard_source) and self.has_all_tasks and not (self.own_material or self.mixed)
 
 
-def stratum_of(task: TaskResult) -> Stratum | None:
-    if task.scores:
-        return (
-            Stratum.clustered(task.scores_by_index, contexts)
-            if (contexts := task.contexts)
-            else Stratum.of(task.scores)
-        )
-    if task.score is None or not task.samples:
-        return None
-    return Stratum(task.samples, task.score / 100, task.score / 100)  # all or nothing: the widest spread possible
-
-
 def scorecard(
     model: ModelResult, suite: Suite, claimed: int | None, asked: Bar, only: Collection[str] | None = None
 ) -> Scorecard:
@@ -340,35 +250,6 @@ def _relative_level(baseline: LengthCard, keep: float, card: Scorecard) -> Level
         return level if baseline.searched.verdict == "pass" else None
     bounds = floor.bounds(floor.gap(baseline.strata, baseline.scores), Z_95) if baseline.strata else None
     return level if bounds and bounds.low > floor.score + CLEARLY_ABOVE else None
-
-
-def length_card(result: LengthResult, only: Collection[str] | None = None) -> LengthCard:
-    strata = {name: stratum_of(task) for name, task in result.tasks.items()}
-    tasks = {
-        name: TaskCard(task, interval([s]) if (s := strata[name]) else None, break_down(task), measures_of(task))
-        for name, task in result.tasks.items()
-    }
-    scores = {name: task.score or 0 for name, task in result.scored.items() if only is None or name in only}
-    known = [stratum for name in scores if (stratum := strata[name])]
-    weighted = averaged(known) if len(known) == len(scores) else []
-    categories: dict[str, list[float]] = {}
-    for name, score in scores.items():
-        categories.setdefault(result.tasks[name].entry.category, []).append(score)
-    strict = [each.strict for name in scores if (each := tasks[name].breakdown) and each.strict is not None]
-    replies = [reply for task in result.tasks.values() for reply in task.replies]
-    counts = [reply.input_tokens for reply in replies if reply.input_tokens]
-    return LengthCard(
-        result=result,
-        tasks=tasks,
-        averaged_tasks=tuple(scores),
-        average=fmean(scores.values()) if scores else None,
-        strata=weighted,
-        interval=interval(weighted) if weighted else None,
-        categories={category: fmean(group) for category, group in categories.items()},
-        strict=fmean(strict) if scores and len(strict) == len(scores) else None,
-        speed=speed(replies),
-        server_tokens=fmean(counts) if counts else None,
-    )
 
 
 def _against(card: LengthCard, level: Level, z: float) -> LengthCard:

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.analyse.length_card import LengthCard
+from ruler.analyse.scorecard import Scorecard
 from ruler.core.records import Reply
 from ruler.plan.source import falls_short
 from ruler.record.compatibility import counts_sentences

@@ -9,8 +9,9 @@ from ruler.analyse.assessment import Assessment
 from ruler.analyse.choice import Choice, Offer
 from ruler.analyse.gates import OUTCOMES
 from ruler.analyse.intervals import Interval, interval
+from ruler.analyse.length_card import LengthCard, TaskCard, length_card
 from ruler.analyse.ranking import Comparison, Pair
-from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard, length_card
+from ruler.analyse.scorecard import Scorecard
 from ruler.plan.cost import Spending
 from ruler.show import verdict
 from ruler.show.notes import notes

@@ -5,7 +5,8 @@ from statistics import fmean
 
 from ruler.analyse.assessment import Assessment
 from ruler.analyse.gates import Gate, settle_advice
-from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.analyse.length_card import LengthCard
+from ruler.analyse.scorecard import Scorecard
 from ruler.record.reading import is_answer
 from ruler.show.blocks import score_text
 from ruler.suites.catalog import DEFAULT_SUITE

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ruler.analyse.bar import CLEARLY_ABOVE
-from ruler.analyse.scorecard import LengthCard, Scorecard
+from ruler.analyse.length_card import LengthCard
+from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import short_length
 from ruler.show.cautions import cautions, count_cautions
 from ruler.show.commands import bar_flags, completing_notes, run_command

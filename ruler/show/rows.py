@@ -7,8 +7,9 @@ from typing import Any
 from ruler.analyse.assessment import Assessment
 from ruler.analyse.choice import Choice, Offer
 from ruler.analyse.intervals import Interval
+from ruler.analyse.length_card import LengthCard, TaskCard
 from ruler.analyse.ranking import Comparison
-from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard
+from ruler.analyse.scorecard import Scorecard
 from ruler.core.files import printable
 from ruler.core.records import Reply
 from ruler.record.nvidia.writing import as_csv

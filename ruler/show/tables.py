@@ -4,7 +4,8 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 
 from ruler.analyse.breakdown import DEPTH_BINS, WRONG_KINDS, Breakdown, first_breaks
-from ruler.analyse.scorecard import LengthCard, Scorecard, TaskCard
+from ruler.analyse.length_card import LengthCard, TaskCard
+from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import short_length
 from ruler.plan.cost import Spending, dollars
 from ruler.show.blocks import MISSING, Cell, Row, Table, score_text
