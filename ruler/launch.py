@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ruler.analyse.assessment import Assessment, assess, compare_all
@@ -13,8 +14,8 @@ from ruler.core.files import as_path, write_output
 from ruler.core.lengths import Length, optional_length
 from ruler.core.progress import Progress
 from ruler.core.settings import PathLike, Settings
-from ruler.record.comparison_file import ComparisonRecord
-from ruler.record.reading import ModelResult
+from ruler.record.comparison_file import place_for_page
+from ruler.record.reading import ModelResult, read_model
 from ruler.show.advice import advice_on_replies, starvation_error
 from ruler.show.report import Report
 from ruler.suites.scoring import AnswerKey, Scorer, as_scorer
@@ -23,10 +24,12 @@ from ruler.suites.suite import Bar
 if TYPE_CHECKING:
     from ruler.ask.function import ModelFunction
     from ruler.core.config_file import Config
+    from ruler.engine.measurement import Measurement
     from ruler.engine.outcome import Outcome
     from ruler.engine.policies.search import Searching
 
 ScoreFunction = Scorer | Callable[[str, AnswerKey], float]
+_AS_SENT = "The open batches are collected, and scored as they were sent. Nothing else was sent."
 
 
 @dataclass(frozen=True)
@@ -57,18 +60,53 @@ def run_job(
     dry_run: bool = False,
     scorer: ScoreFunction | None = None,
 ) -> Ending:
+    from ruler.engine import consent
     from ruler.engine.measurement import measurement_of
+    from ruler.engine.outcome import Outcome
     from ruler.engine.target import Target
     from ruler.plan.choosing import choose_tasks, with_scorer
+    from ruler.record.ledger import Ledger
 
     claim = optional_length(claimed, "--claimed")
-    tasks = choose_tasks(settings, progress)
-    tasks = tasks if scorer is None else with_scorer(tasks, as_scorer(scorer))
-    job = measurement_of(Target(settings, model, progress, claim), tasks, bar, searching, progress)
-    if dry_run:
-        return Ending(job.preview().dry_run())
-    outcome = job.start()
+    try:
+        tasks = choose_tasks(settings, progress)
+        tasks = tasks if scorer is None else with_scorer(tasks, as_scorer(scorer))
+        job = measurement_of(Target(settings, model, progress, claim), tasks, bar, searching, progress, Ledger())
+        if dry_run:
+            return _dry_run(job, progress)
+        refusal = consent.spend([job] if consent.lacks_a_cap(job) else [], job.start, progress)
+    except UsageError as error:
+        if dry_run or not (folders := _collected([settings], error, progress)):
+            raise
+        outcome = Outcome(None if settings.cancel_batches else error, last_line=_AS_SENT)
+        return ending_of(outcome, read_model(folders[0]), claim, bar, settings.suite)
+    if job.outcome is None:
+        return Ending([], None, refusal)
+    outcome = replace(job.outcome, error=refusal or job.outcome.error)
     return ending_of(outcome, job.result(), claim, job.goal.bar, job.goal.suite)
+
+
+def _dry_run(job: Measurement, progress: Progress) -> Ending:
+    from ruler.engine import consent
+
+    rehearsal, plan = job.rehearse(progress), job.plan
+    lines = [*rehearsal.policy.dry_run(), *rehearsal.job.meter.cap_lines()]
+    if plan.model.price and not (plan.model.reasons or plan.settings.tokens_to_generate):
+        lines.append("A model that turns out to reason costs more than that. Add --reasoning to see about how much.")
+    if consent.lacks_a_cap(job):
+        lines += consent.dry_run_lines(rehearsal.forecast.likely.money * (plan.settings.share or (0, 1))[1])
+    try:
+        rehearsal.check()
+    except RulerError as error:
+        return Ending(lines, None, error)
+    return Ending(lines)
+
+
+def _collected(jobs: Sequence[Settings], error: UsageError, progress: Progress) -> list[Path]:
+    """The folders of these jobs, which cannot start, whose open batches are collected all the same."""
+    from ruler.engine.stranded import collect_stranded
+
+    return [folder for settings in jobs if (folder := collect_stranded(settings, error, progress))]
 
 
 def as_searching(options: Mapping[str, Any]) -> Searching:
@@ -101,35 +139,24 @@ def flags_job(
 
 def _lineup_job(config: Config, bar: Bar, searches: bool, progress: Progress, dry_run: bool) -> Ending:
     from ruler.engine import lineup
-    from ruler.engine.lineup_plan import plan_text
+    from ruler.engine.comparing import Comparing
 
-    settings, options = config.entries[0].settings, config.entries[0].options
-    if settings.shard:
-        raise UsageError("A file with several models cannot be sharded. Drop shard.")
-    models = lineup.check(config, bar, searches, progress, is_quiet=dry_run)
-    _base_first([each.name for each in models], options.get("baseline"))
+    try:
+        comparing = Comparing(config, bar, searches, progress, dry_run)
+    except UsageError as error:
+        if dry_run or not _collected([entry.settings for entry in config.entries], error, progress):
+            raise
+        return Ending([_AS_SENT], None, error)
+    _base_first([each.name for each in comparing.models], config.entries[0].options.get("baseline"))
     if dry_run:
-        return Ending([plan_text(models, config.max_cost)], None, lineup.failed_checks(models))
-    progress.note(plan_text(models, config.max_cost))
-    lineup.ask_for_a_cap(models, config.max_cost)
-    result_dir = as_path(settings.result_dir)
-
-    def saved_record() -> ComparisonRecord:
-        record = lineup.comparison_record(models, result_dir, bar, options.get("need"), options.get("baseline"))
-        record.save(result_dir)
-        return record
-
-    saved_record()  # for a comparison while the jobs run, or after a Ctrl-C
-    lineup.run_all(models, config.max_cost, progress)
-    record = saved_record()
-    results, asked = record.results(result_dir), ComparisonOptions(need=record.need)
+        return Ending(comparing.plan_lines(), None, lineup.failed_checks(comparing.models))
+    problem, record = comparing.run(), comparing.record()
+    results, asked = record.results(comparing.result_dir), ComparisonOptions(need=record.need)
     assessed, comparisons = compared(results, [None] * len(results), bar, record.suite, asked, record.baseline)
-    result, error = (
-        Report(assessed, comparisons, record.suite),
-        lineup.error_of(models) or starvation_error(assessed),
-    )
-    write_output(page := result_dir / "report.html", result.render("html").encode())
-    return Ending([f"The page is {page}", *lineup.reuse_lines(models)], result, error)
+    report = Report(assessed, comparisons, record.suite)
+    write_output(page := place_for_page(comparing.result_dir), report.render("html").encode())
+    lines = [f"The page is {page}", *lineup.reuse_lines(comparing.models)]
+    return Ending(lines, report, problem or starvation_error(assessed))
 
 
 def _base_first(names: Sequence[str], baseline: str | None) -> list[int]:

@@ -143,7 +143,7 @@ def test_open_batches_keep_other_jobs_out_until_they_are_cancelled(run, vendor, 
     stop_while_waiting(run, waits)
     for flags in ({}, {"batch": True, "tasks": "vt"}):
         assert "has batches that are not yet collected" in run(**flags).err
-    assert "other settings" in run(batch=True, temperature=1).err and vendor.live == 1
+    assert "other settings" in run(temperature=1).err and vendor.live == 1
     ran = run(cancel_batches=True)
     assert ran.code == 0 and len(replies(folder())) == 4 and len(vendor.batches) == 1 and not vendor.files, ran.text
     assert run().code == 0 and vendor.live == 1 + 12

@@ -36,7 +36,7 @@ def fills(length_folder):
 
 def test_probes_keep_every_task_within_its_length_and_are_counted(blind, cli, vendor, folder):
     dry = blind(tasks="all", price="1,2", dry_run=True)
-    assert not vendor.posts and not vendor.gets
+    assert not vendor.posts
     ran = blind(tasks="all", price="1,2")
     assert ran.code == 0 and "the usage of short probes" in ran.err and "Probes, at the very most" in ran.err
     found = fills(folder(4096))

@@ -96,4 +96,8 @@ def test_the_python_function_takes_overrides(config, plain):
 
 def test_the_example_is_valid():
     example = load_config(ROOT / "data/examples/vendors.yaml", {})
-    assert (len(example.entries), example.max_cost, example.entries[2].settings.prices) == (4, 200, (1.25, 10))
+    assert (len(example.entries), example.caps, example.entries[2].settings.prices) == (
+        4,
+        {"max_cost": 200},
+        (1.25, 10),
+    )

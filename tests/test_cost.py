@@ -122,7 +122,7 @@ def test_an_unknown_price_is_never_zero(run, cli, vendor, folder):
     assert refused.code == 2 and "--price" in refused.err
 
 
-@pytest.mark.parametrize("cap", [{"max_cost": 16}, {"budget": 16}, {"budget": "16k"}])
+@pytest.mark.parametrize("cap", [{"max_cost": 16}, {"budget": 16000}, {"budget": "16k"}])
 def test_a_capped_run_does_whole_lengths_and_says_what_the_rest_takes(priced, vendor, folder, cap):
     flags = {"max_seq_length": "1k-8k", "no_save_prompts": True}
     for _ in range(2):
@@ -180,7 +180,7 @@ def test_shards_share_a_cap_and_their_merge_keeps_the_bill(priced, cli, vendor, 
 @with_library
 def test_a_budget_stays_in_tokens_when_a_price_is_looked_up(run, vendor, folder):
     ran = run("search", url=vendor.url, provider="openai", model="gpt-4.1", run_name="acme/small", budget=20000)
-    assert "Budget: 20,000 tokens" in ran.err and manifest(folder())["price"]["rates"][0]["input"] == 2
+    assert "--budget allows 20,000 tokens" in ran.err and manifest(folder())["price"]["rates"][0]["input"] == 2
 
 
 def test_progress_hears_the_average_and_the_money(job, vendor):

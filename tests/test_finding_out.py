@@ -83,16 +83,16 @@ def test_a_wrong_or_missing_model_lists_the_served_names(run, server):
     assert ran.code == 2 and "The server has: other, acme/smaller." in ran.err
 
 
-def test_a_search_climbs_to_the_served_window_and_asks_for_a_cap_if_there_is_a_price(run, vllm):
-    flags = {"max_seq_length": None, "num_samples": 60, "price": "1,2", "no_save_prompts": True}
+def test_a_search_climbs_to_the_served_window_and_asks_for_a_cap_if_that_is_dear(run, vllm):
+    flags = {"max_seq_length": None, "num_samples": 60, "price": "100,200", "no_save_prompts": True}
     asked = run("search", **flags)
     assert (asked.code, vllm.posts) == (2, []) and "--max_cost" in asked.err and "at most $" in asked.err
-    ran = run("search", max_cost=5, **flags)
+    ran = run("search", max_cost=500, **flags)
     assert "Candidates: 4096, 8192, 9000" in ran.err and "served window   : 9000\neffective length: 9000" in ran.out
     gets = len(vllm.gets)
     assert "Nothing was sent" in run("search", **flags).out and len(vllm.gets) == gets
     assert run("search", run_name="free", **flags | {"price": 0, "num_samples": 2}).code == 0
-    assert run("search", run_name="released", **flags | {"claimed": "4k", "num_samples": 2}).code == 0
+    assert run("search", run_name="cheap", **flags | {"num_samples": 2}).code == 0
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,9 @@ def test_a_stopped_run_loses_only_what_was_in_flight(run, job, server, folder, s
         full.wait()
         second = run(**flags)
         process.send_signal(stop)
+        if stop is signal.SIGINT:
+            assert any("Another Ctrl-C will not wait" in line for line in process.stderr)
+            process.send_signal(stop)
         errors = process.communicate(timeout=60)[1]
     released.set()
     assert second.code == 1 and "Another run is using" in second.err

@@ -104,10 +104,10 @@ def test_the_report_says_how_an_answer_was_wrong_in_its_tasks_own_terms(cli, run
 def test_anthropics_cache_is_asked_for_and_the_dry_run_foresees_the_bill(cli, run, vendor, folder):
     flags = {"url": f"{vendor.url}/messages", "price": "1,5,0.1", "tokens_to_generate": 16, "tasks": "tally,nth_reply"}
     foreseen = re.search(
-        r"To send: 24 requests.*at most \$(\S+), or \$(\S+) with cache hits on 7\d%", run(dry_run=True, **flags).out
+        r"To send: 24 requests.*about \$(\S+), at most \$(\S+); a cache can serve 7\d%", run(dry_run=True, **flags).out
     )
     ran = run(**flags)
-    most, with_hits = map(float, foreseen.groups())
+    with_hits, most = map(float, foreseen.groups())
     assert ran.code == 0 and "no cached tokens" not in ran.err, ran.text
     assert vendor.bill == pytest.approx(with_hits, rel=0.1) and vendor.bill < most / 2
     assert ruler.report(folder(4096)).to_dict()["models"][0]["cost"]["spent"] == pytest.approx(vendor.bill)

@@ -69,6 +69,7 @@ def lineup(tokenizer, tmp_path):
         ]
         usual = {"tokenizer_path": str(tokenizer), "tasks": "niah_single_1", "num_samples": 10, "result_dir": "results"}
         path = tmp_path / "vendors.yaml"
+        models = [{name: value for name, value in each.items() if value is not None} for each in models]
         path.write_text(yaml.safe_dump(usual | {"max_seq_length": "1k-4k", "models": models} | top))
         return path
 
@@ -123,8 +124,10 @@ def test_the_cap_holds_through_a_stop_and_a_resume(cli, five, tmp_path, command,
     with forked(*words, errors=tmp_path / "errors") as process:
         assert reached.wait(120)
         os.kill(process.pid, stop)
+        if stop is signal.SIGKILL:
+            process.join(60)
+        released.set()
         process.join(60)
-    released.set()
     assert stop is signal.SIGKILL or (process.exitcode == 130 and "Traceback" not in (tmp_path / "errors").read_text())
     ran = cli(*words)
     assert ran.code == 1 and "ran out of money" in ran.out and 1.5 < one.bill + two.bill <= 4, ran.text
@@ -193,11 +196,11 @@ def test_a_share_is_freed_by_a_failed_anchor_and_held_back_for_a_server_that_is_
 
 
 def test_the_checks_find_a_cut_name_a_small_window_and_a_missing_cap(cli, market, lineup):
-    vendor = market(small=Model(9999, 1, 500), large=Model(9999, 1, 8192))
+    vendor = market(small=Model(9999, 1, 500), large=Model(9999, 1000, 8192))
     ran = cli(config=lineup(dict.fromkeys(vendor.offered, vendor), {"large": {"model": "lar"}}), dry_run=True)
     assert "does not list lar" in ran.err and "window of 500 tokens holds none" in ran.err
     ran = cli("search", config=lineup({"large": vendor}, max_seq_length=None))
-    assert ran.code == 2 and "Add a cap at the top of the file" in ran.err and not vendor.posts
+    assert ran.code == 2 and "add --max_cost" in ran.err and not vendor.posts
 
 
 def test_endpoints_run_at_the_same_time(cli, market, lineup):

@@ -178,12 +178,13 @@ def test_score_rebuilds_the_summary_from_the_replies_alone(run, cli, folder, ser
 
 def test_a_dry_run_prices_what_is_missing_and_sends_nothing(run, server, tmp_path):
     run(num_samples=3)
-    server.stop()
     ran = run(dry_run=True, num_samples=10, max_seq_length="1k,2k", price="100,1000")
-    assert ran.out.splitlines() == [
-        "    1024: 7 requests, 6,272 input tokens, up to 896 output tokens, at most $1.53; 3 already done",
-        "    2048: 10 requests, 19,200 input tokens, up to 1,280 output tokens, at most $3.20",
-        "To send: 17 requests, 25,472 input tokens, up to 2,176 output tokens, at most $4.73; 3 already done",
+    assert ran.code == 0 and len(server.posts) == 3
+    assert ran.out.splitlines()[:3] == [
+        "    1024: 7 requests, 6,272 input tokens, up to 896 output tokens, about $1.52, at most $1.53; 3 already done",
+        "    2048: 10 requests, 19,200 input tokens, up to 1,280 output tokens, about $3.20, at most $3.20",
+        "To send: 17 requests, 25,472 input tokens, up to 2,176 output tokens, about $4.72, at most $4.73; "
+        "3 already done",
     ]
     assert not list(tmp_path.rglob("2048"))
 

@@ -94,8 +94,8 @@ def by_the_docs(job, monkeypatch):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)[1]
     exec(code, names := {})
 
-    def measurement_of(target, tasks, bar, searching, progress):
-        return Measurement(target, Goal(target.settings, tasks, bar, names["UntilWrong"]), progress)
+    def measurement_of(target, tasks, bar, searching, progress, ledger):
+        return Measurement(target, Goal(target.settings, tasks, bar, names["UntilWrong"]), progress, ledger)
 
     monkeypatch.setattr("ruler.engine.measurement.measurement_of", measurement_of)
     job.update(max_seq_length="512,2k,4k")
@@ -107,12 +107,12 @@ def test_a_new_policy_gets_caps_windows_shards_and_redo_from_the_loop(by_the_doc
     assert run(redo="all", max_seq_length=512).code == 0 and len(server.posts) == 4
     assert run(shard="1/2").code == 0 and len(server.posts) == 4 + 3
     server.on_get = lambda request: Response({"data": [{"id": "acme/small", "max_model_len": 1000}]})
-    refused = run()
+    refused = run(run_name="narrow")
     assert refused.code == 1 and "Length 2048 was given up" in refused.err
 
 
 def test_the_policy_in_the_docs_runs_through_the_loop(by_the_docs, run, job, server):
     server.on_post = lambda request: reading(request) if len(request.prompt) < 5000 else "No."
-    assert "At most: 6 requests" in run(dry_run=True).out and not server.posts
+    assert "To send: 6 requests" in run(dry_run=True).out and not server.posts
     assert run().code == 0
     assert ruler.report(job["result_dir"]).scores == {512: {"niah_single_1": 100}, 2048: {"niah_single_1": 0}}

@@ -148,8 +148,8 @@ def test_a_length_on_the_bar_is_too_close_to_call(search, fading):
     assert "effective length: 4096 " in ran.out and "search bracket  : at least 4096 (95%" in ran.out
 
 
-@pytest.mark.parametrize(("budget", "price"), [("600k", None), ("1.2", "2")])
-def test_the_budget_is_never_exceeded(search, fading, server, budget, price):
+@pytest.mark.parametrize("cap", [{"budget": "600k"}, {"max_cost": 1.2, "price": 2}])
+def test_the_budget_is_never_exceeded(search, fading, server, cap):
     answer, billed = fading(10**6), []
 
     def billing(request):
@@ -159,7 +159,7 @@ def test_the_budget_is_never_exceeded(search, fading, server, budget, price):
 
     server.on_post = billing
     for _ in range(2):  # the second run is the same search, on the same budget
-        ran = search(budget=budget, price=price, threads=8)
+        ran = search(**cap, threads=8)
         assert ran.code == 0 and "stopped at its budget" in ran.out
     assert 400_000 < sum(billed) <= 600_000
 
@@ -227,7 +227,7 @@ def test_a_search_that_measured_nothing_gives_no_effective_length(search, server
         ({"batch": True}, "A search cannot use --batch"),
         ({"confidence": 95}, "such as 0.95"),
         ({"budget": "lots"}, "--budget takes tokens"),
-        ({"budget": "$5"}, "needs --price"),
+        ({"budget": "$5"}, "use --max_cost"),
     ],
 )
 def test_wrong_usage(search, server, flags, message):

@@ -14,6 +14,11 @@ from ruler.core.records import Completion
 class Fault(Exception):
     """One request got no answer. What makes the whole run pointless is a RulerError instead."""
 
+    def __init__(self, message: str = "", billable: bool = False) -> None:
+        """`billable` says that the model may have run."""
+        super().__init__(message)
+        self.billable = billable
+
 
 class Rejected(Fault):
     """Sending the same request again would not help."""
@@ -54,11 +59,11 @@ class Cause(Enum):
 
 
 class Transient(Fault):
-    """Worth another try. `wait` is the server's own advice; `billable` says that the model may have run."""
+    """Worth another try. `wait` is the server's own advice."""
 
     def __init__(self, message: str, cause: Cause, wait: float | None = None, billable: bool = False) -> None:
-        super().__init__(message)
-        self.cause, self.wait, self.billable = cause, wait, billable
+        super().__init__(message, billable)
+        self.cause, self.wait = cause, wait
 
 
 class Ungenerated(Transient):

@@ -1,5 +1,6 @@
 """Picks the command, runs it, and turns whatever stops it into a message and an exit code."""
 
+import _thread
 import io
 import logging
 import os
@@ -16,6 +17,7 @@ from ruler.core.errors import KEPT, RulerError, UsageError, suggestion
 from ruler.core.files import printable
 
 INTERRUPTED = 130
+_SECONDS_TO_END = 6  # of the ten that `docker stop` allows
 COMMANDS = {
     "run": "generate the tasks, ask the model and report (the default)",
     "search": "find the effective length for a fraction of the tokens",
@@ -65,13 +67,22 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.exit(0)
     name = None if words[0].startswith("-") else words.pop(0).replace("_", "-")
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # `docker stop` is a Ctrl-C
+        signal.signal(signal.SIGTERM, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the console's encoding lacks is no error
     # Our batches are small, and the tokenizer's own threads would spend more time spinning than counting.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     logging.getLogger("ruler").handlers = [_Warnings()]
     sys.exit(_exit_code(name, words))
+
+
+def _terminate(*_: object) -> NoReturn:
+    """`docker stop` is a Ctrl-C, and a second one in time to write the files before it kills."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    second = threading.Timer(_SECONDS_TO_END, _thread.interrupt_main, [signal.SIGTERM])
+    second.daemon = True
+    second.start()
+    raise KeyboardInterrupt
 
 
 def _exit_code(name: str | None, words: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
@@ -9,6 +10,8 @@ import time
 from collections import Counter
 from datetime import timedelta
 from typing import Any
+
+import click
 
 from ruler.core.files import printable
 from ruler.core.lengths import short_length
@@ -20,9 +23,8 @@ _LOG_SECONDS = 30
 class ConsoleProgress(Progress):
     def __init__(self) -> None:
         # RULER_PLAIN is for wrappers that put a pseudo-terminal between us and a log.
-        self._wants_bars = (
-            sys.stderr.isatty() and not os.environ.get("RULER_PLAIN") and os.environ.get("TERM") != "dumb"
-        )
+        self._is_terminal = sys.stderr.isatty() and not os.environ.get("RULER_PLAIN")
+        self._wants_bars = self._is_terminal and os.environ.get("TERM") != "dumb"
         self._bars: Any = None
         self._lock = threading.RLock()
         self._counts = _Counts(self, "")
@@ -62,6 +64,16 @@ class ConsoleProgress(Progress):
 
     def restart(self) -> None:
         self._counts.restart()
+
+    def confirm(self, question: str) -> bool:
+        if not (self._is_terminal and sys.stdin and sys.stdin.isatty()) or os.environ.get("CI"):
+            return False
+        with contextlib.ExitStack() as paused, contextlib.suppress(click.Abort):
+            if self._bars:
+                self._bars.stop()
+                paused.callback(self._bars.start)
+            return click.confirm(printable(question), err=True)
+        return False
 
     def named(self, name: str) -> Progress:
         return _Counts(self, name)

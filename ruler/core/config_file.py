@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -31,6 +31,7 @@ OPTIONS = {
     **dict.fromkeys(LENGTH_OPTIONS, str),
 }
 _FOR_ALL_MODELS = {"result_dir", "threshold", "keep", "baseline_length", "need", "baseline", "shard"}
+_CAPS = ("max_cost", "budget")
 _NAMES = ("model", "run_name", "baseline")  # YAML may take one for a number
 _NO_KEYS = "Keys come from the environment, never from this file: name the variable in api_key_env."
 
@@ -51,7 +52,8 @@ class Entry:
 class Config:
     entries: list[Entry]
     is_lineup: bool  # whether the file lists `models`
-    max_cost: float | None = None  # for all of them together
+    caps: Mapping[str, float] = field(default_factory=dict)  # for all of them together, by the setting's name
+    file_name: str = ""
 
 
 def load_config(path: Path, overrides: Mapping[str, Any], result_dir: str | None = None) -> Config:
@@ -61,6 +63,7 @@ def load_config(path: Path, overrides: Mapping[str, Any], result_dir: str | None
         raise UsageError(
             f"There is no setting {min(unknown)!r}. {setting_suggestion(min(unknown), [*DECLARED, *OPTIONS])}"
         )
+    overrides = {name: value for name, value in overrides.items() if not (name in _CAPS and value is None)}
     is_lineup, models = "models" in content, content.pop("models", None)
     shared = _values(path, content, root)
     # A file that is mounted alone lies in no folder that outlasts the container.
@@ -72,8 +75,9 @@ def load_config(path: Path, overrides: Mapping[str, Any], result_dir: str | None
     listed = _node_of(root, "models")
     if not (isinstance(models, list) and 0 < len(models) <= MOST_MODELS):
         raise UsageError(f"{_at(path, listed)}: models must be a list of 1 to {MOST_MODELS} entries.")
-    cap = Settings(max_cost=overrides.get("max_cost", shared.pop("max_cost", None))).max_cost
-    overrides = {name: value for name, value in overrides.items() if name != "max_cost"}
+    top = Settings(**{name: overrides.get(name, shared.pop(name, None)) for name in _CAPS})
+    overrides = {name: value for name, value in overrides.items() if name not in _CAPS}
+    shared |= {"max_cost": "none"} if top.max_cost == "none" else {}
     entries: dict[str, Entry] = {}
     for model, node in zip(models, listed.value, strict=True):
         if not isinstance(model, dict):
@@ -87,7 +91,12 @@ def load_config(path: Path, overrides: Mapping[str, Any], result_dir: str | None
             raise UsageError(
                 f"{_at(path, node)}: two models are named {entry.name!r}. Give each a run_name of its own."
             )
-    return Config(_without_default_key(list(entries.values())), True, cap)
+    caps = {
+        name: amount
+        for name, amount in zip(_CAPS, (top.most_dollars, top.most_tokens), strict=True)
+        if amount is not None
+    }
+    return Config(_without_default_key(list(entries.values())), True, caps, path.name)
 
 
 def _without_default_key(entries: list[Entry]) -> list[Entry]:
@@ -136,6 +145,10 @@ def _value(name: str, value: Any, folder: Path) -> Any:
         if re.fullmatch(r"[\d.]+[km]?", name):
             raise UsageError('Inside {...}, a value with a comma needs quotes, as in price: "1.25,10".')
         raise UsageError(f"There is no such key. {setting_suggestion(name, [*DECLARED, *OPTIONS, 'models'])}")
+    if value is None and name in (*_CAPS, "price"):
+        raise UsageError(
+            f"It has no value. Give it one{', write none for no cap,' if name == 'max_cost' else ''} or delete it."
+        )
     if value is None:
         return None
     value = str(value) if name in _NAMES and type(value) in (int, float) else value
@@ -144,7 +157,7 @@ def _value(name: str, value: Any, folder: Path) -> Any:
     if name == "header" and isinstance(value, dict):
         value = [f"{header}: {text}" for header, text in value.items()]
     if name == "price" and isinstance(value, list):
-        value = ",".join(map(str, value))
+        value = ",".join(f"{each}.0" if each == 0 else str(each) for each in value)
     # The other settings are such that no value of this one clashes with them.
     value = getattr(replace(Settings(mode="completion", num_samples=100_000), **{name: value}), name)
     if _holds_a_key(name, value):

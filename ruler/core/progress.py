@@ -26,6 +26,10 @@ class Progress:
     def restart(self) -> None:
         """The job starts again, so the samples that were due or done no longer count."""
 
+    def confirm(self, question: str) -> bool:
+        """Whether the user says yes to spending money. Where nobody can be asked, the answer is no."""
+        return False
+
     def named(self, name: str) -> Progress:
         """Receives the progress of one of several models, which may run at the same time."""
         return NamedProgress(self, name)

@@ -1,7 +1,7 @@
 """The records that pass from step to step: a sample, the completion for it, the reply and its score."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, NamedTuple
 
 from annotated_types import Interval
@@ -11,6 +11,7 @@ from ruler.core.messages import Prompt, ToolCall
 # The bounds are checked when a record is read from a file.
 Count = Annotated[int, Interval(ge=0, le=10**13)]
 Share = Annotated[float, Interval(ge=0, le=1)]
+Money = Annotated[float, Interval(ge=0, le=10**9)]  # dollars
 Seconds = Annotated[float, Interval(ge=0, le=10**11)]
 
 _FAR_LOWER = 0.8  # a server's count of a prompt, as a share of ours
@@ -78,6 +79,12 @@ class Completion:
     served_by: str | None = None  # the model's name, as the server gave it
     in_batch: bool = False  # and so at a lower price
     tool_calls: Sequence[ToolCall] = ()
+    service_tier: str | None = None
+    cost: float | None = None  # in dollars, where the server says what it bills
+
+    @property
+    def may_be_billed(self) -> bool:
+        return bool(self.input_tokens) or not (self.is_ungenerated or self.filtered)
 
     @property
     def is_ungenerated(self) -> bool:
@@ -104,6 +111,12 @@ class Expense:
     for_search: bool = False
     question: Count = 0
     in_batch: bool = False
+    reply_limit: Count | None = None
+    service_tier: str | None = None
+    cost: Money | None = None
+
+    def with_completion(self, completion: Completion) -> "Expense":
+        return replace(self, **{name: value for name, value in vars(completion).items() if hasattr(self, name)})
 
     @property
     def item(self) -> Item:
@@ -169,10 +182,42 @@ class Reply:
     unscored: bool = False  # it has no score yet, and so does not count
     in_batch: bool = False
     tool_calls: list[dict[str, str]] = field(default_factory=list)  # each with its id, name and arguments
+    reply_limit: Count | None = None
+    service_tier: str | None = None
+    cost: Money | None = None  # as the server reported it
+
+    @classmethod
+    def awaited(cls, task: str, sample: Sample, reply_limit: int) -> "Reply":
+        """All that is known of a reply when its request is sent."""
+        return cls(
+            task=task,
+            index=sample.index,
+            question=sample.question,
+            answer="",
+            references=list(sample.references),
+            score=0.0,
+            unscored=True,
+            prompt_sha256=sample.prompt.sha256,
+            length=sample.length,
+            prompt_tokens=sample.prompt_tokens,
+            query=sample.query,
+            depths=list(sample.depths),
+            metadata=dict(sample.metadata),
+            reply_limit=reply_limit,
+        )
+
+    def with_completion(self, completion: Completion) -> "Reply":
+        same = {name: value for name, value in vars(completion).items() if name not in ("raw", "filtered")}
+        same["tool_calls"] = list(map(asdict, completion.tool_calls))
+        return replace(self, answer=completion.raw, refused=completion.filtered, **same)
 
     @property
     def item(self) -> Item:
         return Item(self.index, self.question)
+
+    @property
+    def is_lost(self) -> bool:
+        return False
 
     @property
     def text(self) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any, Literal
 
 import orjson
 
+from ruler.core.amounts import parse_prices, parse_tokens
 from ruler.core.declaration import Effect, checked_setting, declarations, setting
 from ruler.core.errors import UsageError
 from ruler.core.lengths import MAX_LENGTH, Lengths, parse_lengths
@@ -39,6 +39,10 @@ def _null_as_none(value: Any) -> Any:
 
 def _without_unit(value: Any) -> Any:
     return value.strip("$% ") if isinstance(value, str) else value
+
+
+def _as_cap(value: Any) -> Any:
+    return _without_unit(value).lower() if isinstance(value, str) else value
 
 
 def _from_json(value: Any) -> Any:
@@ -135,10 +139,11 @@ class ModelSpec:
     price: str | float | None = setting(None, "Cost", "IN,OUT",
         "Dollars per million input and output tokens, in place of the known price. A third figure is for tokens read "
         "from a cache, and a fourth for those written to one.", changes=PROCESS)
-    max_cost: float | None = setting(None, "Cost", "DOLLARS",
-        "The most that the model's folder may cost, over all resumptions.", between=(0, 10**9), parse=_without_unit)
-    budget: str | float | None = setting(None, "Cost", "AMOUNT",
-        "The most to spend: tokens, such as 50m, or with --price an amount of money.")
+    max_cost: float | Literal["none"] | None = setting(None, "Cost", "DOLLARS|none",
+        "The most that the model's folder may cost, over all resumptions. With no cap, a job asks before it spends "
+        "more than $25.", between=(0, 10**9), parse=_as_cap, expected="dollars, such as 20 or 2.50, or none")
+    budget: str | float | None = setting(None, "Cost", "TOKENS",
+        "The most input and output tokens that the model's folder may take, such as 50m.", changes=PROCESS)
 
     backend: str = setting("http", "In-process model", "http|hf",
         "hf runs --model in this process, with no server.", changes=REPLIES, choices=("http", "hf"), nemo=False)
@@ -155,17 +160,15 @@ class ModelSpec:
     @property
     def prices(self) -> tuple[float, ...] | None:
         """The price of a million input and output tokens, and then those of cached tokens if they are given."""
-        if self.price is None:
-            return None
-        try:
-            prices = [float(part.strip().lstrip("$")) for part in str(self.price).split(",")]
-        except ValueError:
-            prices = []
-        if not 1 <= len(prices) <= 4 or not all(0 <= price < math.inf for price in prices):
-            raise UsageError(
-                f"--price takes IN, IN,OUT or IN,OUT,CACHED per million tokens, such as 0.15,0.60, not {self.price!r}."
-            )
-        return prices[0], *(prices[1:] or prices)
+        return None if self.price is None else parse_prices(self.price)
+
+    @property
+    def most_dollars(self) -> float | None:
+        return None if self.max_cost == "none" else self.max_cost
+
+    @property
+    def most_tokens(self) -> float | None:
+        return None if self.budget is None else parse_tokens(self.budget)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -276,7 +279,7 @@ class Settings(ModelSpec):
         object.__setattr__(self, "given", tuple(name for name in DECLARED if name in given))
         if self.renders_template and self.is_chat:
             raise UsageError("--chat_template is for a completions endpoint: add --mode completion, or drop it.")
-        _ = self.lengths, self.prices, self.share  # parse now, so that a mistake shows before any work
+        _ = self.lengths, self.prices, self.most_tokens, self.share  # so that a mistake shows before any work
 
     def was_given(self, name: str) -> bool:
         return name in (self.given or ())

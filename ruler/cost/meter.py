@@ -1,27 +1,33 @@
 """The one meter. Every request that may be billed is held against the caps, counted, and put on record."""
 
 import contextlib
-import math
 import threading
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from ruler.ask.backend import Backend, Transient
+from ruler.ask.backend import Backend, Fault, Stopped
 from ruler.core.messages import Request
 from ruler.core.records import Completion, Expense, Reply, SampleKey
-from ruler.cost.cache_hits import CacheHits
+from ruler.cost.account import Account, Purpose, Usage, size_of
 from ruler.cost.caps import Cap, OverBudget
-from ruler.cost.estimate import Estimate, Load, Outlook, Tariff, estimate
+from ruler.cost.estimate import Estimate, Load
 from ruler.cost.spending import Spending
 
-_LONG_ENOUGH = 300  # tokens, for a prompt's count to say more than its template's
+_LOOK_SECONDS = 0.1  # between two looks at what other processes have in flight
 
 
-class Journal(Protocol):
-    """Where the meter keeps what gave no reply."""
+class Books(Protocol):
+    """Where spending is on record, for this job and for all others that its caps cover."""
+
+    def account(self) -> Account: ...
+
+    def reading(self, locks: bool = False) -> contextlib.AbstractContextManager[Sequence[Account]]:
+        """Gives every account as it now stands. While it is locked, no other job takes on a request."""
+
+    def purpose(self, key: SampleKey) -> Purpose: ...
 
     def add_expense(self, length: int, expense: Expense) -> None: ...
 
@@ -38,97 +44,67 @@ class Bill:
 
 
 class Meter:
-    """A cap covers all that the folder has cost. Only a search's --budget covers just the searches of its suite."""
+    """It keeps no total for a cap. That is read from the books, where every thread and process leaves its spending."""
 
-    def __init__(
-        self,
-        caps: Sequence[Cap],
-        tariff: Tariff,
-        reply_limits: Mapping[str, int],
-        journal: Journal,
-        used: Spending,
-        earlier: Sequence[Reply | Expense],
-        searched: list[Reply | Expense] | None = None,
-    ) -> None:
-        """`searched` makes it a search's meter, and holds what the suite's earlier searches have cost."""
-        self.caps, self.tariff, self.searched = caps, tariff, searched
-        self.used = used
-        self.hits = CacheHits(each for each in earlier if isinstance(each, Reply))
-        self._limits, self._journal = reply_limits, journal
-        self._overcount = 1.0
-        self._replies, self._written = Counter[str](), Counter[str]()  # by task
+    def __init__(self, caps: Sequence[Cap], books: Books, used: Spending) -> None:
+        self.caps, self.used, self._books = caps, used, books
         self._in_flight: defaultdict[int, list[Expense]] = defaultdict(list)  # by length
+        self._has_reply = False
         self._changed = threading.Condition()
-        for each in earlier:
-            self._learn_from(each)
-        for cap in caps:
-            for each in searched if searched is not None and cap.flag == "--budget" else earlier:
-                cap.charge(each, reply_limits.get(each.task, 0))
+        self._turn = threading.Lock()  # of the threads that wait for room, one looks for it
 
-    def most(self, loads: Iterable[Load]) -> Estimate:
-        return estimate(loads, self.tariff, Outlook(self._overcount))
+    @property
+    def awaits_first_reply(self) -> bool:
+        """Until a reply has shown what the server bills, requests go one at a time."""
+        return bool(self.caps) and not self._has_reply
 
-    def likely(self, loads: Sequence[Load], is_hopeful: bool = False) -> Estimate:
-        """Replies are about as long as those so far, and one has its whole limit, as that much is held for it.
+    def cap_lines(self) -> list[str]:
+        return [f"{cap.flag} allows {cap}" for cap in self.caps if not cap.is_unasked and cap.shards == 1]
 
-        `is_hopeful` takes a cache that has not been tried to work.
-        """
-        with self._changed:
-            means = {task: self._written[task] / count for task, count in self._replies.items()}
-        cached = 1.0 if is_hopeful and self.hits.is_unknown else self.hits.share
-        outlook = Outlook(self._overcount, means, cached)
-        spare = max((load.reply_limit - outlook.reply_tokens(load) for load in loads), default=0)
-        return estimate([*loads, Load(1, 0, math.ceil(spare))], self.tariff, outlook)
+    def usages(self) -> dict[Cap, Usage]:
+        if not self.caps:
+            return {}
+        with self._books.reading() as accounts:
+            return {cap: cap.usage(accounts) for cap in self.caps}
 
-    def in_the_way(self, cost: Estimate) -> Cap | None:
-        return next((cap for cap in self.caps if not cap.has_room_for(cost)), None)
+    def objection(self, cost: Estimate, usages: dict[Cap, Usage] | None = None) -> OverBudget | None:
+        usages = self.usages() if usages is None else usages
+        return next((OverBudget(cap, usage) for cap, usage in usages.items() if not cap.has_room(usage, cost)), None)
 
     def check(self, cost: Estimate) -> None:
-        if cap := self.in_the_way(cost):
-            raise OverBudget(cap)
+        if objection := self.objection(cost):
+            raise objection
 
-    def set_aside(self, loads: Sequence[Load]) -> None:
-        """For the rows of all open batches, in place of what was set aside before. No live request may be in flight."""
-        for cap in self.caps:
-            cap.held = cap.cost(self.most(loads))
-
-    def cost_of_finishing(self, likely_loads: Sequence[Load], most_loads: Sequence[Load], shards: int) -> str:
-        likely, bound = self.likely(likely_loads), self.most(most_loads)
-        cap = self.in_the_way(likely) or self.in_the_way(bound) or self.caps[0]
-        most = cap.cost(bound)
-        about, enough = min(most, cap.cost(likely)), (cap.spent + most) * shards
-        flag = f"{math.ceil(100 * enough) / 100:.2f}" if cap.price else f"{math.ceil(enough / 1000)}k"
-        return (
-            f"Finishing would take about {cap.shown(about)} more, and at most {cap.shown(most)}: "
-            f"give {cap.flag} {flag}."
-        )
+    @contextlib.contextmanager
+    def admitting(self, cost: Estimate) -> Iterator[None]:
+        """Put a batch on record inside this block. Raises OverBudget if there is no room for it."""
+        with self._books.reading(locks=True) if self.caps else contextlib.nullcontext():
+            self.check(cost)
+            yield
 
     @contextlib.contextmanager
     def asking(self, backend: Backend, key: SampleKey, request: Request, most_input: int) -> Iterator[Bill]:
         """Send a request, if the caps leave room for the most that it can cost."""
-        lost = Expense(
-            key.task,
-            key.sample,
-            time.time(),
-            request.prompt_tokens,
-            input_tokens=most_input,
-            output_tokens=request.max_tokens,
-            is_lost=True,
-            for_search=self.searched is not None,
-            question=key.question,
-        )
+        lost = replace(self._expense(key, request), input_tokens=most_input, output_tokens=request.max_tokens)
+        lost = replace(lost, is_lost=True)
 
         def lose() -> None:
-            self._add_expense(key, replace(lost, received=round(time.time(), 6)), lost.output_tokens or 0)
+            self._add_expense(key, replace(lost, received=round(time.time(), 6)))
 
-        def pay_again() -> None:
-            lose()
-            self.check(Estimate())
+        with contextlib.ExitStack() as holding:
 
-        with self._holding(key.length, lost):
+            def hold() -> None:
+                holding.enter_context(self._holding(key, lost, backend.stopping.is_set))
+
+            def pay_again() -> None:
+                lose()
+                holding.close()
+                hold()
+
+            hold()
             try:
                 completion = backend.complete(request, pay_again)
-            except Transient as fault:
+            except Fault as fault:
                 if fault.billable:
                     lose()
                 raise
@@ -137,74 +113,72 @@ class Meter:
 
     @contextlib.contextmanager
     def receiving(self, key: SampleKey, request: Request, completion: Completion) -> Iterator[Bill]:
-        now = round(time.time(), 6)
-        bill = Bill(replace(completion, received=now))
+        bill = Bill(replace(completion, received=round(time.time(), 6)))
         try:
             yield bill
         finally:
-            may_be_billed = completion.input_tokens or not (completion.is_ungenerated or completion.filtered)
+            self._has_reply |= not (completion.is_ungenerated or completion.filtered)
             if bill.reply:
-                self._charge(bill.reply, request.max_tokens)
-            elif may_be_billed and not bill.is_deferred:
-                expense = Expense(
-                    key.task,
-                    key.sample,
-                    now,
-                    request.prompt_tokens,
-                    completion.input_tokens,
-                    completion.cached_tokens,
-                    completion.cache_write_tokens,
-                    completion.output_tokens,
-                    for_search=self.searched is not None,
-                    question=key.question,
-                    in_batch=completion.in_batch,
-                )
-                self._add_expense(key, expense, request.max_tokens)
+                with self._changed:
+                    self.used.add(bill.reply)
+            elif completion.may_be_billed and not bill.is_deferred:
+                self._add_expense(key, self._expense(key, request).with_completion(bill.completion))
+
+    def _expense(self, key: SampleKey, request: Request) -> Expense:
+        return Expense(
+            key.task,
+            key.sample,
+            time.time(),
+            request.prompt_tokens,
+            for_search=self._books.purpose(key).for_search,
+            question=key.question,
+            reply_limit=request.max_tokens,
+        )
 
     @contextlib.contextmanager
-    def _holding(self, length: int, lost: Expense) -> Iterator[None]:
-        """Under a cap, what is in flight is on disk, so that it still counts after a kill."""
-        if not self.caps:
+    def _holding(self, key: SampleKey, lost: Expense, is_stopping: Callable[[], bool]) -> Iterator[None]:
+        """What is in flight is on disk, so that other processes count it, and so that it still counts after a kill."""
+        if not self.caps and (self.used.price is None or self.used.price.is_free):
             yield
             return
-        loads = [Load(1, lost.input_tokens or 0, lost.output_tokens or 0)]
-        with self._changed:
-            # The requests in flight may cost less than is held for them.
-            self._changed.wait_for(lambda: not (any(self._in_flight.values()) and self.in_the_way(self.most(loads))))
-            self.check(most := self.most(loads))
-            self._journal.note_in_flight(length, [*self._in_flight[length], lost])
-            self._in_flight[length].append(lost)
-            for cap in self.caps:
-                cap.held += cap.cost(most)
+        with self._turn:
+            while not (held := self._try_to_hold(key, lost, is_stopping)):
+                with self._changed:
+                    self._changed.wait(_LOOK_SECONDS if any(self._in_flight.values()) else _LOOK_SECONDS / 10)
         try:
             yield
         finally:
             with self._changed:
-                for cap in self.caps:
-                    cap.held -= cap.cost(most)
-                self._in_flight[length].remove(lost)
+                self._in_flight[key.length].remove(held)
                 self._changed.notify_all()
-                self._journal.note_in_flight(length, self._in_flight[length])
+                self._books.note_in_flight(key.length, self._in_flight[key.length])
 
-    def _add_expense(self, key: SampleKey, expense: Expense, output_limit: int) -> None:
+    def _try_to_hold(self, key: SampleKey, lost: Expense, is_stopping: Callable[[], bool]) -> Expense | None:
+        if is_stopping():
+            raise Stopped
+        with self._books.reading(locks=True) if self.caps else contextlib.nullcontext(()) as accounts:
+            if self.caps and not self._may_go(self._books.purpose(key), lost, accounts):
+                return None
+            held = replace(lost, received=time.time())
+            with self._changed:
+                self._books.note_in_flight(key.length, [*self._in_flight[key.length], held])
+                self._in_flight[key.length].append(held)
+            return held
+
+    def _may_go(self, purpose: Purpose, lost: Expense, accounts: Sequence[Account]) -> bool:
+        """A request goes beside others only with room to spare. So a surprise near a cap is one request's."""
+        own, usages = self._books.account(), {cap: cap.usage(accounts) for cap in self.caps}
+        if self.awaits_first_reply and (any(self._in_flight.values()) or (own.in_flight and not own.habits.are_known)):
+            return False
+        load = Load(1, *size_of(lost), purpose.task)
+        doubted = own.doubted(purpose, load)
+        if any(usage.in_flight and not cap.has_room(usage, doubted, is_doubting=True) for cap, usage in usages.items()):
+            return False
+        if objection := self.objection(own.most(load), usages):
+            raise objection
+        return True
+
+    def _add_expense(self, key: SampleKey, expense: Expense) -> None:
         with self._changed:
-            self._charge(expense, output_limit)
-            self._journal.add_expense(key.length, expense)
-
-    def _charge(self, billed: Reply | Expense, output_limit: int) -> None:
-        with self._changed:
-            self._learn_from(billed)
-            for cap in self.caps:
-                cap.charge(billed, output_limit)
-            self.used.add(billed)
-            if self.searched is not None:
-                self.searched.append(billed)
-
-    def _learn_from(self, billed: Reply | Expense) -> None:
-        if not isinstance(billed, Reply):
-            return
-        if (ours := billed.prompt_tokens or 0) > _LONG_ENOUGH:
-            self._overcount = max(self._overcount, (billed.input_tokens or 0) / ours)
-        self._replies[billed.task] += 1
-        limit = self._limits.get(billed.task, 0)
-        self._written[billed.task] += limit if billed.output_tokens is None else billed.output_tokens
+            self.used.add(expense)
+            self._books.add_expense(key.length, expense)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib.util
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
 from typing import Annotated, Any, NamedTuple
 
@@ -16,6 +16,8 @@ from ruler.core.records import Expense, Reply
 Dollars = Annotated[float, Interval(ge=0, le=1e15)]  # per million tokens
 BATCH_SHARE = 0.5  # of the price, at every provider that has batches
 _USUAL_WRITE_SURCHARGE = 1.25
+_DEARER_TIERS = {"priority": 2.0, "fast": 2.0, "ultrafast": 3.0}  # OpenAI's usual factors
+_USUAL_TIERS = {**_DEARER_TIERS, "flex": 0.5}
 _MINUTES_A_DAY = 24 * 60
 _KINDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 
@@ -35,18 +37,29 @@ class Price:
     rates: Annotated[list[Rate], MinLen(1)]  # by their minute, and then by their tier
     source: str
     stated: float  # Unix time. A folder goes by its latest price
+    service_tiers: dict[str, Dollars] = field(default_factory=_USUAL_TIERS.copy)  # each one's factor on the rates
 
     @classmethod
-    def given(cls, figures: Sequence[float]) -> Price:
+    def given(cls, figures: Sequence[float], service_tiers: Mapping[str, float] = _USUAL_TIERS) -> Price:
         usual = (*figures[:2], figures[0], _USUAL_WRITE_SURCHARGE * figures[0])
         input_price, output, cached, cache_write = *figures, *usual[len(figures) :]
-        return cls([Rate(input_price, output, cached, cache_write)], "--price", round(time.time(), 3))
+        rates = [Rate(input_price, output, cached, cache_write)]
+        return cls(rates, "--price", round(time.time(), 3), dict(service_tiers))
 
     @property
     def is_free(self) -> bool:
         return not self.most(10**9, 10**9)
 
+    def factor(self, service_tier: object) -> float:
+        return self.service_tiers.get(str(service_tier), 1.0)
+
     def of(self, billed: Reply | Expense, unknown_output: int = 0) -> float:
+        """What was billed. A gateway may put a nominal cost on a model that the user knows to be free."""
+        if billed.cost is not None and not self.is_free:
+            return billed.cost
+        return self.listed(billed, unknown_output) * (1 if billed.in_batch else self.factor(billed.service_tier))
+
+    def listed(self, billed: Reply | Expense, unknown_output: int = 0) -> float:
         """Where the server gave no count, ours stands in for the input, and `unknown_output` for the output."""
         read, written = input_of(billed), unknown_output if billed.output_tokens is None else billed.output_tokens
         minute = (billed.received or 0) // 60 % _MINUTES_A_DAY
@@ -108,8 +121,19 @@ def look_up(model: str, url: str, vendor: str | None) -> Listing:
         today = datetime.now(timezone.utc).replace(hour=0, minute=0, second=0)
         source = f"genai-prices {genai_prices.__version__}, read on {today:%Y-%m-%d}"
         rates = _rates_on(today, found.model)
-        return Listing(Price(rates, source, round(time.time(), 3)) if rates else None, found.model.context_window)
+        price = Price(rates, source, round(time.time(), 3), _service_tiers(today, found.model)) if rates else None
+        return Listing(price, found.model.context_window)
     return Listing()
+
+
+def _service_tiers(day: datetime, model: Any) -> dict[str, float]:
+    """The library gives the usual price for a tier that it does not know."""
+    factors, usual = dict(_DEARER_TIERS), _tiers(model.get_prices(day))[0]
+    for name in _USUAL_TIERS:
+        rate = _tiers(model.get_prices(day, {"service_tier": name}))[0]
+        if usual.input and rate != usual:
+            factors[name] = rate.input / usual.input
+    return factors
 
 
 def _rates_on(day: datetime, model: Any) -> list[Rate]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ruler.core.records import Expense, Reply
+from ruler.cost.estimate import Load, Tariff
+from ruler.cost.habits import BillingHabits
 from ruler.cost.prices import Price, input_of
 
 
@@ -39,7 +41,7 @@ class Spending:
     reasoning_tokens: int = 0
     money: float = 0.0
     lost: int = 0  # requests that gave no reply, and may have been billed. They are in no figure above
-    lost_money: float = 0.0
+    billed: list[Reply | Expense] = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, billed: Iterable[Reply | Expense], price: Price | None) -> Spending:
@@ -52,10 +54,16 @@ class Spending:
     def spent(self) -> float | None:
         return self.money if self.price else None
 
+    @property
+    def lost_money(self) -> float:
+        """At most, going by what the other requests have cost."""
+        loads = [Load(1, each.input_tokens or 0, each.output_tokens or 0) for each in self.billed if each.is_lost]
+        return BillingHabits(Tariff(self.price), self.billed).most(loads).money if loads else 0.0
+
     def add(self, billed: Reply | Expense) -> None:
-        money = self.price.of(billed) if self.price else 0
-        if isinstance(billed, Expense) and billed.is_lost:
-            self.lost, self.lost_money = self.lost + 1, self.lost_money + money
+        self.billed.append(billed)
+        if billed.is_lost:
+            self.lost += 1
             return
         self.requests += 1
         self.unscored += isinstance(billed, Expense)
@@ -65,7 +73,7 @@ class Spending:
         self.cache_write_tokens += billed.cache_write_tokens or 0
         self.output_tokens += billed.output_tokens or 0
         self.reasoning_tokens += getattr(billed, "reasoning_tokens", None) or 0
-        self.money += money
+        self.money += self.price.of(billed) if self.price else 0
 
     def line(self, label: str) -> str:
         cost = dollars(self.money) if self.price else "cost unknown"
@@ -85,5 +93,5 @@ class Spending:
 
 def lost_tokens(billed: Iterable[Reply | Expense]) -> list[int]:
     """Of input and of output, in the requests that may have been billed and gave no reply."""
-    lost = [each for each in billed if isinstance(each, Expense) and each.is_lost]
+    lost = [each for each in billed if each.is_lost]
     return [sum(each.input_tokens or 0 for each in lost), sum(each.output_tokens or 0 for each in lost)]

@@ -11,7 +11,9 @@ from ruler.core.errors import RulerError, UsageError
 from ruler.core.progress import Progress
 from ruler.core.records import SampleKey
 from ruler.cost.caps import OverBudget
-from ruler.cost.estimate import Load, estimate
+from ruler.cost.estimate import Load
+from ruler.cost.forecast import Forecast
+from ruler.cost.habits import BillingHabits
 from ruler.cost.meter import Meter
 from ruler.engine.target import Target
 from ruler.plan import calibration
@@ -49,6 +51,13 @@ def probe_loads(
     if any(demand.values()) and not (store.has_tokenizer or (choice and (choice.path or choice.weights))):
         sizes.update(calibration.most_first_probes())
     return [Load(count, size, plan.probe_limit) for size, count in sizes.items()]
+
+
+def probes_forecast(
+    plan: Plan, prompts: Prompts, store: Store, demand: Mapping[tuple[int, str], int], habits: BillingHabits
+) -> Forecast:
+    likely = probe_loads(plan, prompts, store, demand, calibration.usual_probes)
+    return Forecast.of(habits, likely, probe_loads(plan, prompts, store, demand))
 
 
 class Calibrator:
@@ -104,8 +113,10 @@ class Calibrator:
         self._target.found("tokenizer", f"the model's own is not at hand, so lengths are calibrated against {way}")
         if route is None:
             everything = dict.fromkeys(product(settings.lengths, self._plan.tasks), 1)
-            most = estimate(probe_loads(self._plan, self._prompts, self._store, everything), self._plan.tariff)
-            self._progress.note(most.line("Probes, at the very most", self._plan.model.price))
+            probes = probes_forecast(
+                self._plan, self._prompts, self._store, everything, BillingHabits(self._plan.tariff)
+            )
+            self._progress.note(probes.line("Probes, at the very most"))
         return route
 
     def _fitted(self, choice: TokenizerChoice, key: SampleKey) -> TokenizerChoice:

@@ -2,6 +2,7 @@
 
 from ruler.ask.backend import Fault
 from ruler.core.records import SampleKey
+from ruler.cost.caps import Cap, OverBudget
 
 ENOUGH_FAILURES = 8  # with no answer among them, to doubt the length or the server and not the samples
 
@@ -18,6 +19,11 @@ class Failures:
         """Why a length is given up, be it for its own sake or for a shorter one's."""
         shorter = [each for each in list(self.lengths) if each <= length]  # a copy: other threads ask too
         return self.lengths[max(shorter)] if shorter else None
+
+    @property
+    def cap(self) -> Cap | None:
+        """The one that has stopped the job."""
+        return next((fault.cap for fault in self.lengths.values() if isinstance(fault, OverBudget)), None)
 
     def is_given_up(self, length: int) -> bool:
         return bool(self.lengths) and self.reason_for(length) is not None

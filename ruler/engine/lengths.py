@@ -7,15 +7,21 @@ from ruler.engine.pipeline import Pipeline
 from ruler.engine.refusals import refusal_at
 
 
-def prepare(job: Job, pipeline: Pipeline, length: int) -> None:
-    """Give up a length that cannot fit, and put all that its prompts depend on on disk before any is sent."""
-    folder, window, needed = job.store.lengths[length], pipeline.backend.window, job.plan.window_needed(length)
+def check_length(job: Job, length: int, window: int | None) -> None:
+    """Gives it up if it cannot fit."""
+    needed = job.plan.window_needed(length)
     if needed > (job.plan.settings.tpm or needed):
         raise UsageError(f"One request at length {length} is more than --tpm allows. Raise --tpm.")
     if longest := job.samples.longest_instead_of(length):
         job.failures.give_up(length, Unfillable(longest))
     elif needed > (window or needed):
         job.failures.give_up(length, PastWindow(f"the server's context window is {window} tokens", window))
+
+
+def prepare(job: Job, pipeline: Pipeline, length: int) -> None:
+    """Check a length, and put all that its prompts depend on on disk before any is sent."""
+    folder = job.store.lengths[length]
+    check_length(job, length, pipeline.backend.window)
     folder.note_outcome(None, None)
     job.store.note_server(length, pipeline.backend, job.target.known_window, job.target.findings)
     job.store.fix_prompts(length)

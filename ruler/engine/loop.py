@@ -20,9 +20,8 @@ from ruler.engine.policy import Policy, Step
 from ruler.engine.samples import demand_of
 from ruler.engine.tracker import Tracker
 from ruler.plan import calibration
+from ruler.record.batches import open_batches
 from ruler.scoring.reasoning_watch import Reasons
-
-_GRACE_SECONDS = 3  # for replies in flight after Ctrl-C; `docker stop` allows ten
 
 
 def carry_out(job: Job, policy: Policy, open_model: OpenModel) -> Outcome:
@@ -57,13 +56,14 @@ class _Loop:
         self._prepared: set[int] = set()
 
     def run(self, policy: Policy) -> None:
-        if batches := self._job.store.open_batches():  # they are paid for, and so are collected under any cap
+        if batches := open_batches(self._job.store.path):  # they are paid for, and so are collected under any cap
             self._connected({batch.length for batch in batches})
         with contextlib.closing(policy.steps()) as steps:
             try:
                 for step in steps:
                     self._take(step)
             except OverBudget as fault:
+                self._job.failures.give_up(1, fault)
                 raise RulerError(f"The job stopped, as {fault}.", KEPT) from None
             if self._model:
                 self._tracker.forget(self._model.withdraw())
@@ -113,9 +113,9 @@ class _Loop:
             job.meter.check(self._cost(due, is_hopeful=True))
         model = self._connected({key.length for key in due})
         self._tracker.forget(set(model.withdraw()).difference(due))
-        if job.caps and job.meter.in_the_way(self._cost(due)):
+        if job.meter.objection(self._cost(due)):
             self._wait(model)  # what is on its way may cost less than is held for it
-            if job.meter.hits.is_unknown and (first := next((key for key in self._due(due) if key.question), None)):
+            if job.habits.hits.is_unknown and (first := next((key for key in self._due(due) if key.question), None)):
                 job.meter.check(self._cost(due, is_hopeful=True))
                 self._submit(model, [key for key in due if key[:3] == first[:3]])  # shows what the cache saves
                 self._wait(model)
@@ -125,14 +125,14 @@ class _Loop:
 
     def _cost(self, keys: Iterable[SampleKey], is_hopeful: bool = False) -> Estimate:
         """The likely cost of those that are neither answered nor on their way."""
-        if not self._job.caps:
+        if not self._job.meter.caps:
             return Estimate()
         sent = self._model.sent() if self._model else ()
         demand = demand_of(key for key in self._due(keys) if key not in sent)
-        return self._job.meter.likely(self._job.loads(demand, calibration.usual_probes), is_hopeful)
+        return self._job.habits.room_needed(self._job.loads(demand, calibration.usual_probes), is_hopeful)
 
     def _affords_with_room_to_spare(self, due: Sequence[SampleKey], ahead: Sequence[SampleKey]) -> bool:
-        return not self._job.meter.in_the_way(self._cost([*due, *ahead, *ahead]))
+        return not self._job.meter.objection(self._cost([*due, *ahead, *ahead]))
 
     def _look_further(self, model: Model, due: Sequence[SampleKey], further: Sequence[SampleKey]) -> None:
         """A step can be too small to show whether the server is away, or refuses the length."""
@@ -165,7 +165,6 @@ class _Loop:
         job = self._job
         if not self._model:
             lengths = lengths | {key.length for key in self._foreseen}
-            job.target.choose_tokenizer(job.prompts)
             self._model = self._open_model(job, Pipeline(job, job.connect(min(lengths))))
         if new := sorted(lengths - self._prepared):
             self._prepared.update(new)
@@ -186,7 +185,7 @@ class _Loop:
                 if is_interrupted:
                     self._tracker.stop()
                 if self._model:
-                    self._tracker.answered(self._model.close(_GRACE_SECONDS if is_interrupted else None))
+                    self._tracker.answered(self._model.close())
                 if job.backend:
                     job.backend.close()
             except BaseException:

@@ -41,8 +41,8 @@ class Model(ABC):
         """Give back the requests that are not yet on their way."""
         return []
 
-    def close(self, grace: float | None) -> list[SampleKey]:
-        """Send no more. Returns those that are still answered: all in flight, or those within `grace` seconds."""
+    def close(self) -> list[SampleKey]:
+        """Send no more, and wait for what is in flight. Returns the requests that are still answered."""
         return []
 
 

@@ -58,7 +58,7 @@ def export(settings: Settings, output: Path, progress: Progress) -> str:
         raise UsageError("An export is in OpenAI's batch format, so it needs --mode chat, completion or responses.")
     provider = provider_for(settings.url or "", settings.provider).name
     mode = settings.mode if settings.was_given("mode") else mode_for(settings.url or NO_ADDRESS) or settings.mode
-    if settings.max_cost is not None or settings.budget is not None:
+    if settings.most_dollars is not None or settings.budget is not None:
         progress.warn("An export sends nothing, so it cannot keep to a cap.")
     no_live: dict[str, Any] = {"url": None, "max_cost": None, "budget": None, "batch": False}
     job = _job(replace(settings, provider=provider, mode=mode, **no_live), progress)
@@ -71,7 +71,7 @@ def export(settings: Settings, output: Path, progress: Progress) -> str:
             progress.warn(f"Length {length} is left out: {refusal.text}")
     if not written:
         return f"Nothing is missing, so {output} is not written."
-    cost = job.estimate(demand_of(written))
+    cost = job.forecast(demand_of(written), with_probes=False).most
     return (
         f"Wrote {requests_text(len(written))} to {output}, with {cost.input_tokens:,} input tokens. "
         "Give the results to `ruler import`."

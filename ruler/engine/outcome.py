@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ruler.core.errors import RulerError
+from ruler.cost.caps import Cap
 from ruler.engine.job import Job
 
 
@@ -13,7 +14,7 @@ class Outcome:
     """With an error, the folder still holds all that was paid for."""
 
     error: RulerError | None = None
-    is_capped: bool = False  # whether more money would take it further
+    cap: Cap | None = None  # the one that stopped it
     is_broken: bool = True  # whether the error is more than a cap, or than lengths that are past the window
     last_line: str = ""
     reused: list[float] | None = None  # where nothing had to be sent: the Unix time of each saved reply

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from ruler.ask.backend import Fault, PastWindow, Ungenerated
 from ruler.ask.http.parameters import NO_PREFILL_FIX
@@ -107,39 +107,19 @@ class Pipeline:
         sample, text = built.sample, completion.raw
         if sample.prompt.prefill and is_misfiled(text, completion.reasoning, completion.finish_reason):
             text = completion.reasoning
-        withdrawal = self._store.lengths[key.length].log.withdrawals[key.task].get(key.item)
         echoed = self.scoring.finders[key.length].echo_in(text, sample.prompt)
-        return Reply(
-            task=key.task,
-            index=sample.index,
-            question=sample.question,
-            answer=text,
-            references=list(sample.references),
-            score=0.0,
-            unscored=True,
+        return replace(
+            self.awaited(key, sample).with_completion(replace(completion, raw=text)),
             distractors=built.distractors_in(cleaned(text[echoed:])),
-            prompt_sha256=sample.prompt.sha256,
-            length=sample.length,
-            prompt_tokens=sample.prompt_tokens,
-            query=sample.query,
-            depths=list(sample.depths),
-            metadata=dict(sample.metadata),
-            reasoning=completion.reasoning,
-            finish_reason=completion.finish_reason,
-            refused=completion.filtered,
-            input_tokens=completion.input_tokens,
-            cached_tokens=completion.cached_tokens,
-            cache_write_tokens=completion.cache_write_tokens,
-            output_tokens=completion.output_tokens,
-            reasoning_tokens=completion.reasoning_tokens,
-            seconds=completion.seconds,
-            first_token_seconds=completion.first_token_seconds,
             received=completion.received or round(time.time(), 6),
-            for_search=self._job.searched_suite is not None,
             echoed=echoed,
-            in_batch=completion.in_batch,
-            served_by=completion.served_by,
-            tool_calls=list(map(asdict, completion.tool_calls)),
+        )
+
+    def awaited(self, key: SampleKey, sample: Sample) -> Reply:
+        withdrawal = self._store.lengths[key.length].log.withdrawals[key.task].get(key.item)
+        return replace(
+            Reply.awaited(key.task, sample, self._plan.max_tokens[key.task]),
+            for_search=self._job.books.searched_suite is not None,
             redone=withdrawal.reason if withdrawal else None,
         )
 

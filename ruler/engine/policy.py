@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ruler.core.errors import RulerError
 from ruler.core.records import SampleKey
 from ruler.core.settings import Settings
-from ruler.cost.estimate import estimate
+from ruler.cost.forecast import Forecast
 from ruler.engine.job import Job
 from ruler.engine.outcome import Outcome
 from ruler.engine.redo import redo
@@ -48,16 +48,19 @@ class Policy(ABC):
     def most(self) -> Demand:
         """The most requests that it may make, by length and task. A dry run prices them."""
 
-    def least(self) -> Demand | None:
-        """About what it asks for if all goes easily, where that is less than the most."""
-        return None
+    def likely(self) -> Demand:
+        """Those that it will probably still make, from where its steps have got to."""
+        return self.most()
+
+    def forecast(self) -> Forecast:
+        return self.job.forecast(self.likely(), self.most())
 
     def dry_run(self) -> list[str]:
-        return [self.job.estimate(self.most()).line("At most", self.job.plan.model.price)]
+        return [self.forecast().line("To send")]
 
     def conclude(self, error: BaseException | None) -> Outcome:
         """Store what it has found out. `error` is what stopped the job, if anything did."""
-        return Outcome(error if isinstance(error, RulerError) else None)
+        return Outcome(error if isinstance(error, RulerError) else None, self.job.failures.cap)
 
     def explain(self, error: RulerError) -> RulerError:
         """An error that came before any request, with this policy's own advice."""
@@ -77,8 +80,3 @@ class Goal:
     def result(self, model: ModelResult) -> ModelResult:
         """The part of a folder that the job's report is of."""
         return model
-
-
-def least_cost(policy: Policy) -> float | None:
-    least, job = policy.least(), policy.job
-    return None if least is None else estimate(job.samples.loads(least), job.plan.tariff).money

@@ -27,17 +27,19 @@ def redo(job: Job) -> None:
         if row.begun > manifest.redo_ended
     }
     found: dict[int, list[Withdrawal]] = {length: [] for length in folders}
-    now = max(unfinished, default=round(time.time(), 3))
+    resumed = max(unfinished, default=plan.redo_begun)
+    now = resumed or time.time()
     for (length, name), earlier in begun.items():
         manifest, log = folders[length]
         if manifest.tasks[name].made_elsewhere and not plan.redoes_empty:
             raise UsageError(f"Another harness began {name} at {length}, so it cannot be redone. Use --run_name NAME.")
         if earlier.isdisjoint(unfinished) and name in manifest.generated_here:
             replies = ungenerated(log.in_force) if plan.redoes_empty else log.replies[name].values()
-            if items := sorted(reply.item for reply in replies if reply.task == name):
+            older = (reply for reply in replies if not (resumed and (reply.received or 0) > resumed))
+            if items := sorted(reply.item for reply in older if reply.task == name):
                 found[length].append(Withdrawal.of(name, items, "empty" if plan.redoes_empty else "all", now))
     count = sum(len(row.withdrawn) for rows in found.values() for row in rows)
-    if unfinished:
+    if resumed and plan.redone:
         job.progress.note("Going on with the redo that was interrupted.")
     elif plan.redone:
         done = f"{count:,} replies leave the scores, and stay in the log" if count else "no saved reply is of that kind"

@@ -8,7 +8,7 @@ from typing import Any
 
 from ruler.core.records import Reply, Sample, SampleKey
 from ruler.core.settings import MAX_SAMPLES
-from ruler.cost.estimate import Load
+from ruler.cost.estimate import Load, usual_reply
 from ruler.plan.plan import Plan
 from ruler.plan.prompts import Prompts
 from ruler.plan.source import Built, Source
@@ -17,7 +17,6 @@ from ruler.record.store import Store
 
 Demand = Mapping[tuple[int, str], int]  # requests, by length and task
 _KEPT_TOKENS = 2**23  # about 40 MB. Building a short prompt again would add an eighth to a quick run
-_QUESTION_TOKENS = 120  # at most, in a prompt whose context is shared
 
 
 def demand_of(keys: Iterable[SampleKey]) -> Demand:
@@ -97,14 +96,12 @@ class Samples:
 
     def loads(self, demand: Demand) -> list[Load]:
         plan, loads = self._plan, []
-        has_cache = plan.model.has_cache and not plan.settings.batch
         for (length, name), requests in demand.items():
             task = plan.tasks[name]
-            repeats = requests - math.ceil(requests / task.questions_at(length))
-            cacheable = max(0, 1 - _QUESTION_TOKENS / length) if has_cache else 0
             size = self.most_input(name, length), plan.max_tokens[name]
-            if requests:
-                loads.append(Load(requests, *size, name, task.answer_tokens, repeats, cacheable))
+            reply = usual_reply(task.answer_tokens, plan.model.reasons)
+            if requests > 0:
+                loads.append(Load(requests, *size, name, reply, task.questions_at(length)))
         return loads
 
     def source(self, name: str, length: int) -> Source:

@@ -73,7 +73,10 @@ class Target:
         unlimited = [name for name, each in own.items() if each.reasoning and each.tokens_to_generate is None]
         has_cache = not self.endpoint or self.endpoint.provider.caches_chat or settings.mode != "chat"
         limits = {name: self._reply_limit(name) for name in unlimited}
-        facts = ModelFacts(self.claimed, self._known_price, has_cache, limits)
+        reasons = settings.reasoning or any(
+            suite.name in self.reasoning_suites and not suite.defaults.get("reasoning") for suite in suites_of(tasks)
+        )
+        facts = ModelFacts(self.claimed, self._known_price, has_cache, reasons, limits)
         return make_plan(settings, tasks, prompts, facts, self._progress), prompts
 
     @property
@@ -226,7 +229,8 @@ class Target:
 
     def _price(self) -> Price | None:
         if figures := self.settings.prices:
-            return Price.given(figures)
+            listed = self._listing.price
+            return Price.given(figures, listed.service_tiers) if listed else Price.given(figures)
         price = latest_price(self._saved) or self._listing.price
         if price or (self.endpoint and self.endpoint.provider.vendor):
             self.found("price", str(price or "unknown; give --price IN,OUT in dollars per million tokens"))

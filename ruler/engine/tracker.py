@@ -8,7 +8,18 @@ from statistics import fmean
 from ruler.core.records import SampleKey
 from ruler.engine.job import Job
 from ruler.engine.samples import demand_of
-from ruler.record.task_files import TaskFiles
+from ruler.record.task_files import TaskFiles, files_are_due
+
+
+def check_storage(job: Job, keys: Sequence[SampleKey]) -> None:
+    saves_prompts = job.plan.settings.save_prompts
+    unsaved = [
+        length * len(folder.manifest.indexes(folder.manifest.tasks[name].requested))
+        for length, folder in job.store.lengths.items()
+        for name in job.plan.tasks
+        if saves_prompts and files_are_due(folder, name, saves_prompts)
+    ]
+    job.store.check_storage(2 * sum(unsaved), len(keys))
 
 
 class Tracker:
@@ -22,14 +33,8 @@ class Tracker:
 
     def announce(self, keys: Sequence[SampleKey]) -> None:
         """These complete their tasks. Check that the disk has room for them."""
-        job, self._lacking = self._job, Counter(demand_of(keys))
-        unsaved = [
-            length * len(folder.manifest.indexes(folder.manifest.tasks[name].requested))
-            for length, folder in job.store.lengths.items()
-            for name in job.plan.tasks
-            if self._files.are_due(folder, name)
-        ]
-        job.store.check_storage(2 * sum(unsaved) if job.plan.settings.save_prompts else 0, len(keys))
+        self._lacking = Counter(demand_of(keys))
+        check_storage(self._job, keys)
 
     def expect(self, keys: Iterable[SampleKey]) -> None:
         new = [key for key in keys if key not in self._expected]
@@ -74,7 +79,7 @@ class Tracker:
         for (length, folder), name in product(job.store.lengths.items(), job.plan.tasks):
             entry = folder.manifest.tasks[name]
             is_due = (length, name) in self._changed or (
-                self._files.are_due(folder, name) and not self._is_written(length, name)
+                files_are_due(folder, name, job.plan.settings.save_prompts) and not self._is_written(length, name)
             )
             if not (is_due and entry.requested and folder.is_settled(name, entry.requested)):
                 continue

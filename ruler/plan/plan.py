@@ -32,6 +32,7 @@ class ModelFacts:
     claimed: int | None = None
     price: Price | None = None
     has_cache: bool = True  # unless its route is known to have none
+    reasons: bool = False  # as --reasoning says, or its replies have shown
     reply_limits: Mapping[str, int] = field(default_factory=dict)  # for the suites that are set up for reasoning
 
 
@@ -45,6 +46,7 @@ class Plan:
     max_tokens: Mapping[str, int]
     tariff: Tariff
     redone: Sequence[str] = ()  # the tasks that --redo names
+    redo_begun: float | None = None  # Unix time, where an interrupted redo of several models goes on
 
     @property
     def measured(self) -> list[str]:
@@ -128,7 +130,10 @@ def _tariff(settings: Settings, tasks: Sequence[Task], model: ModelFacts, progre
     elif shares_contexts and not model.has_cache:
         progress.warn("This route has no cache, so each question pays for its whole context. Use --mode messages.")
     writes_cache = (shares_contexts and not settings.batch) or any("cache" in name for name in settings.extra_body)
-    return Tariff(model.price, writes_cache, BATCH_SHARE if settings.batch else 1)
+    if settings.batch:
+        return Tariff(model.price, writes_cache, BATCH_SHARE, has_cache=False)
+    markup = model.price.factor(settings.extra_body.get("service_tier")) if model.price else 1
+    return Tariff(model.price, writes_cache, 1, model.has_cache, markup)
 
 
 def _redone(settings: Settings, tasks: Mapping[str, Task]) -> list[str]:

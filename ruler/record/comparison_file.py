@@ -1,8 +1,11 @@
 """ruler-comparison.json: what a config file compared, and on which terms, so that `ruler compare` can do the same."""
 
+import contextlib
 import json
+import os
 import time
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, count
 from pathlib import Path
 
 from ruler.core.files import write_whole
@@ -14,6 +17,7 @@ from ruler.suites.catalog import suite_named
 from ruler.suites.suite import Bar
 
 FILE_NAME = "ruler-comparison.json"
+_PAGE_HEAD = b"""style-src 'unsafe-inline'">\n<title>RULER: """  # as every release has written it
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,14 @@ class ComparedModel:
     problem: str | None  # why its job broke off
 
 
+@dataclass(frozen=True)
+class Redo:
+    """One that not every model has finished."""
+
+    what: str
+    begun: float  # Unix time
+
+
 @dataclass(frozen=True, kw_only=True)
 class ComparisonRecord:
     format: int = FORMAT
@@ -34,6 +46,8 @@ class ComparisonRecord:
     bar: Bar
     need: int | None
     baseline: str | None
+    paid_for: dict[str, list[str]] = field(default_factory=dict)  # the folders that each file has ever listed
+    redo: Redo | None = None
 
     def save(self, result_dir: Path) -> None:
         with writing_to(result_dir):
@@ -65,6 +79,18 @@ class ComparisonRecord:
         if self.suite:
             result = result.without_others(suite_named(self.suite), model.searched_tasks)
         return replace(result, problem=model.problem)
+
+
+def place_for_page(result_dir: Path) -> Path:
+    """report.html, unless somebody else's file has that name."""
+    names = chain(["report.html", "ruler-report.html"], (f"ruler-report-{number}.html" for number in count(2)))
+    return next(path for path in map(result_dir.joinpath, names) if not os.path.lexists(path) or _is_our_page(path))
+
+
+def _is_our_page(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return not path.is_symlink() and _PAGE_HEAD in file.read(1000)
+    return False
 
 
 def load_comparison(result_dir: Path) -> ComparisonRecord | None:

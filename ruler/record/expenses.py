@@ -8,9 +8,7 @@ from pathlib import Path
 from ruler.core.checks import as_record
 from ruler.core.files import replacing
 from ruler.core.records import Expense, Reply
-from ruler.record import migration
-from ruler.record.layout import BENCHMARK, LengthPaths
-from ruler.record.loading import load_log
+from ruler.record.layout import LengthPaths
 
 
 def read_expenses(paths: LengthPaths) -> list[Expense]:
@@ -25,29 +23,31 @@ def note_in_flight(paths: LengthPaths, expenses: Sequence[Expense]) -> None:
         paths.in_flight.unlink(missing_ok=True)
 
 
+def read_in_flight(paths: LengthPaths) -> list[Expense]:
+    return _read(paths.in_flight)
+
+
 def left_in_flight(paths: LengthPaths, replies: Sequence[Reply]) -> list[Expense]:
     """The requests that a killed job had sent, and whose replies it did not record."""
-    noted = _read(paths.in_flight)
-    answered = {(reply.task, reply.item): reply.received or 0 for reply in replies} if noted else {}
-    return [each for each in noted if answered.get((each.task, each.item), 0) < each.received]
+    noted = read_in_flight(paths)
+    ended: list[Reply | Expense] = [*replies, *read_expenses(paths)] if noted else []
+    latest = {(each.task, each.item): each.received or 0 for each in sorted(ended, key=lambda each: each.received or 0)}
+    return [each for each in noted if latest.get((each.task, each.item), 0) < each.received]
 
 
-def _read(path: Path) -> list[Expense]:
+def expenses_in(lines: Iterable[bytes], path: Path) -> list[Expense]:
     found = []
-    with contextlib.suppress(FileNotFoundError):
-        for line in path.read_bytes().splitlines():
-            with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError):  # a kill may have torn it
-                found.append(as_record(Expense, json.loads(line), path))
+    for line in lines:
+        with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError):  # a kill may have torn it
+            found.append(as_record(Expense, json.loads(line), path))
     return found
 
 
-def all_billed(model_folder: Path) -> list[Reply | Expense]:
-    """Every request that a model's folder has paid for, or may have."""
-    found = []
-    for paths in (LengthPaths(root) for root in (model_folder / BENCHMARK).glob("*") if root.is_dir()):
-        replies = load_log(paths).paid_for
-        found += billed(replies, read_expenses(paths) + left_in_flight(paths, replies))
-    return [*found, *migration.unlisted_losses(model_folder, found)]
+def _read(path: Path) -> list[Expense]:
+    try:
+        return expenses_in(path.read_bytes().splitlines(), path)
+    except FileNotFoundError:
+        return []
 
 
 def append_expenses(paths: LengthPaths, expenses: Iterable[Expense]) -> None:

@@ -92,6 +92,9 @@ class LengthPaths:
     def has_content(self) -> bool:
         return self.has_replies or any(self.root.glob("data/*/validation.jsonl"))
 
+    def awaited(self, batch: str) -> Path:
+        return self.root / f"batch-{batch}.json"
+
     def data(self, task: str) -> Path:
         return self.root / "data" / task / "validation.jsonl"
 
@@ -112,6 +115,12 @@ def folder_of(settings: Settings) -> Path:
         name = as_path(name).resolve().name
     folder = model_folder(as_path(settings.result_dir), name)
     return folder / SHARDS / "{}-of-{}".format(*settings.share) if settings.share else folder
+
+
+def whole_model(folder: Path) -> tuple[Path, str | None]:
+    """The model's folder that a job's folder is, or is a shard of; and that shard's name."""
+    is_shard = folder.parent.name == SHARDS and re.fullmatch(r"\d+-of-\d+", folder.name)
+    return (folder.parent.parent, folder.name) if is_shard else (folder, None)
 
 
 def model_folder(result_dir: Path, name: str) -> Path:

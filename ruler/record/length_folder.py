@@ -13,9 +13,10 @@ from ruler.core import container
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import replacing
 from ruler.core.progress import Progress
-from ruler.core.records import Item, Reply
+from ruler.core.records import Expense, Item, Reply
 from ruler.plan.source import Scale
 from ruler.record import migration
+from ruler.record.expenses import append_expenses
 from ruler.record.layout import LengthPaths
 from ruler.record.loading import load_log, load_manifest
 from ruler.record.log import LogRow, LogWriter, Withdrawal, json_line, rows_of
@@ -128,6 +129,10 @@ class LengthFolder:
                 self._log().append(row)
             with self.guard:
                 self.log.take(row)
+
+    def add_expense(self, expense: Expense) -> None:
+        with writing_to(self.paths.root):
+            append_expenses(self.paths, [expense])
 
     def replace_scores(self, task: str, replies: Mapping[Item, Reply]) -> None:
         """Enter the new answers and scores of these replies, also in the task's predictions."""

@@ -72,7 +72,8 @@ class LogContent:
 
     @property
     def in_force(self) -> list[Reply]:
-        return [reply for task in self.replies.values() for reply in task.values()]
+        # Copies, as other threads may be adding replies.
+        return [reply for task in list(self.replies.values()) for reply in list(task.values())]
 
     @property
     def paid_for(self) -> list[Reply]:

@@ -11,7 +11,7 @@ from ruler.core.errors import RulerError
 from ruler.core.records import Expense, Item, Reply
 from ruler.cost.prices import Price
 from ruler.cost.spending import Spending
-from ruler.record.expenses import billed, read_expenses
+from ruler.record.expenses import billed, left_in_flight, read_expenses
 from ruler.record.finding import find_models
 from ruler.record.layout import BENCHMARK, LengthPaths, is_locked, lengths_in
 from ruler.record.loading import load_log, load_manifest
@@ -171,7 +171,8 @@ def read_length(paths: LengthPaths) -> LengthResult:
     for name, task in foreign.tasks.items():
         manifest.tasks[name], log.replies[name] = task.entry, task.replies
     tasks = score_tasks(manifest, log.replies)
-    return LengthResult(paths, manifest, tasks, log, foreign.ignored, read_expenses(paths), manifest.price)
+    killed = left_in_flight(paths, log.paid_for) if paths.in_flight.exists() and not is_locked(paths) else []
+    return LengthResult(paths, manifest, tasks, log, foreign.ignored, read_expenses(paths) + killed, manifest.price)
 
 
 def is_answer(reply: Reply | None, entry: TaskEntry) -> bool:

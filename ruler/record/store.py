@@ -26,7 +26,6 @@ from ruler.core.records import Expense, Reply, Sample
 from ruler.core.settings import PROCESS, settings_that_change
 from ruler.plan.plan import Plan
 from ruler.plan.prompts import Prompts
-from ruler.record.batches import Batch, load_batches, save_batches
 from ruler.record.compatibility import as_recorded
 from ruler.record.expenses import append_expenses, left_in_flight, note_in_flight
 from ruler.record.identity import Identity, Origin
@@ -260,19 +259,9 @@ class Store:
         add_once(manifest.adaptations, list(adaptations))
         add_once(manifest.remarks, self._prompts.materials.remarks.get(length, []))
 
-    def add_expense(self, length: int, expense: Expense) -> None:
-        with writing_to(self.lengths[length].paths.root):
-            append_expenses(self.lengths[length].paths, [expense])
-
     def note_in_flight(self, length: int, expenses: Sequence[Expense]) -> None:
         with writing_to(self.lengths[length].paths.root):
             note_in_flight(self.lengths[length].paths, expenses)
-
-    def open_batches(self) -> list[Batch]:
-        return [batch for paths in lengths_in(self.path) for batch in load_batches(paths)]
-
-    def save_batches(self, length: int, batches: list[Batch]) -> None:
-        save_batches(self.lengths[length].paths, batches)
 
     def save_search(self, suite: str, record: SearchRecord) -> None:
         with writing_to(self.path):

@@ -29,6 +29,15 @@ def write_foreign_scores(paths: LengthPaths) -> None:
         writing.write_scores(paths, tasks, {})
 
 
+def files_are_due(folder: LengthFolder, name: str, saves_prompts: bool) -> bool:
+    entry, paths = folder.manifest.tasks[name], folder.paths
+    if entry.summary_only or (entry.made_elsewhere and entry.exported) or not entry.requested:
+        return False
+    if entry.exported < max(entry.finished, entry.requested) or not paths.predictions(name).exists():
+        return True
+    return saves_prompts and not (entry.prompts_saved and paths.data(name).exists())
+
+
 class TaskFiles:
     def __init__(
         self, save_prompts: bool, build: Callable[[SampleKey], Sample], release: Callable[[str, int], None]
@@ -38,14 +47,6 @@ class TaskFiles:
         self._writer = ThreadPoolExecutor(1)
         self._writing: list[Future[None]] = []
         self._stopped = threading.Event()
-
-    def are_due(self, folder: LengthFolder, name: str) -> bool:
-        entry, paths = folder.manifest.tasks[name], folder.paths
-        if entry.summary_only or (entry.made_elsewhere and entry.exported) or not entry.requested:
-            return False
-        if entry.exported < max(entry.finished, entry.requested) or not paths.predictions(name).exists():
-            return True
-        return self._save_prompts and not (entry.prompts_saved and paths.data(name).exists())
 
     def write(self, folder: LengthFolder, name: str) -> None:
         """Returns at once, but raises what went wrong with an earlier task's files."""

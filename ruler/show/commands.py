@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ruler.core.errors import UsageError
 from ruler.core.secrets import HIDDEN
 from ruler.core.settings import DECLARED, DEFAULTS
 from ruler.record.layout import model_folder
+from ruler.show.needs import needs_of
 from ruler.suites.catalog import CUSTOM, DEFAULT_SUITE
 from ruler.suites.suite import Bar, Suite
 
@@ -25,24 +26,23 @@ def completing_notes(card: Scorecard) -> list[str]:
         each for each in card.lengths if is_over and each.searched and each.searched.verdict in ("open", "refused")
     ]
     lengths = [each for each in card.lengths if not any(each is other for other in passed_by)] or card.lengths
-    command, tokens = run_command(card, [length.length for length in lengths]), 0
-    for result in (length.result for length in lengths):
-        due = len(result.manifest.indexes(card.suite.full_samples))
-        for name in card.suite.tasks or card.task_set:
-            task, own = result.tasks.get(name), card.suite.tasks.get(name)
-            wanted = task.entry.requested if task and task.entry.made_elsewhere else due
-            if own:
-                wanted = min(wanted, (task and task.entry.rows) or own.extent(result.length).samples)
-            done = task.samples if task and task.entry.summary_only else len(result.replies.get(name, ()))
-            answer_tokens = (task and task.entry.answer_tokens) or (own.answer_tokens if own else 0)
-            questions = task.entry.questions if task else own.questions_at(result.length) if own else 1
-            tokens += max(0, wanted * questions - (done or 0)) * (result.length - answer_tokens)
+    return command_notes("To complete it", card, [length.length for length in lengths])
+
+
+def command_notes(
+    label: str, card: Scorecard, lengths: Sequence[int], tasks: Sequence[str] = (), samples: int | None = None
+) -> list[str]:
+    """A command, and what it takes. With no tasks and no number of samples, it is the suite's full run."""
+    needs = needs_of(card, lengths, tasks, samples or card.suite.full_samples)
+    command = _run_command(card, lengths, tasks, samples, needs.caps)
+    cap = f" {needs.remark}" if needs.caps else ""
     secrets = f" Put your secrets in place of {HIDDEN}." if HIDDEN in command else ""
-    return [f"To complete it: {command}", f"That command sends up to {tokens:,} input tokens.{secrets}"]
+    return [f"{label}: {command}", f"That command sends up to {needs.input_tokens:,} input tokens.{cap}{secrets}"]
 
 
-def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = (), samples: int | None = None) -> str:
-    """With no tasks and no number of samples, it is the suite's full run."""
+def _run_command(
+    card: Scorecard, lengths: Iterable[int], tasks: Iterable[str], samples: int | None, caps: Mapping[str, str]
+) -> str:
     made_here = [length.result.manifest for length in card.lengths if length.result.manifest.settings]
     values: dict[str, Any] = {"url": "URL", "model": card.model.name, "tokenizer_path": "TOKENIZER"}
     if made_here:
@@ -65,6 +65,7 @@ def run_command(card: Scorecard, lengths: Iterable[int], tasks: Iterable[str] = 
         **({} if card.suite is DEFAULT_SUITE else {"suite": card.suite.name}),
         "tasks": ",".join(tasks) or "all",
         "num_samples": samples or card.suite.full_samples,
+        **caps,
     }
     bar = bar_flags(card.bar, card.suite)
     if values.get("backend") not in (None, *DECLARED["backend"].choices):  # a Python function has no command line

@@ -92,7 +92,7 @@ def _bounds(bounds: Interval | None) -> list[float] | None:
 
 
 def _spending(spending: Spending) -> dict[str, Any]:
-    counts = {name: value for name, value in vars(spending).items() if name not in ("price", "money", "lost_money")}
+    counts = {name: value for name, value in vars(spending).items() if name not in ("price", "money", "billed")}
     return {"spent": spending.spent, **counts, "lost_at_most": spending.lost_money if spending.price else None}
 
 

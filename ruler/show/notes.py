@@ -8,7 +8,7 @@ from ruler.analyse.length_card import LengthCard
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import short_length
 from ruler.show.cautions import cautions, count_cautions
-from ruler.show.commands import bar_flags, completing_notes, run_command
+from ruler.show.commands import bar_flags, command_notes, completing_notes
 from ruler.show.findings import task_word
 from ruler.suites.suite import Summary
 
@@ -111,7 +111,7 @@ def _baseline_notes(card: Scorecard) -> Iterator[str]:
         return
     if card.control and card.control.score is None:
         at = [baseline.length if baseline else card.suite.baseline_length]
-        yield f"To finish the control: {run_command(card, at, (), card.fewest_samples)}"
+        yield from command_notes("To finish the control", card, at, (), card.fewest_samples)
         return
     if baseline and baseline.counted:
         high = baseline.interval.high if baseline.interval else 100
@@ -130,7 +130,7 @@ def _baseline_notes(card: Scorecard) -> Iterator[str]:
         return
     length = baseline.length if baseline else card.bar.baseline or card.suite.baseline_length
     tasks = () if card.suite.tasks and card.has_all_tasks else card.task_set
-    yield f"To measure the baseline: {run_command(card, [length], tasks, card.fewest_samples)}"
+    yield from command_notes("To measure the baseline", card, [length], tasks, card.fewest_samples)
     yield "Or name a length that has scores with --baseline_length, or give a fixed bar with --threshold."
 
 

@@ -91,6 +91,9 @@ class RowCodec:
         """Raises a Fault. Of the parameters that the row was sent with, one that its error names is given up."""
         if not text_in(row, "custom_id").endswith(_request_hash(request)):
             raise OtherPrompt("its result is for another prompt than is built here")
+        return self.completion_in(row, parameters, request)
+
+    def completion_in(self, row: Any, parameters: Sequence[str], request: Request) -> Completion:
         sent = dict.fromkeys(parameters)
         try:
             completion = self._endpoint.wire.decode(_as_response(row), request)

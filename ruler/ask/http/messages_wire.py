@@ -11,6 +11,7 @@ from ruler.ask.http.transport import Response
 from ruler.ask.http.wire import (
     CallParts,
     Wire,
+    billing_in,
     collect,
     count_in,
     events_in,
@@ -90,6 +91,7 @@ class MessagesWire(Wire):
             reasoning_tokens=count_in(part(usage, "output_tokens_details"), "thinking_tokens"),
             served_by=served_by or None,
             tool_calls=calls.whole(),
+            **billing_in({}, usage),
         )
 
 

@@ -9,6 +9,7 @@ from ruler.ask.http.transport import Response
 from ruler.ask.http.wire import (
     CallParts,
     Wire,
+    billing_in,
     collect,
     count_in,
     events_in,
@@ -54,11 +55,13 @@ class CompletionsWire(Wire):
         reasoning: list[str] = []
         usage: dict[str, Any] = {}
         timings: dict[str, Any] = {}
+        tiered: dict[str, Any] = {}
         served_by, calls = None, CallParts()
         streamed, finish, filtered, answered = is_stream(response), None, False, False
         for event in (object_in(each, response) for each in events_in(response)):
             choice = _choice(event, response)
             served_by = text_in(event, "model") or served_by
+            tiered = event if event.get("service_tier") else tiered
             usage, timings = part(event, "usage") or usage, part(event, "timings") or timings
             message = choice.get("message") or choice.get("delta")
             message = message if isinstance(message, dict) else {"content": choice.get("text")}
@@ -84,6 +87,7 @@ class CompletionsWire(Wire):
             served_by=served_by,
             tool_calls=calls.whole(),
             **_counts(usage, timings),
+            **billing_in(tiered, usage),
         )
 
 

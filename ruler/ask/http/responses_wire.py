@@ -8,6 +8,7 @@ from ruler.ask.http.transport import Response
 from ruler.ask.http.wire import (
     CallParts,
     Wire,
+    billing_in,
     collect,
     count_in,
     events_in,
@@ -86,6 +87,7 @@ class ResponsesWire(Wire):
             reasoning_tokens=count_in(part(usage, "output_tokens_details"), "reasoning_tokens"),
             served_by=text_in(whole, "model") or None,
             tool_calls=calls.whole(),
+            **billing_in(whole, usage),
         )
 
 

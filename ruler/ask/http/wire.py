@@ -128,6 +128,21 @@ def count_in(usage: Any, name: str) -> int | None:
     return value if type(value) is int and 0 <= value < 10**12 else None
 
 
+def billing_in(reply: Any, usage: Any) -> dict[str, Any]:
+    """The fields of a Completion that change what its tokens cost.
+
+    With the user's own key at a vendor, a router's `cost` is only its fee. A gateway that knows no price reports 0.
+    """
+    upstream = part(usage, "cost_details").get("upstream_inference_cost") if usage.get("is_byok") is True else 0
+    amounts: list[Any] = [usage.get("cost"), upstream]
+    is_whole = all(type(each) in (int, float) and 0 <= each < 10**6 for each in amounts)
+    tier = text_in(reply, "service_tier") or text_in(usage, "service_tier")
+    return {
+        "cost": (sum(amounts) or None) if is_whole else None,
+        "service_tier": tier if re.fullmatch(r"[a-z_]{1,20}", tier) else None,
+    }
+
+
 def collect(content: Any, texts: list[str], reasoning: list[str]) -> None:
     """Sort the parts of a message into its answer and its reasoning."""
     if isinstance(content, str):

@@ -1,18 +1,23 @@
 """A folder's batches at the provider: submitted once, found again after a kill, collected, and cleaned up."""
 
 import math
+import threading
 import time
-import uuid
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-from ruler.ask.backend import Cause, Fault, Transient
+from ruler.ask.backend import Cause, Fault, Transient, Unreachable
 from ruler.ask.http.batch_routes import BatchRoute, Gone, Status, Unsure, is_queue_full, queue_limit
-from ruler.core.errors import RulerError
-from ruler.core.records import SampleKey
-from ruler.engine.job import Job
-from ruler.record.batches import Batch
+from ruler.core import clock
+from ruler.core.errors import KEPT, RulerError
+from ruler.core.progress import Progress
+from ruler.core.settings import Settings
+from ruler.record.batches import AwaitedRow, Batch, forget_awaited, open_batches, save_awaited, save_batches
+from ruler.record.layout import LengthPaths
 
+_FIRST_PAUSE, _LONGEST_PAUSE, _QUIET_SECONDS = 1, 60, 600
 _LOOKS = 4  # at the provider's list, as a new batch may take a moment to show there
 _MOST_OPEN = 100  # Azure keeps at most 500 files
 _FULL_QUEUES = 12  # in a row, with none of ours in the queue
@@ -24,14 +29,18 @@ class BatchQueue:
 
     def __init__(
         self,
-        job: Job,
+        folder: Path,
+        settings: Settings,
         route: BatchRoute,
         collect: Callable[[Batch, Iterable[Any]], None],
-        pause: Callable[[float], None],
+        progress: Progress,
+        interrupted: threading.Event,
     ) -> None:
-        self._job, self._route, self._collect, self._pause = job, route, collect, pause
-        self._settings, self._progress = job.plan.settings, job.progress
-        self.batches = job.store.open_batches()
+        self._folder, self._settings, self._route, self._collect = folder, settings, route, collect
+        self._progress, self._say_once, self._interrupted = progress, cache(progress.note), interrupted
+        self._has_answered, self._heard_at, self._next_pause = False, clock.now(), _FIRST_PAUSE
+        self._said, self._said_at = "", -math.inf
+        self.batches = open_batches(folder)
         self._may_drop = set(self.batches if self._settings.resubmit else ())
         self.lost: dict[Batch, str] = {}  # with why. Their rows are neither collected nor submitted again
         self._statuses: dict[Batch, Status] = {}
@@ -44,10 +53,6 @@ class BatchQueue:
         return [batch for batch in self.batches if batch not in self.lost]
 
     @property
-    def rows_done(self) -> int:
-        return sum(self._statuses[batch].done for batch in self.awaited if batch in self._statuses)
-
-    @property
     def room(self) -> float:
         """The input tokens that may be submitted now. One batch must be accepted before the next is uploaded."""
         if self._unchecked() or len(self.batches) >= _MOST_OPEN:
@@ -55,17 +60,30 @@ class BatchQueue:
         room = self._most_tokens - sum(batch.tokens for batch in self.batches)
         return max(room, 1) if not self.awaited else room if room >= self._most_tokens / 4 else 0
 
-    def submit(
-        self, length: int, parameters: list[str], write: Callable[[str], tuple[list[SampleKey], list[bytes], int]]
-    ) -> None:
-        """`write` takes the batch's name, and gives its requests, their rows and their tokens."""
-        name = uuid.uuid4().hex[:8]
-        keys, rows, tokens = write(name)
-        batch = Batch(name, length, time.time(), {}, tokens, parameters)
-        for key in keys:
-            batch.rows.setdefault(key.task, []).append(list(key.item))
+    def attend(self, work: Callable[[], bool]) -> None:
+        """`work` calls the other methods, and says whether it got anywhere. If it did not, this waits a while."""
+        try:
+            has_moved = work()
+            self._heard_at, self._has_answered = clock.now(), True
+        except Transient as fault:
+            if not self._has_answered and fault.cause is Cause.UNREACHABLE:
+                raise Unreachable(str(fault)) from None
+            if clock.now() - self._heard_at > self._settings.patience:
+                raise RulerError(f"The batch route has not answered for --patience: {fault}.", KEPT) from None
+            has_moved = False
+        if not has_moved:
+            self._say_how_far()
+            self._pause(self._next_pause)
+        self._next_pause = _FIRST_PAUSE if has_moved else min(_LONGEST_PAUSE, 2 * self._next_pause)
+
+    def enter(self, batch: Batch, awaited: list[AwaitedRow]) -> None:
+        """Put a batch on record. From then on it counts against the caps."""
+        save_awaited(LengthPaths.of(self._folder, batch.length), batch.name, awaited)
         self.batches.append(batch)
         self._save(batch)
+
+    def submit(self, batch: Batch, rows: list[bytes]) -> None:
+        name = batch.name
         try:
             if file_id := self._route.upload(name, rows):
                 batch.files = [file_id]
@@ -161,7 +179,7 @@ class BatchQueue:
             raise RulerError(f"The provider refuses a batch at length {batch.length}: {problem}")
         stated = queue_limit(problem) or math.inf
         self._most_tokens = 0.95 * stated if stated < queued + batch.tokens else queued or batch.tokens / 2
-        self._job.say_once("The account's queue is full, so the rest is submitted as room frees up.")
+        self._say_once("The account's queue is full, so the rest is submitted as room frees up.")
         self._pause(0 if queued else 2**self._full_queues / 8)
 
     def _wait_for_file(self, file_id: str) -> None:
@@ -189,10 +207,24 @@ class BatchQueue:
     def _forget(self, batch: Batch) -> None:
         self.batches.remove(batch)
         self._save(batch)
+        forget_awaited(LengthPaths.of(self._folder, batch.length), batch.name)
 
     def _save(self, changed: Batch) -> None:
         batches = [batch for batch in self.batches if batch.length == changed.length]
-        self._job.store.save_batches(changed.length, batches)
+        save_batches(LengthPaths.of(self._folder, changed.length), batches)
+
+    def _say_how_far(self) -> None:
+        rows = sum(batch.size for batch in self.awaited)
+        done = sum(self._statuses[batch].done for batch in self.awaited if batch in self._statuses)
+        line = f"Waiting for {len(self.awaited)} batches: {done:,} of their {rows:,} rows are done."
+        if rows and clock.now() - self._said_at >= (_QUIET_SECONDS if line == self._said else _LONGEST_PAUSE):
+            self._progress.note(line if self._said else f"{line} Ctrl-C is safe: the same command collects them.")
+            self._said, self._said_at = line, clock.now()
+
+    def _pause(self, seconds: float) -> None:
+        clock.sleep(seconds, self._interrupted)
+        if self._interrupted.is_set():
+            raise KeyboardInterrupt
 
 
 def _listed(files: Sequence[str]) -> str:

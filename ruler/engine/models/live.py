@@ -11,6 +11,7 @@ from ruler.ask.pool import Pool
 from ruler.ask.tuning import Tuner
 from ruler.core.records import SampleKey
 from ruler.cost.caps import OverBudget
+from ruler.cost.spending import requests_text
 from ruler.engine.job import Job
 from ruler.engine.model import Model
 from ruler.engine.models.triage import Triage, pause_in_outage
@@ -23,6 +24,7 @@ _SCOUTING_SECONDS = 1.0
 _WAITING_PER_SLOT = 8
 _WAITING_TOKENS_PER_SLOT = 2**20
 _LARGE_POOL = 32
+_QUIET_SECONDS = 0.2  # for the requests that were waiting to be sent, and now end at once
 _SetUp = dict[SampleKey, str | None]  # a task's requests in the order to send them in, each with its shared context
 
 
@@ -89,17 +91,19 @@ class LiveModel(Model):
             queue.clear()
         return keys
 
-    def close(self, grace: float | None) -> list[SampleKey]:
+    def close(self) -> list[SampleKey]:
         self._backend.stopping.set()
         self._pool.dismiss()
         started, has_said = time.monotonic(), False
-        while self._pool.in_flight and (grace is None or time.monotonic() < started + grace):
-            if ended := self._pool.receive():
-                if ended[1] is None:
-                    self._triage.answered.append(ended[0])
-            elif not has_said and time.monotonic() > started + 1:
+        while self._pool.in_flight:
+            if (ended := self._pool.receive()) and ended[1] is None:
+                self._triage.answered.append(ended[0])
+            if self._pool.in_flight and not has_said and time.monotonic() > started + _QUIET_SECONDS:
                 has_said = True
-                self.job.progress.note(f"Waiting for {len(self._pool.in_flight)} replies in flight. Ctrl-C drops them.")
+                self.job.progress.note(
+                    f"Waiting for {requests_text(len(self._pool.in_flight))} in flight, to keep what is paid for. "
+                    "Another Ctrl-C will not wait."
+                )
         self._setter.shutdown(cancel_futures=True)
         return self._answered()
 
@@ -108,7 +112,7 @@ class LiveModel(Model):
         for key in keys:
             context, reply = self._context_of.pop(key, None), self.job.samples.reply(key)
             if context and reply and reply.seconds and self.job.target.endpoint:
-                self.job.meter.hits.observe(context, reply, self.job.progress)
+                self.job.habits.hits.observe(context, reply, self.job.progress)
         return keys
 
     def _take_next_tasks(self) -> None:
@@ -186,7 +190,7 @@ class LiveModel(Model):
         in_flight = len(self._pool.in_flight)
         if in_flight >= (self._tuner.limit_at(length) if self._tuner else self.room):
             return False
-        return not (in_flight and self._is_scouting(length))
+        return not (in_flight and (self.job.meter.awaits_first_reply or self._is_scouting(length)))
 
     def _is_scouting(self, length: int) -> bool:
         """Whether to wait for the requests in flight before another is sent at a length that has no answer yet."""

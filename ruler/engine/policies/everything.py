@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Sequence
+import math
+from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, product
 
@@ -10,8 +11,8 @@ from ruler.ask.backend import PastWindow
 from ruler.core.errors import KEPT, RulerError
 from ruler.core.progress import Progress
 from ruler.core.records import SampleKey
-from ruler.cost.caps import OverBudget
-from ruler.cost.estimate import estimate
+from ruler.cost.caps import Cap, OverBudget
+from ruler.cost.forecast import cap_text
 from ruler.engine.anchor import LONGEST_ANCHOR, check_anchor
 from ruler.engine.job import Job
 from ruler.engine.outcome import Outcome
@@ -19,8 +20,8 @@ from ruler.engine.policy import Goal, Policy, Step
 from ruler.engine.refusals import failure_advice, refusal_at
 from ruler.engine.samples import Demand, demand_of
 from ruler.engine.target import Target
-from ruler.plan import calibration
 from ruler.plan.choosing import for_a_run, suites_of
+from ruler.record.batches import open_batches
 from ruler.record.reading import ModelResult
 from ruler.suites.family import Task
 from ruler.suites.suite import Bar
@@ -79,33 +80,44 @@ class Everything(Policy):
                 replies = job.store.lengths[shortest].replies
                 check_anchor(job, shortest, [reply for name in job.plan.tasks for reply in replies[name].values()])
             keys = [key for key in keys if key.length > shortest]
-        if not job.caps:
-            yield Step(keys)
-            return
-        # One at a time, to see what the shorter lengths have really cost.
-        for _, own in groupby(keys, lambda key: key.length):
-            yield Step(list(own))
+        while keys:
+            # Near a cap one length goes at a time, to see what the shorter ones have really cost.
+            step = keys if self._is_sure_to_afford(keys) else [key for key in keys if key.length == keys[0].length]
+            yield Step(step)
+            keys = keys[len(step) :]
+
+    def _is_sure_to_afford(self, keys: Sequence[SampleKey]) -> bool:
+        job = self.job
+        if not job.meter.caps:
+            return True
+        most = job.forecast(self._unbought(keys)).most
+        return not job.meter.objection(most) and job.habits.are_known and not job.habits.have_surprised
 
     def most(self) -> Demand:
-        if not self.job.store.lengths:
-            self.begin()
-        return demand_of(self.missing)
+        return self._unbought(self.missing)
+
+    def likely(self) -> Demand:
+        plan, window = self.job.plan, self.job.target.known_window or math.inf
+        return {column: requests for column, requests in self.most().items() if plan.window_needed(column[0]) <= window}
+
+    def _unbought(self, keys: Iterable[SampleKey]) -> Demand:
+        in_batches = {key for batch in open_batches(self.job.store.path) for key in batch.keys}
+        return demand_of(key for key in keys if key not in in_batches)
 
     def dry_run(self) -> list[str]:
-        probes = self.job.probes_line(self.most())
         return [
             *(self._line(f"{length:>8}", [length]) for length in self._lengths),
-            *probes,
+            *self.job.probes_line(self.most()),
             self._line("To send", self._lengths, with_probes=True),
-            *(f"{cap.flag} allows {cap}" for cap in self.job.caps),
         ]
 
     def _line(self, label: str, lengths: Collection[int], with_probes: bool = False) -> str:
-        job, demand = self.job, demand_of(key for key in self.missing if key.length in lengths)
-        manifests = [job.store.lengths[length].manifest for length in lengths]
+        job, manifests = self.job, [self.job.store.lengths[length].manifest for length in lengths]
+        likely, most = ({at: n for at, n in each.items() if at[0] in lengths} for each in (self.likely(), self.most()))
         wanted = sum(len(each.items(name, each.tasks[name].requested)) for each in manifests for name in job.plan.tasks)
-        cost = job.estimate(demand) if with_probes else estimate(job.samples.loads(demand), job.plan.tariff)
-        return cost.line(label, job.plan.model.price, wanted - cost.requests)
+        forecast = job.forecast(likely, most, with_probes=False)
+        done = wanted - sum(key.length in lengths for key in self.missing)
+        return forecast.line(label, done, job.forecast(likely, most) if with_probes else None)
 
     def conclude(self, error: BaseException | None) -> Outcome:
         if error:
@@ -115,7 +127,8 @@ class Everything(Policy):
             not (isinstance(fault, OverBudget) or (isinstance(fault, PastWindow) and length > self._lengths[0]))
             for length, fault in faults.items()
         )
-        return Outcome(self.incomplete(), any(isinstance(fault, OverBudget) for fault in faults.values()), is_broken)
+        cap = next((fault.cap for fault in faults.values() if isinstance(fault, OverBudget)), None)
+        return Outcome(self.incomplete(), cap, is_broken)
 
     def lacking(self) -> list[SampleKey]:
         """The missing requests of those tasks that lack more than --allow_failures lets pass."""
@@ -138,13 +151,23 @@ class Everything(Policy):
                 capped += keys
             elif refusal.kind == "refused" or length == self._lengths[0]:  # else the report says so, and it is no fault
                 lines.append(f"Length {length} was given up: {refusal.text}")
-        if capped:
-            demand, share = demand_of(capped), job.plan.settings.share
-            loads = job.loads(demand, calibration.usual_probes), job.loads(demand)
-            finishing = job.meter.cost_of_finishing(*loads, share[1] if share else 1)
-            length = capped[0].length
-            lines.append(f"It stopped short of length {length}, as {job.failures.reason_for(length)}. {finishing}")
+        if capped and (cap := job.failures.cap):
+            length, finishing = capped[0].length, self._finishing(cap, capped)
+            lines.append(f"It stopped short of length {length}, as {job.failures.reason_for(length)}.{finishing}")
         return RulerError(f"The run is incomplete.\n{lines[0]}", *lines[1:], KEPT) if lines else None
+
+    def _finishing(self, cap: Cap, keys: Sequence[SampleKey]) -> str:
+        job, share = self.job, self.job.plan.settings.share
+        if cap.is_unasked:
+            return ""
+        forecast, shards = job.forecast(self._unbought(keys)), share[1] if share else 1
+        spent = {each: usage.spent + usage.in_batches for each, usage in job.meter.usages().items()}
+        own = [each for each in spent if each.setting == cap.setting]
+        # A shard's share is of what other jobs have left, and it goes by its own spending for that of its fellows.
+        enough = max(each.taken + each.shards * spent[each] for each in own) + shards * forecast.needs(cap.in_money)
+        return (
+            f" Finishing would take {forecast.amounts(cap.in_money)}: give {cap.flag} {cap_text(enough, cap.in_money)}."
+        )
 
     def _failure_line(self, keys: Sequence[SampleKey]) -> str:
         first, failed = keys[0], len({key.sample for key in keys})

@@ -19,16 +19,17 @@ from ruler.analyse.search_plan import (
 )
 from ruler.core.checks import check_between
 from ruler.core.errors import RulerError, UsageError
+from ruler.core.lengths import short_length
 from ruler.core.records import SampleKey
 from ruler.core.settings import MAX_SAMPLES
 from ruler.cost.caps import Cap, OverBudget
-from ruler.cost.estimate import estimate
+from ruler.cost.spending import dollars
 from ruler.engine.anchor import LONGEST_ANCHOR, anchor_task, check_anchor
 from ruler.engine.job import Job
 from ruler.engine.outcome import Outcome
 from ruler.engine.policies.rounds import LengthRefused, RoundSteps, take_round
 from ruler.engine.policies.search_record import search_record, taken_average
-from ruler.engine.policy import Policy, Step, least_cost
+from ruler.engine.policy import Policy, Step
 from ruler.engine.redo import redo
 from ruler.engine.samples import Demand
 from ruler.plan.prompts import TooSmall
@@ -58,17 +59,16 @@ class Searching:
 
 
 class Search(Policy):
-    def __init__(
-        self, job: Job, suite: Suite, bar: Bar, searching: Searching, usual_samples: int | None, chose_lengths: bool
-    ) -> None:
+    def __init__(self, job: Job, suite: Suite, bar: Bar, searching: Searching, usual_samples: int | None) -> None:
         """`usual_samples` are those of a full run, where short lengths may take more."""
         super().__init__(job)
-        job.searched_suite = suite.name
+        job.books.searched_suite = suite.name
         self._suite, self._bar, self._searching, self._usual_samples = suite, bar, searching, usual_samples
-        self._chose_lengths, self._lengths = chose_lengths, job.plan.settings.lengths
+        self._lengths = job.plan.settings.lengths
         self._chance_scores: dict[int, float | None] = {}  # of the task that measures the chance level, if one does
         self._anchor: dict[int, dict[str, int]] = {}
         self._unmeasured: list[tuple[int, dict[str, int]]] = []  # asked once, and no part of a length's test
+        self._tested_now: int | None = None
         self._cap: Cap | None = None  # the one that stopped it
 
     @cached_property
@@ -86,9 +86,17 @@ class Search(Policy):
     def most(self) -> Demand:
         return self._demand(self._lengths, self._most_samples)
 
-    def least(self) -> Demand:
-        each = max(1, _QUICK_SAMPLES // len(self.job.plan.measured))
-        return self._demand(self._matrix_lengths(), lambda length: each)
+    def likely(self) -> Demand:
+        """The lengths that are still open pass easily. One that has taken more than that takes as many again."""
+        job, lengths, each = self.job, self._matrix_lengths(), max(1, _QUICK_SAMPLES // len(self.job.plan.measured))
+        if self._tested_now:
+            passes, fails = self._planner.passes, self._planner.fails or math.inf
+            lengths = sorted({self._tested_now, *(length for length in lengths if passes < length < fails)})
+        likely = {}
+        for (length, name), quick in self._demand(lengths, lambda length: each).items():
+            saved = len(job.store.lengths[length].replies[name]) if length in job.store.lengths else 0
+            likely[length, name] = max(quick - saved, saved if length == self._tested_now else 0)
+        return likely
 
     def _full_matrix(self) -> Demand:
         """The full run that the search stands in for."""
@@ -106,29 +114,37 @@ class Search(Policy):
         return most_samples(self._usual_samples, length, self._lengths[-1]) if self._usual_samples else MAX_SAMPLES
 
     def dry_run(self) -> list[str]:
-        job, price = self.job, self.job.plan.model.price
+        job, likely = self.job, self.likely()
         baseline = " (the first is the baseline)" if self._bar.keep else ""
         lines = [
             f"Candidates: {', '.join(map(str, self._lengths))}{baseline}",
-            estimate(job.samples.loads(self.least()), job.plan.tariff).line(
-                "If every length passes easily, about", price
-            ),
+            job.forecast(likely).likely_line("If every length passes easily"),
+            *self._if_it_fails(likely),
             *job.probes_line(self.most()),
-            job.estimate(self._full_matrix()).line("The full matrix", price),
+            job.forecast(self._full_matrix(), with_probes=False).line("The full matrix"),
         ]
         if self._searching.bracket:
-            lines.append(job.estimate(self.most()).line("With every candidate on the bar", price))
+            lines.append(job.forecast(self.most(), with_probes=False).line("With every candidate on the bar"))
         if job.plan.redone:
             lines.append("--redo takes saved replies out of the scores at every candidate length.")
-        return [*lines, *(f"{'Budget' if cap.flag == '--budget' else 'Cap'}: {cap}" for cap in job.caps)]
+        return lines
+
+    def _if_it_fails(self, likely: Demand) -> list[str]:
+        """The cost depends most on where the model fails, which nothing shows beforehand."""
+        costs = []
+        for length in sorted({length for length, _ in likely})[:-1]:
+            up_to_it = self.job.forecast({column: count for column, count in likely.items() if column[0] <= length})
+            costs.append(f"{dollars(up_to_it.likely.money)} at {short_length(length)}")
+        return [f"If the model fails sooner: about {', '.join(costs)}"] if costs and self.job.plan.model.price else []
 
     def begin(self) -> Sequence[SampleKey]:
         job = self.job
-        for line in self.dry_run():
-            job.progress.note(line)
         for length in self._lengths:
             self._open(length)
         redo(job)
+        if not job.store.is_preview:
+            for line in [*self.dry_run(), *job.meter.cap_lines()]:
+                job.progress.note(line)
         saved_tokens = 2 * _QUICK_SAMPLES * sum(self._lengths) if job.plan.settings.save_prompts else 0
         job.store.check_storage(saved_tokens, sum(job.plan.samples.values()))
         return []
@@ -163,19 +179,7 @@ class Search(Policy):
 
     def _scores(self, length: int, wanted: Mapping[str, range], looks_ahead: bool = True) -> RoundSteps:
         self._open(length)
-        keys = [key for name, indexes in wanted.items() for key in self.job.samples.keys(length, name, indexes)]
-        if any(map(self.job.samples.is_due, keys)):
-            self._ask_for_a_cap()
         return (yield from take_round(self.job, length, wanted, looks_ahead))
-
-    def _ask_for_a_cap(self) -> None:
-        job, price = self.job, self.job.plan.model.price
-        if self._chose_lengths and price and not price.is_free and not job.caps:
-            raise UsageError(
-                f"This search climbs to the served window, {self._lengths[-1]:,} tokens, and can cost as much "
-                "as the lines above say. Nothing was sent. "
-                f"Add a cap, such as --max_cost {math.ceil(least_cost(self) or 0)}."
-            )
 
     def _check_anchor(self) -> Generator[Step, None, None]:
         job, task = self.job, anchor_task(self.job.plan)
@@ -204,7 +208,7 @@ class Search(Policy):
 
     def _take_round(self, length: int) -> Generator[Step, None, None]:
         planner, test = self._planner, self._planner.tests[length]
-        wanted, scores = test.next_round(), {}
+        wanted, scores, self._tested_now = test.next_round(), {}, length
         try:
             for each in planner.lengths_for(length):
                 scores[each] = yield from self._scores(each, wanted)
@@ -255,7 +259,7 @@ class Search(Policy):
             record = search_record(job, self._bar, planner, taken, self._full_matrix(), stop)
             job.store.save_search(self._suite.name, replace(record, capped=cap is not None))
         problem = error if isinstance(error, RulerError) else self._no_verdict()
-        return Outcome(problem, is_capped=cap is not None, is_broken=cap is None)
+        return Outcome(problem, cap, is_broken=cap is None)
 
     def _no_verdict(self) -> RulerError | None:
         planner, cap = self._planner, self._cap

@@ -25,8 +25,6 @@ from ruler.suites.suite import Bar, Suite
 class SearchGoal(Goal):
     """Its lengths are the candidates, and the baseline. If its bar is relative, that names the baseline."""
 
-    chose_lengths: bool = False  # whether the candidates follow from the served window, and from no flag
-
     @classmethod
     def of(cls, target: Target, tasks: list[Task], asked: Bar, searching: Searching, progress: Progress) -> SearchGoal:
         settings, claimed = target.settings, target.claimed
@@ -41,7 +39,7 @@ class SearchGoal(Goal):
             raise UsageError("A search cannot be sharded, as each round depends on the one before. Drop --shard.")
         suite, tasks = _one_suite(settings, tasks, progress)
         has_lengths, bins = settings.max_seq_length != Settings.max_seq_length, given_lengths(tasks)
-        settings, chose_lengths = at_given_lengths(settings, tasks, progress), not (has_lengths or claimed)
+        settings = at_given_lengths(settings, tasks, progress)
         lengths = settings.lengths if has_lengths else _candidates(claimed or target.window(), bins, searching)
         if bins and searching.resolution:
             raise UsageError(f"The suite {suite.name} has only its published lengths. Drop --resolution.")
@@ -61,10 +59,8 @@ class SearchGoal(Goal):
                 )
         usual = suite.full_samples if searching.bracket and not (bins or settings.was_given("num_samples")) else None
         settings = replace(settings, num_samples=MORE_SAMPLES * usual) if usual else settings
-        policy = partial(
-            Search, suite=suite, bar=bar, searching=searching, usual_samples=usual, chose_lengths=chose_lengths
-        )
-        return cls(replace(settings, max_seq_length=lengths), tasks, bar, policy, suite.name, chose_lengths)
+        policy = partial(Search, suite=suite, bar=bar, searching=searching, usual_samples=usual)
+        return cls(replace(settings, max_seq_length=lengths), tasks, bar, policy, suite.name)
 
     def result(self, model: ModelResult) -> ModelResult:
         return model.without_others(suite_named(self.suite or ""), [task.name for task in self.tasks])

@@ -34,7 +34,7 @@ def search_record(
             scored={
                 task.name: task.asked or None
                 for task in tasks
-                if task.entry.suite == job.searched_suite and not task.entry.is_control
+                if task.entry.suite == job.books.searched_suite and not task.entry.is_control
             },
         )
     notes = [f"{length} does not pass, as the server refuses it as too long." for length in sorted(planner.refused)]
@@ -48,7 +48,7 @@ def search_record(
         notes.append(
             f"The bracket is wider than --bracket {planner.bracket:g}, as the lengths in it are too near the bar."
         )
-    searched = job.meter.searched or []
+    searched = job.books.searched()
     return SearchRecord(
         claimed=job.plan.model.claimed,
         threshold=bar.threshold,
@@ -61,6 +61,6 @@ def search_record(
         lengths=lengths,
         input_tokens=Spending.of(searched, None).input_tokens,
         lost_tokens=lost_tokens(searched),
-        full_tokens=job.estimate(full).input_tokens,
+        full_tokens=sum(load.requests * load.input_tokens for load in job.samples.loads(full)),
         notes=notes,
     )

@@ -1,0 +1,95 @@
+"""The course of a config file with several models: its checks, its record, and its jobs under one cap."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ruler.core.config_file import Config
+from ruler.core.errors import RulerError, UsageError
+from ruler.core.files import as_path
+from ruler.core.progress import Progress
+from ruler.cost.caps import Cap
+from ruler.engine import consent, lineup
+from ruler.engine.lineup_plan import plan_text
+from ruler.engine.shares import SharedCaps
+from ruler.record.comparison_file import ComparisonRecord, Redo, load_comparison
+from ruler.record.ledger import Ledger
+from ruler.suites.suite import Bar
+from ruler.text import datafiles
+
+
+class Comparing:
+    """Making one checks every model, and sends no prompt."""
+
+    def __init__(self, config: Config, bar: Bar, searches: bool, progress: Progress, is_dry: bool) -> None:
+        settings, ledger = config.entries[0].settings, Ledger()
+        if settings.shard:
+            raise UsageError("A file with several models cannot be sharded. Drop shard.")
+        self._config, self._bar, self._progress, self._is_dry = config, bar, progress, is_dry
+        self.result_dir = as_path(settings.result_dir)
+        earlier = load_comparison(self.result_dir)
+        self.models = lineup.check(config, bar, searches, ledger, progress, is_dry)
+        listed = [each.folder for each in lineup.compared_models(self.models, self.result_dir)]
+        self._paid_for = dict(earlier.paid_for) if earlier else {}
+        former = [folder for folder in self._paid_for.get(config.file_name, []) if folder not in listed]
+        self._paid_for[config.file_name] = [*former, *listed]
+        self._caps = SharedCaps(config.caps, self.models, [self.result_dir / each for each in former], ledger, searches)
+        self._redo = self._take_up_redo(earlier.redo if earlier else None)
+
+    def plan_lines(self) -> list[str]:
+        return [plan_text(self.models, self._config.caps, self._is_dry), *self._caps.former_lines()]
+
+    def run(self) -> RulerError | None:
+        for line in self.plan_lines():
+            self._progress.note(line)
+        for each in self.models:
+            if each.problem:
+                self._progress.warn(f"{each.name}: {each.problem}")
+        uncapped = [
+            each.job for each in self.models if each.job and consent.lacks_a_cap(each.job) and not self._config.caps
+        ]
+
+        def start(caps: Sequence[Cap]) -> None:
+            self.record().save(self.result_dir)  # for a comparison while the jobs run, or after a Ctrl-C
+            datafiles.fetch_if_missing(self._progress)
+            if self._config.caps:
+                self._caps.run()
+                return
+            due = [each for each in self.models if each.job and (not each.outcome or each.wants_more)]
+            for each in due:
+                each.caps = list(caps) if each.job in uncapped else []
+            lineup.side_by_side(due)
+
+        refusal = consent.spend(uncapped, start, self._progress)
+        if refusal and not any(each.outcome for each in self.models):
+            raise refusal
+        error = refusal or lineup.error_of(self.models, self._caps.remarks())
+        if not any(
+            each.folder.exists() and (each.problem or not each.outcome or each.outcome.error) for each in self.models
+        ):
+            self._redo = None
+        self.record().save(self.result_dir)
+        return error
+
+    def record(self) -> ComparisonRecord:
+        options, suites = self._config.entries[0].options, {each.job.goal.suite for each in self.models if each.job}
+        return ComparisonRecord(
+            models=lineup.compared_models(self.models, self.result_dir),
+            suite=suites.pop() if len(suites) == 1 else None,
+            bar=self._bar,
+            need=options.get("need"),
+            baseline=options.get("baseline"),
+            paid_for=self._paid_for,
+            redo=self._redo,
+        )
+
+    def _take_up_redo(self, unfinished: Redo | None) -> Redo | None:
+        """A model that has finished its part of an interrupted redo shows no sign of that, and must not begin again."""
+        wanted = sorted({str(each.settings.redo) for each in self._config.entries if each.settings.redo})
+        if not wanted:
+            return None
+        if not (unfinished and unfinished.what == " ".join(wanted)):
+            return Redo(" ".join(wanted), time.time())
+        for job in filter(None, (each.job for each in self.models)):
+            job.plan = replace(job.plan, redo_begun=unfinished.begun)
+        return unfinished
