@@ -303,3 +303,9 @@ def test_a_row_that_stays_blank_is_the_models_own_although_another_recovered(run
     vendor.answer = blank_at_times
     ran = run(batch=True, tasks="niah_single_1", max_seq_length="1k", tokens_to_generate=128)
     assert (ran.code, scores(folder())) == (0, {"niah_single_1": 75}), ran.err
+
+
+def test_an_upload_that_keeps_failing_ends_the_job(run, vendor):
+    vendor.hook = lambda request, is_done: DROP if request.method == "POST" and "/files" in request.path else None
+    ran = run(batch=True)
+    assert ran.code == 1 and "keeps failing to take a batch" in ran.err and not vendor.batches

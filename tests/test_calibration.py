@@ -40,10 +40,10 @@ def test_probes_keep_every_task_within_its_length_and_are_counted(blind, cli, ve
     ran = blind(tasks="all", price="1,2")
     assert ran.code == 0 and "the usage of short probes" in ran.err and "Probes, at the very most" in ran.err
     found = fills(folder(4096))
-    assert max(map(max, found.values())) <= 1 and fmean(found.pop("fwe")) > 0.6
+    assert max(map(max, found.values())) <= 1 and fmean(found["fwe"]) >= 0.95
     # This tokenizer knows only the essays, so what it makes of a Wikipedia article depends much on the article.
     assert fmean(found.pop("qa_1")) > 0.8 and min(map(fmean, found.values())) > 0.94
-    assert "warning" not in ran.err and "approximate" not in ran.text and re.search(r"fwe fills \d\d% at 4096", ran.out)
+    assert "warning" not in ran.err and "approximate" not in ran.text and "fwe fills" not in ran.out
     cost = json.loads(cli("report", folder(4096), format="json").out)["models"][0]["cost"]
     assert cost["spent"] == pytest.approx(vendor.bill) and cost["unscored"] == len(vendor.asked) - 13 * 4
     assert vendor.bill < float(re.search(r"To send.*at most \$([\d.]+)", dry.out)[1])

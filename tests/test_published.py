@@ -315,3 +315,20 @@ ROOM = AnswerKey(["garden"], (), {"task": "qa3", "question": "Where was the milk
 )
 def test_each_scorer_keeps_its_publishers_quirks(task, key, reply, expected):
     assert built_in_tasks()[task].scorer.score(reply, key) == expected
+
+
+def test_a_bin_that_a_cap_leaves_half_done_has_no_score(run, folder, tmp_path):
+    published.write_babilong(tmp_path, ("1k", "2k"), rows=40)
+    flags = {"suite": "babilong", "dataset_path": tmp_path, "max_seq_length": "1k,2k", "baseline_length": "1k"}
+    ran = run("search", **flags, budget="55k", tokens_to_generate=16)
+    assert replies(folder(2048)) and not (folder(2048) / "pred/summary.csv").exists() and "At 2K: unfinished" in ran.out
+    assert "effective length (babilong): 2048" in run("search", **flags, tokens_to_generate=16).out
+
+
+@pytest.mark.parametrize("contexts", [2, 8])
+def test_a_bin_with_too_few_contexts_says_why_it_has_no_interval(cli, run, folder, tmp_path, contexts):
+    published.write_deepmind(tmp_path, [8192], contexts=contexts, questions=5)
+    out = run(tasks="mrcr_deepmind_8needle", dataset_path=tmp_path).out
+    bounds = verdict(cli, folder, "mrcr_deepmind")["lengths"][0]["interval"]
+    assert ("has no interval, as its questions are about only 2 contexts" in out) == (contexts == 2)
+    assert bounds is None if contexts == 2 else 55 < bounds[0] < 75

@@ -16,6 +16,8 @@ from ruler.record.reading import LengthResult, TaskResult
 from ruler.record.search_file import SearchedLength
 from ruler.suites.family import Measure
 
+_FEWEST_CONTEXTS = 5
+
 
 @dataclass(frozen=True)
 class TaskCard:
@@ -33,6 +35,7 @@ class LengthCard:
     average: float | None
     strata: Sequence[Stratum]  # empty when a summary does not give its sample counts
     interval: Interval | None
+    few_contexts: Mapping[str, int]  # the tasks that have no interval, as their samples share only so many contexts
     categories: Mapping[str, float]
     strict: float | None
     speed: Speed | None
@@ -110,10 +113,22 @@ def stratum_of(task: TaskResult) -> Stratum | None:
     return Stratum(task.samples, task.score / 100, task.score / 100)  # all or nothing: the widest spread possible
 
 
+def _too_few_contexts(task: TaskResult) -> int | None:
+    """An honest interval would then run from about 0 to 100."""
+    count = len(set(task.contexts.values()))
+    return count if 0 < count < min(_FEWEST_CONTEXTS, len(task.scores)) else None
+
+
 def length_card(result: LengthResult, only: Collection[str] | None = None) -> LengthCard:
     strata = {name: stratum_of(task) for name, task in result.tasks.items()}
+    few = {name: count for name, task in result.scored.items() if (count := _too_few_contexts(task))}
     tasks = {
-        name: TaskCard(task, interval([s]) if (s := strata[name]) else None, break_down(task), measures_of(task))
+        name: TaskCard(
+            task,
+            interval([s]) if (s := strata[name]) and name not in few else None,
+            break_down(task),
+            measures_of(task),
+        )
         for name, task in result.tasks.items()
     }
     scores = {name: task.score or 0 for name, task in result.scored.items() if only is None or name in only}
@@ -131,7 +146,8 @@ def length_card(result: LengthResult, only: Collection[str] | None = None) -> Le
         averaged_tasks=tuple(scores),
         average=fmean(scores.values()) if scores else None,
         strata=weighted,
-        interval=interval(weighted) if weighted else None,
+        interval=interval(weighted) if weighted and few.keys().isdisjoint(scores) else None,
+        few_contexts=few,
         categories={category: fmean(group) for category, group in categories.items()},
         strict=fmean(strict) if scores and len(strict) == len(scores) else None,
         speed=speed(replies),

@@ -28,6 +28,10 @@ class Refused(Rejected):
     """The server turned the request down, in words that we do not know."""
 
 
+class Abandoned(Rejected):
+    """The server stopped the model before it had answered, and would bill as much for another try."""
+
+
 class TooLong(Fault):
     """This length, and so every longer one, is more than the server takes."""
 
@@ -38,6 +42,15 @@ class PastWindow(TooLong):
     def __init__(self, message: str, window: int | None = None) -> None:
         super().__init__(message)
         self.window = window
+
+
+class PastRateLimit(TooLong):
+    """One prompt is more than the account's rate limit or plan allows, which says nothing of the model."""
+
+    def __init__(self, message: str, fitting: int | None = None) -> None:
+        """`fitting` is the most tokens, by our count, of a prompt and its reply limit."""
+        super().__init__(message)
+        self.fitting = fitting
 
 
 class Unfillable(TooLong):

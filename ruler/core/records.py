@@ -68,6 +68,7 @@ class Completion:
     reasoning: str = ""
     finish_reason: str | None = None
     filtered: bool = False  # a content filter refused the prompt
+    is_abandoned: bool = False  # the server stopped the model at a deadline of its own. That is billed, and no answer
     input_tokens: int | None = None  # with those read from a cache or written to one
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -89,7 +90,7 @@ class Completion:
     @property
     def is_ungenerated(self) -> bool:
         """Whether the server's own account says that the model wrote nothing."""
-        if self.filtered:
+        if self.filtered or self.is_abandoned:
             return False
         blank = not (self.raw.strip() or self.reasoning or self.tool_calls)
         return self.output_tokens == 0 or (blank and self.output_tokens is None and self.finish_reason is None)
@@ -207,7 +208,7 @@ class Reply:
         )
 
     def with_completion(self, completion: Completion) -> "Reply":
-        same = {name: value for name, value in vars(completion).items() if name not in ("raw", "filtered")}
+        same = {name: value for name, value in vars(completion).items() if name != "raw" and hasattr(self, name)}
         same["tool_calls"] = list(map(asdict, completion.tool_calls))
         return replace(self, answer=completion.raw, refused=completion.filtered, **same)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 
@@ -76,8 +77,13 @@ class Job:
         """With the probes that calibrating their lengths may take."""
         return [*self.samples.loads(demand), *probe_loads(self.plan, self.prompts, self.store, demand, probes)]
 
+    def within_window(self, demand: Demand) -> Demand:
+        """The rest will be refused, at no cost."""
+        window = self.target.known_window or math.inf
+        return {column: count for column, count in demand.items() if self.plan.window_needed(column[0]) <= window}
+
     def forecast(self, likely: Demand, most: Demand | None = None, with_probes: bool = True) -> Forecast:
-        most = likely if most is None else most
+        likely, most = self.within_window(likely), likely if most is None else most
         if not with_probes:
             return Forecast.of(self.habits, self.samples.loads(likely), self.samples.loads(most))
         return Forecast.of(self.habits, self.loads(likely, calibration.usual_probes), self.loads(most))

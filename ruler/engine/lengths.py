@@ -33,7 +33,7 @@ def save_all(job: Job, is_failing: bool) -> None:
     for length, folder in job.store.lengths.items():
         refusal = refusal_at(job, length)
         if job.backend:
-            job.store.note_findings(length, job.backend.adaptations, job.target.findings)
+            job.store.note_findings(length, job.backend.adaptations, job.target.findings, job.backend.window)
         is_capped = (refusal.kind if refusal else folder.manifest.given_up_as) == "capped"
         if is_capped and _is_whole(job, length):  # a cap at a shorter length took nothing from this one
             folder.note_outcome(None, None)

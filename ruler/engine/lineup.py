@@ -117,7 +117,7 @@ def side_by_side(models: Sequence[ListedModel]) -> None:
     for each in models:
         queues[each if each.entry.settings.batch else urlsplit(each.entry.settings.url or "").netloc].append(each)
 
-    def work(queue: list[ListedModel]) -> None:
+    def work(queue: list[ListedModel], has_ended: threading.Event) -> None:
         account: Account | None = None
         try:
             for each in queue:
@@ -128,24 +128,28 @@ def side_by_side(models: Sequence[ListedModel]) -> None:
                 _start(each)
         except BaseException as error:  # raised again on the main thread
             crashes.append(error)
+        finally:
+            has_ended.set()
 
-    threads = [threading.Thread(target=work, args=[queue], daemon=True) for queue in queues.values()]
+    # Events, as a Ctrl-C inside Thread.join makes the thread pass for ended.
+    ended = [threading.Event() for _ in queues]
+    for queue, event in zip(queues.values(), ended, strict=True):
+        threading.Thread(target=work, args=[queue, event], daemon=True).start()
     try:
-        for thread in threads:
-            thread.start()
-        _wait_for(threads)
+        _wait_for(ended)
     except KeyboardInterrupt:
         for job in filter(None, (each.job for each in models)):
             job.target.interrupted.set()
-        _wait_for(threads)  # for the replies in flight, or until another Ctrl-C
+        _wait_for(ended)  # for the replies in flight, or until another Ctrl-C
         raise
     if crashes:
         raise crashes[0]
 
 
-def _wait_for(threads: Sequence[threading.Thread]) -> None:
-    while alive := [thread for thread in threads if thread.is_alive()]:
-        alive[0].join(0.2)
+def _wait_for(events: Sequence[threading.Event]) -> None:
+    for event in events:
+        while not event.wait(0.2):
+            pass
 
 
 def _start(model: ListedModel) -> None:

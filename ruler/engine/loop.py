@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from ruler.ask.backend import Transient, Unreachable
+from ruler.ask.backend import Abandoned, Transient, Unreachable
 from ruler.core.errors import KEPT, GateFailed, RulerError
 from ruler.core.records import SampleKey
 from ruler.cost.caps import OverBudget
@@ -128,7 +128,7 @@ class _Loop:
         if not self._job.meter.caps:
             return Estimate()
         sent = self._model.sent() if self._model else ()
-        demand = demand_of(key for key in self._due(keys) if key not in sent)
+        demand = self._job.within_window(demand_of(key for key in self._due(keys) if key not in sent))
         return self._job.habits.room_needed(self._job.loads(demand, calibration.usual_probes), is_hopeful)
 
     def _affords_with_room_to_spare(self, due: Sequence[SampleKey], ahead: Sequence[SampleKey]) -> bool:
@@ -148,8 +148,9 @@ class _Loop:
         self._submit(model, others)
         self._wait(model, others)
         if written_at(failed[0].length):
-            self._submit(model, failed)
-            self._wait(model, failed)
+            again = [key for key in failed if not isinstance(faults.get(key), Abandoned)]
+            self._submit(model, again)
+            self._wait(model, again)
 
     def _excuse(self, keys: Sequence[SampleKey]) -> None:
         """Let a task's samples that keep failing pass, as far as --allow_failures allows."""

@@ -31,6 +31,7 @@ from ruler.engine.refusals import refusal_at
 from ruler.engine.samples import demand_of
 from ruler.engine.target import Target
 from ruler.plan.choosing import choose_tasks, for_a_run
+from ruler.plan.tokenizer_choice import is_openai_model
 from ruler.record.layout import DEEPEST_SEARCH, export_file, folder_of
 from ruler.record.served import OtherModel
 
@@ -56,7 +57,8 @@ def export(settings: Settings, output: Path, progress: Progress) -> str:
     """Returns what to tell the user."""
     if settings.mode == "messages" or mode_for(settings.url or NO_ADDRESS) == "messages" or settings.backend != "http":
         raise UsageError("An export is in OpenAI's batch format, so it needs --mode chat, completion or responses.")
-    provider = provider_for(settings.url or "", settings.provider).name
+    is_for_vllm = not (settings.url or settings.provider or is_openai_model(settings.model or ""))
+    provider = "vllm" if is_for_vllm else provider_for(settings.url or "", settings.provider).name
     mode = settings.mode if settings.was_given("mode") else mode_for(settings.url or NO_ADDRESS) or settings.mode
     if settings.most_dollars is not None or settings.budget is not None:
         progress.warn("An export sends nothing, so it cannot keep to a cap.")

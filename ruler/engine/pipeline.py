@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from ruler.ask.backend import Fault, PastWindow, Ungenerated
+from ruler.ask.backend import Abandoned, Fault, PastWindow, Ungenerated
 from ruler.ask.http.parameters import NO_PREFILL_FIX
 from ruler.core.errors import RulerError
 from ruler.core.messages import Request
@@ -97,6 +97,8 @@ class Pipeline:
         return scored
 
     def _admitted(self, key: SampleKey, built: Built, completion: Completion) -> Reply:
+        if completion.is_abandoned:
+            raise Abandoned(f"the server stopped the model ({completion.finish_reason}); try a lower reasoning effort")
         reply = self._as_reply(key, built, completion)
         if not self.blanks.generation.is_generated(completion, reply):
             raise Ungenerated(completion)

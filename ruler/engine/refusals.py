@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from ruler.ask.backend import Fault, PastWindow, Unfillable
+from ruler.ask.backend import Fault, PastRateLimit, PastWindow, Unfillable
 from ruler.core.settings import MOST_FAILURES
 from ruler.cost.caps import OverBudget
 from ruler.engine.job import Job
@@ -29,6 +29,8 @@ def refusal_at(job: Job, length: int) -> Refusal | None:
         return Refusal(fault, "capped", f"{fault}.")
     if isinstance(fault, Unfillable):
         return Refusal(fault, "not_testable", f"{fault}.", fault.longest)
+    if isinstance(fault, PastRateLimit):
+        return Refusal(fault, "refused", f"{fault}. {_rate_limit_advice(job, length, fault)}")
     limit = f"the reply limit of {max(plan.max_tokens.values()):,} tokens"
     if isinstance(fault, PastWindow) and plan.takes_samples_whole:
         return Refusal(fault, "refused", f"no row fits beside {limit} (--tokens_to_generate): {fault}.")
@@ -51,6 +53,18 @@ def failure_advice(failed: int, tried: int) -> str:
     if share > MOST_FAILURES:
         return ""
     return f" If that lasts, --allow_failures {share} scores the task on the samples that were answered."
+
+
+def _rate_limit_advice(job: Job, length: int, fault: PastRateLimit) -> str:
+    answered = [at for at, folder in job.store.lengths.items() if at < length and folder.log.in_force]
+    fits = "Shorter lengths may fit"
+    if fault.fitting:
+        fits = (
+            f"The longest length that fits is about {max(0, fault.fitting - job.plan.window_needed(length) + length)}"
+        )
+    elif answered:
+        fits = f"The longest length that was served is {max(answered)}"
+    return f"{fits}. For more, ask the provider for a higher limit."
 
 
 def _window_advice(job: Job, length: int, window: int, longest: int) -> str:

@@ -46,8 +46,9 @@ class Rehearsal:
             raise RulerError(problem)
         for length in sorted({key.length for key in [*self._first, *self._foreseen]}):
             check_length(job, length, target.served.window if target.endpoint else None)
-        loads = job.loads(demand_of(key for key in self._first if key.length == first), calibration.usual_probes)
+        demand = job.within_window(demand_of(key for key in self._first if key.length == first))
+        loads = job.loads(demand, calibration.usual_probes)
         if objection := job.meter.objection(job.habits.room_needed(loads)):
             job.failures.give_up(first, objection)
-        if refusal := refusal_at(job, first):
+        if (refusal := refusal_at(job, first)) and (objection or self._foreseen):  # a search turns to a shorter length
             raise RulerError(f"The job would stop short of length {first}, as {refusal.text}")

@@ -106,7 +106,8 @@ class _Collector:
             ):
                 continue
             reply = _reply(folder, sent, completion)
-            if generation.is_generated(completion, reply) and self._is_this_models(served, reply):
+            is_answer = generation.is_generated(completion, reply) and not completion.is_abandoned
+            if is_answer and self._is_this_models(served, reply):
                 folder.add(reply)
             elif completion.may_be_billed:
                 expense = Expense(key.task, key.sample, 0, reply.prompt_tokens or 0, question=key.question)

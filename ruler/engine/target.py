@@ -63,6 +63,7 @@ class Target:
             self._find_route_and_key(self.endpoint, settings)
             if not settings.model and (needs_url or not settings.tokenizer_path):
                 self.settings = replace(self.settings, model=self._only_model(self.endpoint))
+            self.endpoint.resets_penalties = self.resets_penalties
         self._known_price = self._price()
         self.reasoning_suites = self._saved_reasoning_suites()
 
@@ -82,8 +83,13 @@ class Target:
     @property
     def origin(self) -> Origin:
         if self.endpoint:
-            return Origin("http", self.endpoint.shown, self.endpoint.recorded)
-        return Origin(self.settings.backend if self.function is None else "python")
+            return Origin("http", self.endpoint.shown, self.endpoint.recorded, self.resets_penalties)
+        return Origin(self.settings.backend if self.function is None else "python", None, {}, self.resets_penalties)
+
+    @property
+    def resets_penalties(self) -> bool:
+        """A folder never mixes replies with and without the penalties of the model's own files."""
+        return all(each.resets_penalties or not each.generated_here for each in self._saved)
 
     def found(self, what: str, how: str) -> None:
         if self.findings.get(what) != how:
@@ -97,9 +103,17 @@ class Target:
             served = discovery.identify(self.endpoint, self.settings, transport)
         self.endpoint.provider = served.provider
         if window := served.window or self._listing.window:
-            self.known_window, source = window, "the server" if served.window else "genai-prices"
-            self.found("served window", f"{window:,} tokens, according to {source}")
+            self._found_window(window, "the server" if served.window else "genai-prices")
+        if served.provider.penalties and not self.endpoint.resets_penalties:
+            self._progress.warn(
+                "The folder's replies were asked for with the server's own penalties for repetition, and so are the "
+                "rest. If the model's generation_config.json has any, start afresh with --run_name NAME."
+            )
         return served
+
+    def _found_window(self, window: int, source: str = "the server") -> None:
+        self.known_window = window
+        self.found("served window", f"{window:,} tokens, according to {source}")
 
     def window(self) -> int | None:
         self.known_window = self.known_window or latest(self._saved, "window")
@@ -152,7 +166,9 @@ class Target:
         settings, function = self.settings, self.function
         if self.endpoint:
             seed, progress = settings.random_seed, self._progress
-            return HttpBackend(settings, self.endpoint, self.served, seed, plan.prefills, progress, self.found)
+            return HttpBackend(
+                settings, self.endpoint, self.served, seed, plan.prefills, progress, self.found, self._found_window
+            )
         if function is None and settings.backend == "http":
             return NoBackend(1)
         threads = settings.threads if function and settings.threads != "auto" else 1

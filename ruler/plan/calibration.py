@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable
 
 from ruler.plan.source import SampleSource, Scale
-from ruler.text.estimate import PROBE_BYTES, TYPICAL
+from ruler.text.estimate import MEASURED_WORDS, PROBE_BYTES, TYPICAL, WORD_PROBE_BYTES
 
 Count = Callable[[str], int | None]  # the server's count of a text; None if it refuses that text
 _PROBE_TOKENS, _PROBE_SHARE = 3400, 0.85  # of the length, as the first estimate may be too low
@@ -31,13 +31,13 @@ def usual_probes(length: int) -> list[int]:
 
 def most_first_probes() -> list[int]:
     """The same for the probes that fit the estimate to a server, once."""
-    return [PROBE_BYTES + _FRAME] * (len(TYPICAL) + 1)
+    return [PROBE_BYTES + _FRAME] * (len(TYPICAL) + 1) + [WORD_PROBE_BYTES + _FRAME] * len(MEASURED_WORDS)
 
 
 def calibrate(source_at: Callable[[Scale], SampleSource], count: Count, is_free: bool) -> Scale | None:
     """The result depends on the task, the length and the server alone. None if the server counted nothing."""
     source = source_at(Scale())
-    tokenizer, few_words = source.tokenizer, source.task.family._has_few_words
+    tokenizer, few_words = source.tokenizer, source.family._has_few_words
 
     def ratio_of(number: int) -> float | None:
         sample = source.smallest_or_full(number % source.task.samples_for(_MOST_FREE_PROBES))

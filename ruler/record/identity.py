@@ -28,6 +28,7 @@ class Origin:
     backend: str  # http, hf, or python for a function
     url: str | None = None  # without its secrets
     options: Mapping[str, Any] = field(default_factory=dict)  # other settings without theirs
+    resets_penalties: bool = True
 
 
 class Identity:

@@ -141,6 +141,7 @@ class Manifest:
     # By suite: whether a request with a generous reply limit got an answer where the usual limit did not.
     room_helped: dict[str, bool] = field(default_factory=dict)
     end_token: str | None = None  # the tokenizer's
+    resets_penalties: bool = False  # whether requests set neutral ones, at a server that takes them
     answer_rules: str | None = None  # those by which the log's answers were found
     redo_ended: float = 0.0  # the Unix time at which a search finished, and with it any redo that it had begun
     score_files: dict[str, str] = field(default_factory=dict)  # the hashes of those that we wrote

@@ -111,6 +111,7 @@ def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool) -> N
     for name in (
         "options",
         "provider",
+        "resets_penalties",
         "tokenizer_sha256",
         "approximate",
         "data_sha256",

@@ -160,6 +160,7 @@ class Store:
             without_secrets = {
                 name: self.origin.options.get(name) for name in options if name in ("header", "status_url")
             }
+            manifest.resets_penalties = self.origin.resets_penalties
             manifest.options = as_recorded(options | without_secrets)
             add_once(manifest.endpoints, [self.origin.url] if self.origin.url else [])
         for name, task in self.plan.tasks.items():
@@ -253,8 +254,11 @@ class Store:
         add_once(manifest.listed_models, list(filter(None, [backend.listed_model])))
         self.note_findings(length, backend.adaptations, found)
 
-    def note_findings(self, length: int, adaptations: Sequence[str] = (), found: Mapping[str, str] = {}) -> None:
+    def note_findings(
+        self, length: int, adaptations: Sequence[str] = (), found: Mapping[str, str] = {}, window: int | None = None
+    ) -> None:
         manifest = self.lengths[length].manifest
+        manifest.window = window or manifest.window
         manifest.found |= found
         add_once(manifest.adaptations, list(adaptations))
         add_once(manifest.remarks, self._prompts.materials.remarks.get(length, []))

@@ -48,7 +48,11 @@ def _suite_lines(card: Scorecard) -> list[str]:
     for dip in card.dips:
         lines.append(f"dip{suite} at {dip.length}: avg {_average(card, dip)} fails, although a longer length passes")
     for length in card.counted:
-        if length.too_close and length.interval:
+        if length.too_close and length.few_contexts:
+            lines.append(
+                f"too close to call{suite} at {length.length}: avg {_average(card, length)}, on too few contexts"
+            )
+        elif length.too_close and length.interval:
             plain = f"95% interval {length.interval.low:.1f} to {length.interval.high:.1f}"
             plain = "given its own error and the baseline's" if card.baseline else plain
             spread = "with all the samples that the search may take" if length.searched else plain

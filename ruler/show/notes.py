@@ -174,6 +174,12 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
             f"{len(length.averaged_tasks)} {task_word(card)}s have a score, "
             f"not the same {len(card.task_set)} as elsewhere, so the verdict leaves it out."
         )
+    for name, count in length.few_contexts.items():
+        contexts = "one context" if count == 1 else f"only {count} contexts"
+        yield (
+            f"{name} has no interval, as its questions are about {contexts}. That is too few to show how much the "
+            "score varies from one context to another."
+        )
     if length.stopped_early:
         yield "stopped early by a search, so the scores are rough and their intervals only a guide."
     if foreign := [name for name in result.tasks if name not in manifest.generated_here]:

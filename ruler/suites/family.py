@@ -127,13 +127,17 @@ class Family(ABC):
     _bins: ClassVar[Mapping[int, Extent]] = {}  # by length, where its samples are published rows
     _rows_share_contexts = False
     _answers_are_random = False  # whether a right answer proves that the model read the needle
-    _has_few_words = False  # whether one dear word can change a whole prompt's count, so that none can be foreseen
     _counts_as_it_builds = False  # whether `build` waits for the tokenizer, and is safe on two threads meanwhile
 
     def __init__(self, args: Any, length: int, materials: Materials) -> None:
         self.args = args
         self.length = length
         self.materials = materials
+
+    @property
+    def _has_few_words(self) -> bool:
+        """Whether one dear word can change a whole prompt's count, so that none can be foreseen."""
+        return False
 
     @abstractmethod
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:

@@ -7,6 +7,7 @@ by how much of each it has, and a few probes show what the server charges for ea
 import hashlib
 import random
 import re
+import string
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -34,6 +35,10 @@ TYPICAL = {
     **{"Rare+": 0.25, "newline": 0.7, "joined": 0.1},
 }
 PROBE_BYTES = 2400
+# A text of a few made-up words is as long as those words are dear, which no feature shows. So these are counted singly.
+_CODED = random.Random("coded words")
+MEASURED_WORDS = ["...", *("".join(_CODED.choices(string.ascii_lowercase, k=6)) for _ in range(24))]
+WORD_PROBE_BYTES, _MEASURED = 280, "="  # the mark of such a word among the weights
 _DOUBT = 30  # how hard the fit is drawn to the typical costs, where the probes leave one open
 _CACHE_LIMIT = 500_000
 
@@ -66,6 +71,7 @@ class _Costs(dict[str, int]):
 
     def __init__(self, weights: Mapping[str, float]) -> None:
         self._weights = weights
+        self.update({name[1:]: round(100 * cost) for name, cost in weights.items() if name.startswith(_MEASURED)})
 
     def __missing__(self, piece: str) -> int:
         cost = sum(round(100 * self._weights.get(name, 0)) * count for name, count in _features(piece).items())
@@ -80,6 +86,7 @@ class EstimatingTokenizer(Tokenizer):
 
     def __init__(self, weights: Mapping[str, float]) -> None:
         self._weights, self._costs = weights, _Costs(weights)
+        self.measured_words = sorted(name[1:] for name in weights if name.startswith(_MEASURED))
 
     def count_each(self, texts: Sequence[str]) -> list[int]:
         return [round(sum(map(self._costs.__getitem__, text.split(" "))) / 100) if text else 0 for text in texts]
@@ -119,4 +126,9 @@ def fit_weights(count_at_server: Callable[[str], int | None]) -> dict[str, float
     change = np.linalg.solve(
         amounts.T @ amounts + _DOUBT * np.eye(len(typical)), amounts.T @ (counts - amounts @ typical)
     )
-    return {name: round(float(weight), 2) for name, weight in zip(TYPICAL, typical + change, strict=True)}
+    weights = {name: round(float(weight), 2) for name, weight in zip(TYPICAL, typical + change, strict=True)}
+    for word in MEASURED_WORDS:
+        times = WORD_PROBE_BYTES // (len(word) + 1)
+        if count := count_at_server(" ".join([word] * times)):
+            weights[_MEASURED + word] = round(count / times, 1)
+    return weights

@@ -46,6 +46,7 @@ class Tokenizer(ABC):
     response_template: Any = None  # the format of a reply, where the tokenizer declares it
     adds_up = True  # whether a text's count may be the sum of its words' counts
     beats_lookups = False  # whether it counts a paragraph faster than its words can be looked up
+    measured_words: Sequence[str] = ()  # where it only estimates: those whose tokens the server has counted
 
     @abstractmethod
     def count_each(self, texts: Sequence[str]) -> list[int]:

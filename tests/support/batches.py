@@ -24,6 +24,7 @@ class BatchVendor(Vendor):
     def __init__(self, count, queue_limit=None, polls=2, **options):
         self.queue_limit, self.polls = queue_limit, polls
         self.fate, self.hook = lambda key, turn: None, lambda request, is_done: None
+        self.routes_start, self.spell = "/v1/", str  # of a batch's endpoint; and how it writes a state
         self.files, self.batches, self.live = {}, {}, 0
         self.submitted, self.failed = Counter(), Counter()
         self._ids, self._working = iter(range(10**9)), threading.RLock()
@@ -78,7 +79,9 @@ class BatchVendor(Vendor):
     def _create(self, body):
         rows = body.get("requests") or list(map(json.loads, self.files[body["input_file_id"]]["_content"].splitlines()))
         assert all(re.fullmatch(r"[\w-]{1,64}", row["custom_id"]) for row in rows)
-        assert all(row.get("url") == body.get("endpoint") for row in rows)
+        if "endpoint" in body and not body["endpoint"].startswith(self.routes_start):
+            return error(400, f"The value {body['endpoint']} is not valid for endpoint")
+        assert all(row.get("url", "").endswith(body.get("endpoint", "")) for row in rows)
         bodies = [row.get("body") or row["params"] for row in rows]
         tokens = sum(self.count("".join(turns_of(each))) for each in bodies)
         queued = sum(each["_tokens"] for each in self.batches.values() if "_content" not in each)
@@ -103,6 +106,7 @@ class BatchVendor(Vendor):
             if entry["_polls"] > self.polls or "_rows_left" in entry:
                 self._finish(entry)
         shown = {name: value for name, value in entry.items() if not name.startswith("_")}
+        shown |= {"status": self.spell(shown["status"])} if "status" in shown else {}
         if entry.get("_is_anthropics"):
             state, kind = ("ended", "succeeded") if "_content" in entry else ("in_progress", "processing")
             shown = shown | {"processing_status": state, "request_counts": {kind: len(entry["_rows"])}}

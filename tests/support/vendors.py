@@ -49,6 +49,9 @@ class Vendor(Server):
     def __init__(self, count, answer=None, tariff=None, models=None, window=None, counts=False, thinking=0, **options):
         self.count, self.answer, self.tariff = count, answer or _read_or_not, tariff or Tariff()
         self.models, self.window, self.has_counting_route, self.thinking = models, window, counts, thinking
+        self.hidden = lambda prompt: 0  # tokens of thinking that are billed beyond the reply limit
+        self.service_tier, self.markup = None, 1  # with no tier, a markup is reported in usage.cost
+        self.dearest = 0.0  # of the requests
         self.bill, self.cached, self.limits, self.asked = 0.0, 0, {}, []
         self._last_prompt, self._marked, self._billing = "", set(), threading.Lock()
         super().__init__(self.post, self.get, **options)
@@ -80,12 +83,18 @@ class Vendor(Server):
         marked = marked_start(body)
         was_stored = hash(marked) in self._marked  # not before its first reply, so requests at the same time all miss
         text = self.answer(prompt)
-        written = min(limit, self.count(text) + self.thinking)
-        cached, stored = self.charge(body, prompt, tokens, written, marked, was_stored)
+        hidden = self.hidden(prompt)
+        written = min(limit, self.count(text) + self.thinking) + hidden
+        cached, stored, cost = self.charge(body, prompt, tokens, written, marked, was_stored)
         self.limits[hashlib.sha256(prompt.encode()).hexdigest()] = limit
         self.asked.append((tokens, limit))
         shape = {"completions": _chat, "messages": _message, "responses": _response}[route]
-        return shape(body, text, tokens, cached, stored, written, min(self.thinking, written))
+        response = shape(body, text, tokens, cached, stored, written, min(self.thinking + hidden, written))
+        if self.service_tier:
+            (response.body["usage"] if route == "messages" else response.body)["service_tier"] = self.service_tier
+        elif self.markup != 1:
+            response.body["usage"]["cost"] = cost
+        return response
 
     def charge(self, body, prompt, tokens, written, marked, was_stored):
         tariff = self.tariff
@@ -102,9 +111,10 @@ class Vendor(Server):
             read = (
                 (tokens - cached - stored) * tariff.input + cached * (tariff.cached or 0) + stored * (tariff.write or 0)
             )
-            self.bill += (read * dearer[0] + written * tariff.output * dearer[1]) / 1e6
+            cost = self.markup * (read * dearer[0] + written * tariff.output * dearer[1]) / 1e6
+            self.bill, self.dearest = self.bill + cost, max(self.dearest, cost)
             self.cached += cached
-        return cached, stored
+        return cached, stored, cost
 
 
 def _read_or_not(prompt):

@@ -29,6 +29,7 @@ _MOST_RESULT_BYTES = 2048 * MEGABYTE
 _TRANSFER_SECONDS = 1800
 _CLOCK_ERROR = 3600  # seconds, between this machine and the provider
 _PAGE, _MOST_PAGES = 100, 200
+_WRONG_ROUTE = re.compile(r"endpoint|\burl", re.IGNORECASE)
 _QUEUE_FULL = re.compile("token_limit_exceeded|enqueued token", re.IGNORECASE)
 
 
@@ -86,7 +87,10 @@ class BatchRoute(ABC):
 
     def is_ready(self, file_id: str) -> bool:
         """Azure checks a file before a batch may use it."""
-        return text_in(self._object(f"/files/{quote(file_id, safe='')}"), "status") not in ("pending", "running")
+        return text_in(self._object(f"/files/{quote(file_id, safe='')}"), "status").lower() not in (
+            "pending",
+            "running",
+        )
 
     def clean_up(self, name: str, files: Sequence[str]) -> None:  # noqa: B027
         """Delete a batch's files. With none named, look for one whose upload was cut short."""
@@ -103,6 +107,14 @@ class BatchRoute(ABC):
 
     @abstractmethod
     def results(self, batch_id: str, status: Status) -> Iterator[Any]: ...
+
+    def adapts_to(self, problem: str) -> bool:
+        """Whether a refused batch is worth submitting again, with another spelling of its route."""
+        prefixes = self._endpoint.batch_prefixes
+        if len(prefixes) < 2 or not _WRONG_ROUTE.search(problem):
+            return False
+        del prefixes[0]
+        return True
 
     def cancel(self, batch_id: str) -> None:
         with contextlib.suppress(Rejected):  # it has just ended, or is being cancelled
@@ -177,7 +189,8 @@ class _OpenAi(BatchRoute):
                 self._call(f"/files/{quote(file_id, safe='')}", method="DELETE")
 
     def create(self, name: str, rows: Sequence[bytes], file_id: str | None) -> str:
-        body = {"input_file_id": file_id, "endpoint": f"/v1{self._endpoint.wire.route}", "completion_window": "24h"}
+        route = self._endpoint.batch_prefixes[0][0] + self._endpoint.wire.route
+        body = {"input_file_id": file_id, "endpoint": route, "completion_window": "24h"}
         return str(self._object(self._batches, json.dumps(body | {"metadata": {"ruler": name}}).encode())["id"])
 
     def find(self, name: str, rows: int, since: float, others: Sequence[str]) -> str | None:
@@ -186,10 +199,10 @@ class _OpenAi(BatchRoute):
 
     def status(self, batch_id: str) -> Status:
         batch = self._object(f"{self._batches}/{quote(batch_id, safe='')}")
-        state, counts = text_in(batch, "status"), part(batch, "request_counts")
+        state, counts = text_in(batch, "status").lower(), part(batch, "request_counts")
         problem = self._endpoint.redact(json.dumps(part(batch, "errors").get("data") or "no reason is given"))[:600]
         return Status(
-            is_over=state in ("completed", "failed", "expired", "cancelled"),
+            is_over=state in ("completed", "failed", "expired", "cancelled", "canceled"),
             is_accepted=state != "validating",
             done=sum(count_in(counts, name) or 0 for name in ("completed", "failed")),
             problem=problem if state == "failed" else "",

@@ -76,7 +76,7 @@ class RowCodec:
     def encode(self, origin: str, key: SampleKey, request: Request) -> bytes:
         # Rows run at the same time, so each could pay for writing to the cache, and none for reading.
         request = replace(request, content=replace(request.content, context_id=None))
-        body, url = self._builder.body(request), f"/v1{self._endpoint.wire.route}"
+        body, url = self._builder.body(request), self._endpoint.batch_prefixes[0][1] + self._endpoint.wire.route
         rest = {"params": body} if self._is_anthropics else {"method": "POST", "url": url, "body": body}
         return to_json({"custom_id": str(RowId.of(origin, key, request)), **rest})
 

@@ -1,6 +1,7 @@
 """The client for OpenAI-compatible endpoints and NVCF: one request in, one completion out, with bounded retries."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential, wait_random
 
-from ruler.ask.backend import Backend, Cause, Fault, Rejected, Transient, Ungenerated, drop_locals
+from ruler.ask.backend import Backend, Cause, Fault, PastWindow, Rejected, Transient, Ungenerated, drop_locals
 from ruler.ask.http import discovery, nvcf
 from ruler.ask.http.diagnosis import NotFound, diagnose
 from ruler.ask.http.endpoint import Endpoint
@@ -46,6 +47,7 @@ class HttpBackend(Backend):
         prefills: bool,
         progress: Progress,
         found: Callable[[str, str], None],
+        found_window: Callable[[int], None],
     ) -> None:
         super().__init__(MOST_THREADS if spec.threads == "auto" else spec.threads)
         self.tunes_threads = spec.threads == "auto"
@@ -55,11 +57,13 @@ class HttpBackend(Backend):
         self._jobs = nvcf.Jobs(spec, endpoint, self._transport)
         self._builder = RequestBuilder(spec, endpoint, seed, prefills, self.adapted)
         self._pacer = Pacer(self.threads, spec.rpm, spec.tpm, self.stopping, endpoint.account)
-        self._has_answered = False
+        self._found_window, self._has_answered = found_window, False
         self._new_route: str | None = None
         self._moving = threading.Lock()
 
     def complete(self, request: Request, pay_again: Callable[[], None] | None = None) -> Completion:
+        if self._has_answered:
+            self._check_uncut(request)
         try:
             completion = self._with_retries(lambda: self._attempt(request), pay_again)
         except NotFound as error:
@@ -67,8 +71,24 @@ class HttpBackend(Backend):
         with self._moving:
             if self._new_route and not self._has_answered:
                 self._found("route", f"{self._new_route}, as nothing is served at the URL itself")
+            if self._served.provider.loads_on_demand and not self._has_answered:
+                self._read_window()
             self._has_answered = True
+        self._check_uncut(request, billable=True)
         return completion
+
+    def _read_window(self) -> None:
+        if window := discovery.identify(self._endpoint, self._spec, self._transport).window:
+            self.window = window
+            self._found_window(window)
+
+    def _check_uncut(self, request: Request, billable: bool = False) -> None:
+        """Such a server does not refuse what is too long. It drops a part, and answers."""
+        is_past = request.prompt_tokens + request.max_tokens > (self.window or math.inf)
+        if is_past and self._served.provider.loads_on_demand:
+            fault = PastWindow(f"the server has loaded the model with a window of {self.window} tokens", self.window)
+            fault.billable = billable
+            raise fault
 
     def counting_route(self) -> Callable[[str], int | None] | None:
         # A proxy with no routes of its own would pass a text to count on to the model.
@@ -152,7 +172,7 @@ class HttpBackend(Backend):
                 is_no_route = error.status in (404, 405) or (self._served.has_list and error.status in (200, 422))
                 if is_no_route and not error.find("unknown_model") and self._moved_from(url):
                     continue
-                outcome = diagnose(error, self._endpoint)
+                outcome = diagnose(error, self._endpoint, request)
                 if isinstance(outcome, Completion):
                     return outcome
                 self._builder.check_prefill(body, error, self._endpoint.redact(error.message)[:400])

@@ -5,13 +5,16 @@ import re
 import time
 from email.utils import parsedate_to_datetime
 
-from ruler.ask.backend import Cause, Fault, PastWindow, Refused, Rejected, TooLong, Transient
+from ruler.ask.backend import Cause, Fault, PastRateLimit, PastWindow, Refused, Rejected, TooLong, Transient
 from ruler.ask.http.endpoint import Endpoint
 from ruler.ask.http.server_error import ServerError
 from ruler.core.errors import RulerError
+from ruler.core.messages import Request
 from ruler.core.records import Completion
 
 _AWAY = {502, 503, 504, 529}
+_GATEWAY_TIMEOUTS = {524, 598, 599}
+_USUAL_CHARACTERS = 4  # per token, where a rate limit goes by the size of a prompt
 _FILTER_STATUSES = {400, 403, 422, 451}
 _RETRIED = {408, 409, 424, 425}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
@@ -22,7 +25,7 @@ class NotFound(RulerError):
     """The model or the route does not exist."""
 
 
-def diagnose(error: ServerError, endpoint: Endpoint) -> Fault | RulerError | Completion:
+def diagnose(error: ServerError, endpoint: Endpoint, request: Request | None = None) -> Fault | RulerError | Completion:
     """Some errors are the endpoint's answer: a content filter's refusal, and a reply that reached its limit."""
     status = error.status
     if status < 300:  # inside a 200 or a stream, the code may say what the status would have been
@@ -37,10 +40,9 @@ def diagnose(error: ServerError, endpoint: Endpoint) -> Fault | RulerError | Com
             f"The account is out of credit or over its spending limit ({said}). Top it up, "
             f"or change {endpoint.key_variable or 'the key'}."
         )
-    if error.find("over_rate_limit"):
-        return TooLong(
-            f"one prompt is over the account's tokens per minute ({said}); ask the provider for a higher limit"
-        )
+    fitting = _size_within_rate_limit(error, endpoint, request) if request and status == 429 else None
+    if fitting is not None or error.find("over_rate_limit"):
+        return PastRateLimit(f"one prompt is over the account's rate limit or plan ({said})", fitting)
     if status == 429 and error.find("daily_quota"):
         return RulerError(f"The daily quota is used up ({said}). Raise it, or go on tomorrow.")
     if status == 400 and error.find("cut_off"):
@@ -70,15 +72,35 @@ def _passing_or_not(error: ServerError, status: int, said: str) -> Fault:
         cause = Cause.THROTTLED
     elif status == 504 and not error.message:
         cause = Cause.CANCELLED
+    elif status in _GATEWAY_TIMEOUTS:
+        cause = Cause.LATE
     elif status in _AWAY or error.find("outage"):
         cause = Cause.AWAY
     elif status >= 500 or status in _RETRIED or advice == "true":
         cause = Cause.BROKEN
     else:
         return Refused(said)
-    if advice == "false":
-        return Rejected(said)
-    return Transient(said, cause, _advised_wait(error), billable=error.status < 300 or status == 504)
+    # A gateway that gives up does not stop the model, nor its bill.
+    may_have_run = status in (408, 504, 520, *_GATEWAY_TIMEOUTS) or (status >= 500 and error.find("late"))
+    billable, wait = error.status < 300 or bool(may_have_run), _advised_wait(error)
+    if advice == "false" and not (status == 429 and wait):  # NVCF says that of any wait over a minute
+        return Rejected(said, billable)
+    return Transient(said, cause, wait, billable)
+
+
+def _size_within_rate_limit(error: ServerError, endpoint: Endpoint, request: Request) -> int | None:
+    """For a request that is over the whole limit, so that no wait helps: the size that would pass, in our tokens."""
+    stated = re.search(r"\bLimit:? (\d{1,12}), Requested:? (\d{1,12})", error.message)
+    header = re.fullmatch(r"[1-9]\d{0,12}", error.headers.get("x-ratelimit-limit-tokens", "").strip())
+    ours, per_token = request.prompt_tokens + request.max_tokens, endpoint.provider.characters_per_token
+    if stated and error.find("over_rate_limit"):
+        limit, theirs = int(stated[1]), float(stated[2])
+    elif header:
+        by_size = len(request.content.text) / (per_token or _USUAL_CHARACTERS) + request.max_tokens
+        limit, theirs = int(header[0]), by_size if per_token else min(ours, by_size)
+    else:
+        return None
+    return int(min(limit, ours * limit / theirs)) if theirs > limit else None
 
 
 def _advised_wait(error: ServerError) -> float | None:

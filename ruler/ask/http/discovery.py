@@ -85,16 +85,25 @@ def identify(endpoint: Endpoint, spec: ModelSpec, transport: Transport) -> Serve
             ours = entries
         ignored = probe.get("of_any_vendor", ()) if endpoint.pins_vendor else ()
         fields = [path for path in probe["fields"] if path not in ignored]
+        parents = [
+            entry for entry in entries if entry.get("id") and any(each.get("parent") == entry["id"] for each in ours)
+        ]
         sizes = [
-            size for entry in ours for path in fields if type(size := _at(entry, path)) is int and 0 < size < 10**12
+            size
+            for entry in ours + parents
+            for path in fields
+            if type(size := _at(entry, path)) is int and 0 < size < 10**12
         ]
         names = (entry.get(field) for entry in ours for field in probe.get("names", ()))
         listed_model = listed_model or next((each for each in names if each and isinstance(each, str)), None)
         window = min(sizes, default=None)
-        if provider is GENERIC and entries:
+        if provider is GENERIC and "implies" in probe:
+            provider = (
+                PROVIDERS[probe["implies"]] if window or ("list" in probe and isinstance(listed, list)) else provider
+            )
+        elif provider is GENERIC and entries:
             owner = (ours or entries)[0].get("owned_by")
-            by_owner = next((known for known in PROVIDERS.values() if owner and known.owner == owner), GENERIC)
-            provider = PROVIDERS[probe["implies"]] if window and "implies" in probe else by_owner
+            provider = next((known for known in PROVIDERS.values() if owner and known.owner == owner), GENERIC)
     return Served(provider, window, listed_model and endpoint.redact(well_formed(listed_model))[:300], has_list)
 
 

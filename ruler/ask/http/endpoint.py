@@ -44,7 +44,11 @@ class Endpoint:
         self.url = _with_route(spec.url.strip(), spec.mode)
         self.parts = _split(self.url, "--url")
         self.shown = _without_secrets(self.parts)
-        self.provider = provider_for(self.url, spec.provider)
+        self._own_headers = dict(map(_header, spec.header))
+        host = next((value for name, value in self._own_headers.items() if name.lower() == "host"), None)
+        self.provider = provider_for(self.url, spec.provider, host)
+        self.resets_penalties = True  # unless the folder's earlier replies were asked for without that
+        self.batch_prefixes = list(self.provider.batch_prefixes)  # the first are in use
         path = self.parts.path.rstrip("/")
         self.has_route = path.endswith(self.wire.route)
         # A URL with no route is tried as it is, and then with a route under each of these.
@@ -56,7 +60,6 @@ class Endpoint:
         self._named_key = spec.api_key_env is not None
         self.key_variable = spec.api_key_env or _key_variable(self.parts, spec.default_key)
         self.key = os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
-        self._own_headers = dict(map(_header, spec.header))
         self.status_url = spec.status_url
         self.pins_vendor = "provider" in spec.extra_body  # as OpenRouter's field is called
 

@@ -31,6 +31,8 @@ class Jobs:
         wants_header = endpoint.provider.poll_window and "nvcf-poll-seconds" not in map(str.lower, self._headers)
         self._poll_header = {"NVCF-POLL-SECONDS": str(poll_seconds)} if wants_header else {}
         self._headers |= self._poll_header
+        if spec.stream and "/pexec/" in endpoint.parts.path and "accept" not in map(str.lower, self._headers):
+            self._headers["Accept"] = "text/event-stream"  # that route streams only for exactly this
 
     def post(self, body: bytes) -> Response:
         timeout = self._read_seconds if self._endpoint.provider.holds_requests else self._spec.timeout
@@ -55,7 +57,7 @@ class Jobs:
     def _poll(self, response: Response, deadline: float) -> Response:
         job = response.headers.get("nvcf-reqid")
         if not job:
-            raise Rejected("HTTP 202 with no NVCF-REQID header to poll")
+            raise Rejected("HTTP 202 with no NVCF-REQID header to poll", billable=True)
         urls = self._status_urls(job)
         known = False
         while clock.now() < deadline:
@@ -63,7 +65,7 @@ class Jobs:
             response = self._get(urls[0], self._endpoint.headers(to=urls[0]) | self._poll_header, deadline)
             if response.status in (404, 405):
                 if known:
-                    raise Rejected("NVCF no longer knows the job")
+                    raise Rejected("NVCF no longer knows the job", billable=True)
                 urls.pop(0)
                 if not urls:
                     raise RulerError(
@@ -75,7 +77,7 @@ class Jobs:
             else:
                 known = True
                 clock.sleep(max(0, started + _SHORTEST_POLL - clock.now()), _NEVER)
-        raise Rejected("the NVCF job did not finish within --timeout plus --patience")
+        raise Rejected("the NVCF job did not finish within --timeout plus --patience", billable=True)
 
     def _download(self, response: Response, deadline: float) -> Response:
         location = urljoin(self._endpoint.origin + self._endpoint.parts.path, response.headers.get("location", ""))
@@ -90,12 +92,14 @@ class Jobs:
             with zipfile.ZipFile(io.BytesIO(result.body)) as archive:
                 entry = next(entry for entry in archive.infolist() if entry.filename.endswith(".response"))
                 if entry.file_size > MAX_REPLY_BYTES:
-                    raise Rejected("the zipped reply is past the size limit")
+                    raise Rejected("the zipped reply is past the size limit", billable=True)
                 return Response(200, {}, archive.read(entry))
         except (zipfile.BadZipFile, zlib.error, StopIteration) as error:
             if "nvcf-reqid" not in response.headers and not result.body.startswith(b"PK"):
                 raise moved from error
-            raise Rejected(f"NVCF's result link gave no zip with a response in it (HTTP {result.status})") from error
+            raise Rejected(
+                f"NVCF's result link gave no zip with a response in it (HTTP {result.status})", billable=True
+            ) from error
 
     def _get(self, url: str, headers: dict[str, str], deadline: float) -> Response:
         """GET, riding out passing faults. A failure of the job itself is returned."""
@@ -110,6 +114,8 @@ class Jobs:
             except Transient as fault:
                 problem = str(fault)
             if clock.now() + pause >= deadline:
-                raise Rejected(f"the NVCF job's result could not be fetched within --patience: {problem}")
+                raise Rejected(
+                    f"the NVCF job's result could not be fetched within --patience: {problem}", billable=True
+                )
             clock.sleep(pause, _NEVER)
             pause = min(30, 2 * pause)

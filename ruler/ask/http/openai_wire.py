@@ -31,6 +31,7 @@ _SIDES = ("prompt_tokens", "completion_tokens")
 
 class CompletionsWire(Wire):
     route = "/completions"
+    takes_penalties = True
 
     def encode(self, request: Request, provider: Provider, marker: Mapping[str, Any] = {}) -> dict[str, Any]:
         return {"prompt": request.content.text}

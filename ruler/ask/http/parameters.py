@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ruler.ask.http.endpoint import Endpoint
@@ -20,6 +20,7 @@ _FOR_A_CACHE = (
 # When an error names two, the first is given up: `temperature` matters most to the score.
 _OPTIONAL = (
     *_FOR_A_CACHE,
+    *dict.fromkeys(name for each in PROVIDERS.values() for name in each.penalties),
     "stream_options",
     "store",
     "seed",
@@ -56,8 +57,10 @@ class RequestBuilder:
         self._accepted: set[str] = set()
         self._lock = threading.Lock()
         opt_out = CACHE_WRITES["opt_out"] if wire.caches_by_default and _may_charge_for_cache(spec, provider) else {}
-        wanted = {**wire.options(spec, seed), **opt_out, **provider.body, **spec.extra_body}
+        penalties = provider.penalties if endpoint.resets_penalties and wire.takes_penalties else {}
+        wanted = {**wire.options(spec, seed), **penalties, **opt_out, **_merged(provider.body, spec.extra_body)}
         self._options = {name: value for name, value in wanted.items() if value is not None}
+        _check_forwarded(spec, provider, self._options)
         marker = wire.cache_marker or provider.cache_marker or (CACHE_WRITES["marker"] if opt_out else None)
         self._caching = {*filter(None, [marker]), *(() if wire.cache_marker else provider.cache_keys)} - {
             *spec.extra_body
@@ -123,6 +126,26 @@ class RequestBuilder:
                 self._limit_field, self._limit_renamed = _LIMIT_FIELDS[name == "max_tokens"], True
                 self._adapted(f"The server refused {name}, so {self._limit_field} is sent instead.")
         return True  # also when another thread has just made the change
+
+
+def _merged(ours: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's fields win. In a list of entries with ids, that holds for each entry."""
+    merged = {**ours, **given}
+    for name, entries in ours.items():
+        if isinstance(entries, list) and isinstance(theirs := given.get(name), list):
+            ids = [each.get("id") for each in theirs if isinstance(each, dict)]
+            merged[name] = [*theirs, *(each for each in entries if each["id"] not in ids)]
+    return merged
+
+
+def _check_forwarded(spec: ModelSpec, provider: Provider, options: Mapping[str, Any]) -> None:
+    matters = [*spec.extra_body, *(["top_k"] if spec.temperature > 0 else [])]
+    for name in matters:
+        if provider.forwards is not None and name in options and name not in provider.forwards:
+            raise UsageError(
+                f"{provider.name} drops {name} without a word, so the scores would not be for these settings. "
+                "Leave it out, or set it in the deployment, or give the function's own URL."
+            )
 
 
 def _markers_in(sent: dict[str, Any]) -> set[str]:

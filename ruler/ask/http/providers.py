@@ -30,6 +30,12 @@ class Provider:
     )
     trim_prefill: bool = False
     refuses: Sequence[str] = ()
+    forwards: Sequence[str] | None = None  # a gateway's only options; it drops the others without a word
+    # Neutral values, where the server would otherwise take the penalties that the model's own files name.
+    penalties: Mapping[str, float] = field(default_factory=dict)
+    loads_on_demand: bool = False  # so that its window shows only after a reply. It may cut a prompt to fit that
+    characters_per_token: float | None = None  # by which its rate limit counts a prompt
+    batch_prefixes: Sequence[Sequence[str]] = (("/v1", "/v1"),)  # of a batch's route and its rows', to try in turn
     body: Mapping[str, Any] = field(default_factory=dict)
     poll_window: bool = False  # whether to send NVCF's header that says how long a request may wait
     holds_requests: bool = False  # whether it does keep a request open for all of that time
@@ -52,8 +58,10 @@ CACHE_MARKERS: dict[str, Any] = _DATA["cache_markers"]
 PHRASES = {kind: re.compile("|".join(patterns), re.IGNORECASE) for kind, patterns in _DATA["phrases"].items()}
 
 
-def provider_for(url: str, named: str | None) -> Provider:
+def provider_for(url: str, named: str | None, host: str | None = None) -> Provider:
+    """`host` is a Host header, by which a gateway may be reached under a bare address."""
     if named is None:
+        url = re.sub("(?<=//)[^/]*", lambda _: host, url, count=1) if host else url
         return next((known for known in PROVIDERS.values() if known.url and re.search(known.url, url)), GENERIC)
     if named not in PROVIDERS:
         raise UsageError(f"--provider cannot be {named!r}. {suggestion(named, PROVIDERS)}")

@@ -2,8 +2,19 @@
 providers:
   generic:
     poll_window: true  # it may be NVCF behind another name; the header is harmless elsewhere
-    window: [models, tgi_info]
+    window: [models, tgi_info, ollama_ps]
     tokenize: [vllm, llamacpp, tgi, anthropic, openai]
+  nvcf-llm:  # NVCF's LLM gateway, which rebuilds each request from the fields that it knows
+    url: '^https?://llm\.invocation\.'
+    key_variable: NVIDIA_API_KEY
+    key_hosts: '(.+\.)?(api|nvcf)\.nvidia\.com'
+    prefill: null
+    window: []
+    characters_per_token: 4
+    forwards: [frequency_penalty, include_reasoning, logit_bias, logprobs, metadata, parallel_tool_calls,
+      presence_penalty, prompt_cache_key, reasoning, reasoning_effort, reasoning_format, response_format, seed,
+      service_tier, stop, store, stream, stream_options, temperature, text, tool_choice, top_logprobs, top_p, user]
+    penalties: &openai_penalties {frequency_penalty: 0, presence_penalty: 0}
   nvcf:
     url: '^https?://([^/]*\.)?(api\.nvidia\.com|nvcf\.nvidia\.com)[:/]|/v2/nvcf/|^https?://[^/]*\.invocation\.'
     key_variable: NVIDIA_API_KEY
@@ -32,6 +43,7 @@ providers:
     hides_model_names: true
     key_header: api-key
     batch_modes: [chat, responses]
+    batch_prefixes: [[/v1, /v1], ["", /v1], ["", ""]]  # its documents have shown each of these
     cache_keys: [prompt_cache_key]
     chat_limit_field: max_completion_tokens
     prefill: null
@@ -81,24 +93,39 @@ providers:
     cache_keys: [session_id]
     prefill: {}
     body: {plugins: [{id: context-compression, enabled: false}]}  # or it cuts the middle out of long prompts
-  vllm: {owner: vllm, tokenize: [vllm]}
-  nim: {owner: system, tokenize: [vllm]}
-  sglang: {owner: sglang, tokenize: [vllm]}
+  vllm:
+    owner: vllm
+    tokenize: [vllm]
+    penalties: &vllm_penalties {<<: *openai_penalties, repetition_penalty: 1}
+  nim: {owner: system, tokenize: [vllm], penalties: *vllm_penalties}
+  sglang: {owner: sglang, tokenize: [vllm], penalties: *vllm_penalties}
   tensorrt-llm: {owner: tensorrt_llm, prefill: null, window: []}
   tgi: {prefill: {}, window: [tgi_info], tokenize: [tgi]}
-  llamacpp: {owner: llamacpp, prefill: {}, window: [models, llamacpp_props], tokenize: [llamacpp]}
+  llamacpp:
+    owner: llamacpp
+    prefill: {}
+    window: [models, llamacpp_props]
+    tokenize: [llamacpp]
+    penalties: {<<: *openai_penalties, repeat_penalty: 1}
+  lmstudio:
+    owner: organization_owner
+    window: [lmstudio_models]
+    loads_on_demand: true
+    penalties: {<<: *openai_penalties, repeat_penalty: 1}
   ollama:
     url: '^https?://[^/]*:11434/'
     owner: library
     prefill: null  # it may drop the whole user message instead
     refuses: [top_k]
     window: [ollama_ps]
+    loads_on_demand: true
+    penalties: *openai_penalties
 
 # Where a server publishes its context size. `route` starts at the server's root, or with `./` beside the chat route.
 # `list` names a list of models to find ours in; `fields` are dotted paths, of which the smallest value counts.
 # `implies` names the provider that a route gives away. `of_any_vendor` are the fields that do not hold for a request
 # that pins one of a router's vendors. `names` are the fields that say which model is loaded, the most exact first.
-# `speaks` names the wire format whose headers a route needs.
+# An adapter's entry has the window of its `parent`. `speaks` names the wire format whose headers a route needs.
 windows:
   models:
     route: ./models
@@ -109,7 +136,8 @@ windows:
   anthropic_model: {route: "./models/{model}", speaks: messages, fields: [max_input_tokens]}
   tgi_info: {route: /info, fields: [max_total_tokens], names: [model_id], implies: tgi}
   llamacpp_props: {route: /props, fields: [default_generation_settings.n_ctx]}
-  ollama_ps: {route: /api/ps, list: models, by_name_only: true, fields: [context_length]}
+  ollama_ps: {route: /api/ps, list: models, by_name_only: true, fields: [context_length], implies: ollama}
+  lmstudio_models: {route: /api/v0/models, list: data, by_name_only: true, fields: [loaded_context_length]}
 
 # How a server counts a text. In `body`, TEXT and MODEL are filled in. `count` is the field with the count or the tokens.
 # A provider lists its own under `tokenize`, and --tokenizer_type can name one.
@@ -145,7 +173,8 @@ cache_markers:
 # What a finish reason means, by how it starts.
 finish_reasons:
   cut_off: [length, max_tokens, max_output_tokens, model_length, model_context_window]
-  filtered: [content_filter, refusal, safety]
+  filtered: [content_filter, refusal, safety, sensitive]
+  abandoned: [reasoning_deadline_exceeded]
   failed: [error, abort, insufficient_system_resource, network_error, server_error, internal, timeout, cancel, fail]
 
 # Patterns in an error's message, code or type, matched without regard to case.
@@ -162,7 +191,8 @@ phrases:
   credit_on_hold: [in.flight]  # for requests in flight, and free again when they end
   cut_off: [could not finish the message because max_tokens]
   daily_quota: ['"quotaId": "[^"]*PerDay']
-  over_rate_limit: [request too large for]
+  over_rate_limit: [request too large for, required for long context]
+  late: ['timed? ?out', deadline exceeded]
   body_too_large: [payload is below]
   too_long:
     - context_length_exceeded

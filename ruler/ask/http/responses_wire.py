@@ -31,6 +31,7 @@ class ResponsesWire(Wire):
     own_fields = ("input", "instructions", "truncation", "background", "previous_response_id")
     counting = ("openai",)
     can_prefill = False
+    takes_penalties = True
     caches_by_default = True
 
     def encode(self, request: Request, provider: Provider, marker: Mapping[str, Any] = {}) -> dict[str, Any]:
@@ -73,13 +74,15 @@ class ResponsesWire(Wire):
         details, written = part(usage, "input_tokens_details"), count_in(usage, "output_tokens")
         # llama.cpp calls a reply that reached its limit completed.
         is_cut_off = means("cut_off", reason) or (not reason and (written or 0) >= request.max_tokens)
-        if whole["status"] == "incomplete" and not (is_cut_off or means("filtered", reason)):
+        is_abandoned = means("abandoned", reason)
+        if whole["status"] == "incomplete" and not (is_cut_off or means("filtered", reason) or is_abandoned):
             raise garbled(f"the reply is incomplete ({reason[:50] or 'no reason is given'})")
         return Completion(
             raw=well_formed("".join(answer)),
             reasoning=well_formed("".join(reasoning)),
             finish_reason="length" if is_cut_off else reason or "stop",
             filtered=means("filtered", reason) or any(text_in(each, "refusal") for each in contents),
+            is_abandoned=is_abandoned,
             input_tokens=count_in(usage, "input_tokens") or None,
             cached_tokens=count_in(details, "cached_tokens"),
             cache_write_tokens=count_in(details, "cache_write_tokens"),

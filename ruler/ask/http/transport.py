@@ -107,7 +107,7 @@ class Transport:
                 content += chunk
                 arrivals.append((len(content), time.perf_counter() - started))
                 if len(content) > limit:
-                    raise Rejected(f"the reply is past the limit of {limit // MEGABYTE} MB")
+                    raise Rejected(f"the reply is past the limit of {limit // MEGABYTE} MB", billable=True)
             return Response(reply.status_code, reply.headers, bytes(content), arrivals)
 
     def close(self) -> None:

@@ -30,6 +30,7 @@ class Wire(ABC):
     key_header: str | None = None  # beside the provider's
     counting: Sequence[str] = ()  # its own way to count a text, from providers.yaml
     can_prefill = True
+    takes_penalties = False
     caches_by_default = False  # whether OpenAI writes a prompt to its cache unless it is told not to
     cache_marker: str | None = None  # the one that it always needs, from providers.yaml
 

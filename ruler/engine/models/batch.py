@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from ruler.ask.backend import Fault
+from ruler.ask.backend import Abandoned, Fault
 from ruler.ask.http.batch_routes import MOST_BYTES, MOST_ROWS, batch_route
 from ruler.ask.http.batch_rows import Hopeless, RowId
 from ruler.core.errors import KEPT, RulerError
@@ -200,7 +200,7 @@ class BatchModel(RowModel):
             else:
                 del faults[key]
         for key, fault in faults.items():
-            self._tries[key] += 1
+            self._tries[key] += _TRIES if isinstance(fault, Abandoned) else 1
             self._hopeless = fault if isinstance(fault, Hopeless) else self._hopeless
             self.failed(key, fault)
         if not cancels and (again := sum(self._tries[key] < _TRIES for key in faults)):

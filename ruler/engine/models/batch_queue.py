@@ -46,7 +46,7 @@ class BatchQueue:
         self._statuses: dict[Batch, Status] = {}
         self._looks: dict[Batch, int] = {}
         self._cancelled: set[Batch] = set()
-        self._most_tokens, self._full_queues = math.inf, 0
+        self._most_tokens, self._full_queues, self._failed_in_a_row = math.inf, 0, 0
 
     @property
     def awaited(self) -> list[Batch]:
@@ -94,10 +94,13 @@ class BatchQueue:
             batch.id = self._route.create(name, rows, file_id)
         except (Fault, RulerError) as error:
             if isinstance(error, Transient) and error.cause not in (Cause.THROTTLED, Cause.UNREACHABLE):
+                self._failed_in_a_row += 1
+                if self._failed_in_a_row > self._settings.max_retries:
+                    raise RulerError(f"The provider keeps failing to take a batch: {error}.", KEPT) from None
                 raise  # if it was being sent, the provider may have it
             self._turned_down(batch, error)
             return
-        batch.state = "open"
+        batch.state, self._failed_in_a_row = "open", 0
         self._save(batch)
 
     def poll(self, only_new: bool = False) -> bool:
@@ -142,7 +145,7 @@ class BatchQueue:
             return
         self._looks[batch] = self._looks.get(batch, 0) + 1
         if batch.id:
-            batch.state = "open"
+            batch.state, self._failed_in_a_row = "open", 0
             self._save(batch)
         elif self._looks[batch] >= _LOOKS:
             when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(batch.begun))
@@ -173,6 +176,8 @@ class BatchQueue:
 
     def _refused(self, batch: Batch, problem: str, is_full: bool) -> None:
         """No provider says beforehand how many tokens an account may queue."""
+        if not is_full and self._route.adapts_to(problem):
+            return
         queued = sum(each.tokens for each in self.batches)
         self._full_queues = 0 if queued else self._full_queues + 1
         if not is_full or self._full_queues > _FULL_QUEUES:

@@ -25,7 +25,9 @@ _LARGEST_FILE = 16_384 * MEGABYTE
 
 class _FileModel(RowModel):
     def __init__(self, job: Job, pipeline: Pipeline) -> None:
-        super().__init__(job, pipeline, Endpoint(replace(job.plan.settings, url=NO_ADDRESS)))
+        endpoint = Endpoint(replace(job.plan.settings, url=NO_ADDRESS))
+        endpoint.resets_penalties = job.target.resets_penalties
+        super().__init__(job, pipeline, endpoint)
 
 
 class ExportFile(_FileModel):

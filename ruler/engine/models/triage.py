@@ -8,6 +8,7 @@ from functools import partial
 from ruler.ask.backend import (
     Cause,
     Fault,
+    PastRateLimit,
     PastWindow,
     Refused,
     Rejected,
@@ -213,19 +214,20 @@ class Triage:
 
     def _after_streak(self, key: SampleKey, fault: Transient) -> None:
         streak, self._streak = self._streak, []
-        answered, may_be_ours = self._blanks.written_at(key.length), fault.cause in (Cause.BROKEN, Cause.AWAY)
+        answered, is_throttled = self._blanks.written_at(key.length), fault.cause is Cause.THROTTLED
+        may_be_ours = fault.cause in (Cause.BROKEN, Cause.AWAY) or (is_throttled and not answered)
         if may_be_ours and answered and self._answers_again(answered):
             self._is_served = True
         elif may_be_ours and not answered and self._answers_shorter(key):
             streak.pop()
             if self._fails_again(key):
-                said = f"the server fails on every prompt of this length, and answers a short one ({fault})"
-                self._failures.give_up(key.length, TooLong(said))
+                what = "a rate limit refuses" if is_throttled else "the server fails on"
+                said = f"{what} every prompt of this length, while a short one is answered ({fault})"
+                self._failures.give_up(key.length, PastRateLimit(said) if is_throttled else TooLong(said))
         elif self._is_served:
             self.outage_since = clock.now()
-            self._progress.warn(
-                f"The server is away: {fault}. Waiting for up to {self._spec.patience:g} s (--patience)."
-            )
+            what = "A rate limit refuses every request" if is_throttled else "The server is away"
+            self._progress.warn(f"{what}: {fault}. Waiting for up to {self._spec.patience:g} s (--patience).")
         else:
             raise RulerError(
                 f"Every request has failed, also after retries. Last: {fault}. Check the server and --url."

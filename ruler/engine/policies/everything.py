@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, product
@@ -96,10 +95,6 @@ class Everything(Policy):
     def most(self) -> Demand:
         return self._unbought(self.missing)
 
-    def likely(self) -> Demand:
-        plan, window = self.job.plan, self.job.target.known_window or math.inf
-        return {column: requests for column, requests in self.most().items() if plan.window_needed(column[0]) <= window}
-
     def _unbought(self, keys: Iterable[SampleKey]) -> Demand:
         in_batches = {key for batch in open_batches(self.job.store.path) for key in batch.keys}
         return demand_of(key for key in keys if key not in in_batches)
@@ -113,11 +108,11 @@ class Everything(Policy):
 
     def _line(self, label: str, lengths: Collection[int], with_probes: bool = False) -> str:
         job, manifests = self.job, [self.job.store.lengths[length].manifest for length in lengths]
-        likely, most = ({at: n for at, n in each.items() if at[0] in lengths} for each in (self.likely(), self.most()))
+        demand = self._unbought(key for key in self.missing if key.length in lengths)
         wanted = sum(len(each.items(name, each.tasks[name].requested)) for each in manifests for name in job.plan.tasks)
-        forecast = job.forecast(likely, most, with_probes=False)
+        forecast = job.forecast(demand, with_probes=False)
         done = wanted - sum(key.length in lengths for key in self.missing)
-        return forecast.line(label, done, job.forecast(likely, most) if with_probes else None)
+        return forecast.line(label, done, job.forecast(demand) if with_probes else None)
 
     def conclude(self, error: BaseException | None) -> Outcome:
         if error:

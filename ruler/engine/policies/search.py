@@ -36,7 +36,7 @@ from ruler.plan.prompts import TooSmall
 from ruler.suites.suite import Bar, Suite
 
 _ANCHOR_SAMPLES = 20
-_QUICK_SAMPLES = 130  # about what a length far from the bar takes
+_QUICK_SAMPLES, _QUICK_IN_A_BRACKET = 70, 55  # about what a length far from the bar takes; a bracket skips some
 _VERDICTS = {"pass": "passes", "fail": "fails", "too_close": "is too close to call"}
 
 
@@ -88,10 +88,14 @@ class Search(Policy):
 
     def likely(self) -> Demand:
         """The lengths that are still open pass easily. One that has taken more than that takes as many again."""
-        job, lengths, each = self.job, self._matrix_lengths(), max(1, _QUICK_SAMPLES // len(self.job.plan.measured))
+        job, lengths = self.job, self._matrix_lengths()
+        each = math.ceil((_QUICK_IN_A_BRACKET if self._searching.bracket else _QUICK_SAMPLES) / len(job.plan.measured))
         if self._tested_now:
             passes, fails = self._planner.passes, self._planner.fails or math.inf
             lengths = sorted({self._tested_now, *(length for length in lengths if passes < length < fails)})
+        window = job.target.known_window
+        if window and lengths[-1] > window and not (job.plan.takes_samples_whole or job.plan.reasons):
+            lengths = sorted({*lengths, window})  # it is tested in place of those that it refuses
         likely = {}
         for (length, name), quick in self._demand(lengths, lambda length: each).items():
             saved = len(job.store.lengths[length].replies[name]) if length in job.store.lengths else 0
@@ -132,10 +136,12 @@ class Search(Policy):
     def _if_it_fails(self, likely: Demand) -> list[str]:
         """The cost depends most on where the model fails, which nothing shows beforehand."""
         costs = []
-        for length in sorted({length for length, _ in likely})[:-1]:
-            up_to_it = self.job.forecast({column: count for column, count in likely.items() if column[0] <= length})
-            costs.append(f"{dollars(up_to_it.likely.money)} at {short_length(length)}")
-        return [f"If the model fails sooner: about {', '.join(costs)}"] if costs and self.job.plan.model.price else []
+        for length in sorted({length for length, _ in likely}):
+            # A length that fails clearly takes fewer samples than one that passes.
+            demand = {at: count // 3 if at[0] == length else count for at, count in likely.items() if at[0] <= length}
+            up_to_it = self.job.forecast(demand)
+            costs.append(f"at {short_length(length)}, about {dollars(up_to_it.likely.money)}")
+        return [f"If the model fails {'; '.join(costs)}"] if len(costs) > 1 and self.job.plan.model.price else []
 
     def begin(self) -> Sequence[SampleKey]:
         job = self.job
@@ -145,7 +151,7 @@ class Search(Policy):
         if not job.store.is_preview:
             for line in [*self.dry_run(), *job.meter.cap_lines()]:
                 job.progress.note(line)
-        saved_tokens = 2 * _QUICK_SAMPLES * sum(self._lengths) if job.plan.settings.save_prompts else 0
+        saved_tokens = 3 * _QUICK_SAMPLES * sum(self._lengths) if job.plan.settings.save_prompts else 0
         job.store.check_storage(saved_tokens, sum(job.plan.samples.values()))
         return []
 
@@ -238,9 +244,13 @@ class Search(Policy):
         """Only the samples that the rounds took are scored; those sent ahead wait for a later run."""
         for length, counts in (*(self._anchor | self._planner.taken()).items(), *self._unmeasured):
             folder = self.job.store.lengths[length]
+            test = self._planner.tests.get(length)
+            # A part of a published bin would pass for the whole, so it has a score only where it has a verdict.
+            is_unfinished = self.job.plan.takes_samples_whole and test and not test.verdict
             for task, count in counts.items():
+                whole = self.job.samples.count(task, length)
                 if count > folder.manifest.tasks[task].finished:
-                    folder.request(task, count, stopped_early=count < self.job.samples.count(task, length))
+                    folder.request(task, whole if is_unfinished else count, count < whole and not is_unfinished)
 
     def explain(self, error: RulerError) -> RulerError:
         if not isinstance(error, TooSmall):

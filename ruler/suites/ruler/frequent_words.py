@@ -5,7 +5,7 @@ import random
 import string
 from bisect import bisect_right
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from ruler.text.counting import Bulk, Counts, Text
 
 _NOISE_WORD = "..."
 _RANKS_NEEDED = 5  # the noise word, three references, and one that is rarer
+_RANKS_THAT_WEIGH = 16  # the rarer words together hardly change a text's tokens
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,27 @@ class FrequentWords(Family):
     Args = FrequentWordsArgs
     args: FrequentWordsArgs
     answer_tokens = 50
-    _has_few_words = True
+
+    @cached_property
+    def _measured_words(self) -> list[str]:
+        """Where tokens are only estimated: made-up words that the server has counted."""
+        words = [
+            word for word in self.materials.counter.tokenizer.measured_words if len(word) == self.args.coded_wordlen
+        ]
+        return words if len(words) > _RANKS_THAT_WEIGH else []
+
+    @property
+    def _has_few_words(self) -> bool:
+        return not self._measured_words
 
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
         shares = self.materials.shared(("zipf", self.args, self.length), self._shares)
         bulk = bulk_random(rng)
         letters = self.args.coded_wordlen
         coded = distinct(len(shares) - 1, lambda: "".join(rng.choices(string.ascii_lowercase, k=letters)))
+        if self._measured_words:
+            frequent = rng.sample(self._measured_words, _RANKS_THAT_WEIGH)
+            coded = list(dict.fromkeys([*frequent, *coded]))[: len(coded)]
         words = np.array([_NOISE_WORD, *coded], object)
         costs = np.maximum(self.materials.counter.words(words.tolist()), 1)
         room = budget.room_beside(self._draft([""], coded[:3]))
