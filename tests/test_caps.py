@@ -271,3 +271,11 @@ def test_the_replies_can_be_listed_while_others_are_added(run, folder):
         while not adding.done():
             sizes.append(len(log.in_force))
     assert sizes == sorted(sizes) and len(log.in_force) == 30_000 and scores(folder())
+
+
+def test_a_batch_is_collected_although_its_prompts_come_out_otherwise(run, vendor, waits, folder, monkeypatch):
+    stop_while_waiting(run, waits, provider="openai")
+    monkeypatch.setattr("ruler.plan.source._SLACK", 100)
+    ran = run(provider="openai", batch=True)
+    assert ran.code == 2 and "no longer those that were sent" in ran.err, ran.text
+    assert scores(folder()) == {"niah_single_1": 100} and vendor.submitted.total() == 4

@@ -152,7 +152,9 @@ def test_the_likely_cost_of_a_cached_suite_is_near_its_bill(run, vendor):
 @pytest.mark.parametrize("fails_at", [None, 4096, 2048])
 def test_the_likely_cost_of_a_search_is_within_a_factor_of_two(run, vendor, fails_at):
     vendor.tariff = Tariff(1, 4)
-    vendor.answer = lambda prompt: "?" if vendor.count(prompt) > 0.7 * (fails_at or 10**6) and len(prompt) % 2 else read(prompt)
+    vendor.answer = lambda prompt: (
+        "?" if vendor.count(prompt) > 0.7 * (fails_at or 10**6) and len(prompt) % 2 else read(prompt)
+    )
     flags = {"price": "1,4", "max_seq_length": "1k-4k", "num_samples": None, "tasks": "niah_single_1,vt", "threads": 4}
     dry = run("search", dry_run=True, **flags)
     likely = likely_cost(dry, f"at {fails_at // 1024}K," if fails_at else "If every length passes")

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -16,7 +16,18 @@ from ruler.cost.caps import Cap, OverBudget
 from ruler.cost.estimate import Estimate, Load
 from ruler.cost.spending import Spending
 
+_MOST_OUTDATED = 64  # rewriting a file for each request would be slower than the requests
 _LOOK_SECONDS = 0.1  # between two looks at what other processes have in flight
+
+
+class Journal(Protocol):
+    """Where a length keeps what has given no reply."""
+
+    def add_expense(self, expense: Expense) -> None: ...
+
+    def note_in_flight(self, expense: Expense) -> None: ...
+
+    def reset_in_flight(self, expenses: Sequence[Expense]) -> None: ...
 
 
 class Books(Protocol):
@@ -29,9 +40,7 @@ class Books(Protocol):
 
     def purpose(self, key: SampleKey) -> Purpose: ...
 
-    def add_expense(self, length: int, expense: Expense) -> None: ...
-
-    def note_in_flight(self, length: int, expenses: Sequence[Expense]) -> None: ...
+    def journal(self, length: int) -> Journal: ...
 
 
 @dataclass
@@ -49,6 +58,7 @@ class Meter:
     def __init__(self, caps: Sequence[Cap], books: Books, used: Spending) -> None:
         self.caps, self.used, self._books = caps, used, books
         self._in_flight: defaultdict[int, list[Expense]] = defaultdict(list)  # by length
+        self._outdated = Counter[int]()  # notes of requests that have ended, by length
         self._has_reply = False
         self._changed = threading.Condition()
         self._turn = threading.Lock()  # of the threads that wait for room, one looks for it
@@ -145,13 +155,18 @@ class Meter:
             while not (held := self._try_to_hold(key, lost, is_stopping)):
                 with self._changed:
                     self._changed.wait(_LOOK_SECONDS if any(self._in_flight.values()) else _LOOK_SECONDS / 10)
+        is_on_record = False
         try:
             yield
+            is_on_record = True
         finally:
             with self._changed:
                 self._in_flight[key.length].remove(held)
                 self._changed.notify_all()
-                self._books.note_in_flight(key.length, self._in_flight[key.length])
+                self._outdated[key.length] += 1
+                if not (is_on_record and self._in_flight[key.length]) or self._outdated[key.length] > _MOST_OUTDATED:
+                    self._outdated[key.length] = 0
+                    self._books.journal(key.length).reset_in_flight(self._in_flight[key.length])
 
     def _try_to_hold(self, key: SampleKey, lost: Expense, is_stopping: Callable[[], bool]) -> Expense | None:
         if is_stopping():
@@ -161,7 +176,7 @@ class Meter:
                 return None
             held = replace(lost, received=time.time())
             with self._changed:
-                self._books.note_in_flight(key.length, [*self._in_flight[key.length], held])
+                self._books.journal(key.length).note_in_flight(held)
                 self._in_flight[key.length].append(held)
             return held
 
@@ -181,4 +196,4 @@ class Meter:
     def _add_expense(self, key: SampleKey, expense: Expense) -> None:
         with self._changed:
             self.used.add(expense)
-            self._books.add_expense(key.length, expense)
+            self._books.journal(key.length).add_expense(expense)

@@ -8,6 +8,7 @@ from ruler.core.errors import UsageError
 from ruler.core.records import Expense, Reply, SampleKey
 from ruler.cost.account import Account, Covers, Purpose
 from ruler.cost.caps import MONEY, TOKENS, Cap
+from ruler.cost.meter import Journal
 from ruler.cost.prices import has_price_library
 from ruler.plan.plan import Plan
 from ruler.record.layout import whole_model
@@ -31,11 +32,8 @@ class JobBooks:
     def purpose(self, key: SampleKey) -> Purpose:
         return Purpose(self._model, self._shard, key.length, key.task, self.searched_suite is not None)
 
-    def add_expense(self, length: int, expense: Expense) -> None:
-        self._store.lengths[length].add_expense(expense)
-
-    def note_in_flight(self, length: int, expenses: Sequence[Expense]) -> None:
-        self._store.note_in_flight(length, expenses)
+    def journal(self, length: int) -> Journal:
+        return self._store.lengths[length]
 
     def searched(self) -> list[Reply | Expense]:
         """What the searches of this job's suite have cost."""

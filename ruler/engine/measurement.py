@@ -11,7 +11,7 @@ from ruler.cost.caps import Cap
 from ruler.cost.spending import Spending
 from ruler.engine.job import Job
 from ruler.engine.loop import carry_out
-from ruler.engine.models.batch import BatchModel
+from ruler.engine.models.batch import BatchModel, ChangedPrompts
 from ruler.engine.models.live import LiveModel
 from ruler.engine.outcome import Outcome
 from ruler.engine.policies.everything import RunGoal
@@ -59,6 +59,8 @@ class Measurement:
             self.target.known_window = window
             self.target.found("served window", f"{window:,} tokens, according to the server's refusal")
             job, outcome = self._again(caps)
+        if isinstance(outcome.error, ChangedPrompts):
+            raise outcome.error
         self.outcome = outcome
         return outcome
 

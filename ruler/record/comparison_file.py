@@ -96,4 +96,4 @@ def _is_our_page(path: Path) -> bool:
 def load_comparison(result_dir: Path) -> ComparisonRecord | None:
     if not result_dir.is_dir():
         return None
-    return read_versioned(ComparisonRecord, result_dir / FILE_NAME, "Delete it, or run the config file again.")
+    return read_versioned(ComparisonRecord, result_dir / FILE_NAME, "Delete it, and run the config file again.")

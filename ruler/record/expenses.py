@@ -1,8 +1,8 @@
 """expenses.ndjson: what a length may have cost beside the replies in its log."""
 
-import contextlib
 import json
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from ruler.core.checks import as_record
@@ -15,7 +15,13 @@ def read_expenses(paths: LengthPaths) -> list[Expense]:
     return _read(paths.expenses)
 
 
-def note_in_flight(paths: LengthPaths, expenses: Sequence[Expense]) -> None:
+def note_in_flight(paths: LengthPaths, expense: Expense) -> None:
+    """The note stays until the next `reset_in_flight`, but any later record of its request outdates it."""
+    with paths.in_flight.open("ab", buffering=0) as file:
+        file.write(json.dumps(vars(expense)).encode() + b"\n")
+
+
+def reset_in_flight(paths: LengthPaths, expenses: Sequence[Expense]) -> None:
     if expenses:
         with replacing(paths.in_flight) as file:
             file.write("".join(json.dumps(vars(expense)) + "\n" for expense in expenses).encode())
@@ -36,11 +42,15 @@ def left_in_flight(paths: LengthPaths, replies: Sequence[Reply]) -> list[Expense
 
 
 def expenses_in(lines: Iterable[bytes], path: Path) -> list[Expense]:
-    found = []
-    for line in lines:
-        with contextlib.suppress(json.JSONDecodeError, UnicodeDecodeError):  # a kill may have torn it
-            found.append(as_record(Expense, json.loads(line), path))
-    return found
+    return list(filter(None, (_expense_in(line, path) for line in lines)))
+
+
+@lru_cache(maxsize=4096)  # what is in flight is read before every request
+def _expense_in(line: bytes, path: Path) -> Expense | None:
+    try:
+        return as_record(Expense, json.loads(line), path)
+    except (json.JSONDecodeError, UnicodeDecodeError):  # a kill may have torn it
+        return None
 
 
 def _read(path: Path) -> list[Expense]:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from ruler.record.length_folder import writing_to
 from ruler.record.loading import load_log, load_manifest
 from ruler.record.log import parse_log
 from ruler.record.manifest import latest_price
+
+_COARSEST_SECONDS = 2  # of any file system's times
 
 
 class Ledger:
@@ -56,6 +59,9 @@ class _ModelReader:
         self._offsets: dict[Path, int] = {}
         self._counted: set[object] = set()  # a merge copies rows, and a blank reply is first an expense
         self._answered: dict[tuple[LengthPaths, str, Item], float] = {}  # when, last
+        self._changes: dict[
+            LengthPaths, tuple[int, float, float]
+        ] = {}  # its time, and when that was first and last read
         self._is_new = True
 
     def read(self) -> None:
@@ -79,8 +85,12 @@ class _ModelReader:
         def purpose(task: str, for_search: bool) -> Purpose:
             return Purpose(self._model, shard, length, task, for_search)
 
+        if self._is_at_rest(paths):
+            return
         # In this order, a request that ends meanwhile is not missed.
         in_flight, batches = read_in_flight(paths), load_batches(paths)
+        if in_flight or batches:
+            self._changes.pop(paths, None)
         for each in self._added(paths):
             self._answered[paths, each.task, each.item] = max(
                 self._last(paths, each.task, each.item), each.received or 0
@@ -96,6 +106,18 @@ class _ModelReader:
             if keys and batch.state != "collected":
                 limits, tokens = {**account.reply_limits, **batch.reply_limits}, math.ceil(batch.tokens / batch.size)
                 account.in_batches.update((purpose(key.task, False), (tokens, limits.get(key.task, 0))) for key in keys)
+
+    def _is_at_rest(self, paths: LengthPaths) -> bool:
+        """Any request changes its folder's time, by the note that it is in flight. That time may be coarse."""
+        try:
+            changed, now = paths.root.stat().st_mtime_ns, time.monotonic()
+        except FileNotFoundError:
+            return True
+        seen, first_read, last_read = self._changes.get(paths, (None, now, now))
+        if seen == changed and last_read > first_read + _COARSEST_SECONDS:
+            return True
+        self._changes[paths] = changed, first_read if seen == changed else now, now
+        return False
 
     def _last(self, paths: LengthPaths, task: str, item: Item) -> float:
         return self._answered.get((paths, task, item), 0)

@@ -16,7 +16,7 @@ from ruler.core.progress import Progress
 from ruler.core.records import Expense, Item, Reply
 from ruler.plan.source import Scale
 from ruler.record import migration
-from ruler.record.expenses import append_expenses
+from ruler.record.expenses import append_expenses, note_in_flight, reset_in_flight
 from ruler.record.layout import LengthPaths
 from ruler.record.loading import load_log, load_manifest
 from ruler.record.log import LogRow, LogWriter, Withdrawal, json_line, rows_of
@@ -133,6 +133,14 @@ class LengthFolder:
     def add_expense(self, expense: Expense) -> None:
         with writing_to(self.paths.root):
             append_expenses(self.paths, [expense])
+
+    def note_in_flight(self, expense: Expense) -> None:
+        with writing_to(self.paths.root):
+            note_in_flight(self.paths, expense)
+
+    def reset_in_flight(self, expenses: Sequence[Expense]) -> None:
+        with writing_to(self.paths.root):
+            reset_in_flight(self.paths, expenses)
 
     def replace_scores(self, task: str, replies: Mapping[Item, Reply]) -> None:
         """Enter the new answers and scores of these replies, also in the task's predictions."""

@@ -22,12 +22,12 @@ from ruler.core.checks import as_record, damaged
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import write_whole
 from ruler.core.progress import Progress
-from ruler.core.records import Expense, Reply, Sample
+from ruler.core.records import Reply, Sample
 from ruler.core.settings import PROCESS, settings_that_change
 from ruler.plan.plan import Plan
 from ruler.plan.prompts import Prompts
 from ruler.record.compatibility import as_recorded
-from ruler.record.expenses import append_expenses, left_in_flight, note_in_flight
+from ruler.record.expenses import append_expenses, left_in_flight, reset_in_flight
 from ruler.record.identity import Identity, Origin
 from ruler.record.layout import LengthPaths, export_file, folder_of, is_locked, lengths_in
 from ruler.record.length_folder import LengthFolder, writing_to
@@ -133,7 +133,7 @@ class Store:
                 self._identity.check(paths, folder.manifest)  # again, now that nobody else can change it
                 folder.remove_partial_files()
                 append_expenses(paths, left_in_flight(paths, folder.log.paid_for))
-                note_in_flight(paths, [])
+                reset_in_flight(paths, [])
             self._enter_job(paths, folder.manifest)
         return self.lengths[length]
 
@@ -262,10 +262,6 @@ class Store:
         manifest.found |= found
         add_once(manifest.adaptations, list(adaptations))
         add_once(manifest.remarks, self._prompts.materials.remarks.get(length, []))
-
-    def note_in_flight(self, length: int, expenses: Sequence[Expense]) -> None:
-        with writing_to(self.lengths[length].paths.root):
-            note_in_flight(self.lengths[length].paths, expenses)
 
     def save_search(self, suite: str, record: SearchRecord) -> None:
         with writing_to(self.path):

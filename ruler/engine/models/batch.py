@@ -9,8 +9,8 @@ from typing import Any
 
 from ruler.ask.backend import Abandoned, Fault
 from ruler.ask.http.batch_routes import MOST_BYTES, MOST_ROWS, batch_route
-from ruler.ask.http.batch_rows import Hopeless, RowId
-from ruler.core.errors import KEPT, RulerError
+from ruler.ask.http.batch_rows import Hopeless, OtherPrompt, RowId
+from ruler.core.errors import KEPT, RulerError, UsageError
 from ruler.core.records import SampleKey
 from ruler.cost.caps import OverBudget
 from ruler.cost.estimate import Estimate
@@ -27,6 +27,10 @@ from ruler.suites.catalog import suite_of
 from ruler.suites.family import Task
 
 _TRIES = 4  # for a row that fails or expires
+
+
+class ChangedPrompts(UsageError):
+    """Although the settings are the same. The batch stays open, to be collected as it was sent."""
 
 
 class BatchModel(RowModel):
@@ -195,6 +199,11 @@ class BatchModel(RowModel):
                     advice = "The rows stay in their batch, and --cancel_batches gives them up."
                     raise RulerError(f"{error} {advice}") from None
                 fault = Fault(str(error))
+            if isinstance(fault, OtherPrompt) and self.job.store.lengths[key.length].paths.awaited(batch.name).exists():
+                raise ChangedPrompts(
+                    f"The prompts of {key.task} are no longer those that were sent in a batch. "
+                    "To measure with today's, add --run_name NAME."
+                )
             if fault:
                 faults[key] = fault
             else:
