@@ -74,7 +74,7 @@ def run_job(
         job = measurement_of(Target(settings, model, progress, claim), tasks, bar, searching, progress, Ledger())
         if dry_run:
             return _dry_run(job, progress)
-        refusal = consent.spend([job] if consent.lacks_a_cap(job) else [], job.start, progress)
+        refusal = consent.spend([job], job.start, progress)
     except UsageError as error:
         if dry_run or not (folders := _collected([settings], error, progress)):
             raise
@@ -155,7 +155,7 @@ def _lineup_job(config: Config, bar: Bar, searches: bool, progress: Progress, dr
     assessed, comparisons = compared(results, [None] * len(results), bar, record.suite, asked, record.baseline)
     report = Report(assessed, comparisons, record.suite)
     write_output(page := place_for_page(comparing.result_dir), report.render("html").encode())
-    lines = [f"The page is {page}", *lineup.reuse_lines(comparing.models)]
+    lines = [f"The page is {page}", *lineup.reuse_lines(comparing.models, comparing.continues_a_redo)]
     return Ending(lines, report, problem or starvation_error(assessed))
 
 

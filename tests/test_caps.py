@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import zlib
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,7 +17,7 @@ from tests.conftest import as_flags
 from tests.support import hard_reader, toy_tokenizers
 from tests.support.batches import BatchVendor
 from tests.support.forks import forked
-from tests.support.results import replies, scores
+from tests.support.results import replies, rows, scores
 from tests.support.server import Response, error, with_fields
 from tests.support.vendors import Tariff
 from tests.test_batches import stop_while_waiting
@@ -143,7 +144,7 @@ def test_shards_share_what_earlier_jobs_have_left(run, vendor):
     run(num_samples=30, max_seq_length=1100)
     for split in (2, 3):
         for number in range(split):
-            run(shard=f"{number}/{split}", num_samples=30, max_cost=0.8)
+            run(shard=f"{number}/{split}", num_samples=30, max_cost=0.8, max_seq_length=1000 + split)
     assert 0.5 < vendor.bill <= 0.8
 
 
@@ -152,6 +153,7 @@ def test_a_model_that_left_the_file_still_counts(cli, config, vendor):
     for names in ("ac", "d"):
         ran = cli(config=config(*names, max_cost=0.1))
         assert ran.code == 1 and "went to models that the file no longer lists" in ran.err and vendor.bill <= 0.1
+    assert cli(config=config("d", max_cost=0.1), dry_run=True).code == 1
     assert cli(config=config("d", max_cost=0.2)).code == 0
 
 
@@ -166,7 +168,9 @@ def test_an_interrupted_redo_of_a_file_goes_on(cli, config, vendor):
     path = config("a", "b", threads=1)
     assert cli(config=path).code == 0
     vendor.on_post = lambda request: error(402, "no credit") if request.number == 14 else vendor.post(request)
-    assert [cli(config=path, redo="all").code for _ in range(2)] == [1, 0] and len(vendor.asked) == 16
+    assert cli(config=path, redo="all").code == 1
+    assert "Nothing was sent to a, as this goes on with an earlier redo" in cli(config=path, redo="all").out
+    assert len(vendor.asked) == 16
     assert cli(config=path, redo="all").code == 0 and len(vendor.asked) == 24
 
 
@@ -245,10 +249,11 @@ def test_what_a_shard_has_paid_for_is_not_bought_again(cli, run, vendor, waits, 
     assert cli("merge", folder().parent.parent).code == run().code == 0 and vendor.submitted.total() == 4
 
 
-def test_a_batch_near_a_cap_first_finds_out_what_is_billed(run, vendor, folder):
-    vendor.hidden = lambda prompt: 1500
-    ran = run(provider="openai", batch=True, tokens_to_generate=64, num_samples=60, max_cost=0.5)
-    assert ran.code == 1 and 0.3 < vendor.bill <= 0.5 and cost_of(folder)["spent"] == pytest.approx(vendor.bill)
+@pytest.mark.parametrize("lengths", ["2k", "1k,2k"])
+def test_a_batch_near_a_cap_first_finds_out_what_its_length_is_billed(run, vendor, folder, lengths):
+    vendor.hidden = lambda prompt: 3000 * (vendor.count(prompt) > 1200)
+    ran = run(provider="openai", batch=True, max_seq_length=lengths, num_samples=40, max_cost=1)
+    assert ran.code == 1 and 0.8 < vendor.bill <= 1 and cost_of(folder)["spent"] == pytest.approx(vendor.bill)
 
 
 def test_the_lengths_of_a_batch_run_go_together_under_a_wide_cap(run, vendor):
@@ -279,3 +284,53 @@ def test_a_batch_is_collected_although_its_prompts_come_out_otherwise(run, vendo
     ran = run(provider="openai", batch=True)
     assert ran.code == 2 and "no longer those that were sent" in ran.err, ran.text
     assert scores(folder()) == {"niah_single_1": 100} and vendor.submitted.total() == 4
+
+
+def test_the_vendors_own_batches_need_no_room_to_spare(run, tokenizer):
+    with BatchVendor(toy_tokenizers.counter(tokenizer)) as azure:
+        url = f"{azure.origin}/openai/deployments/acme/chat/completions"
+        assert run(url=url, batch=True, price="10,40", num_samples=20, max_cost=0.16).code == 0
+    assert len(azure.batches) == 1
+
+
+@pytest.mark.parametrize("status", [504, 524])
+def test_time_outs_that_think_the_longest_are_neither_cheap_nor_sent_without_end(run, vendor, status):
+    def is_late(prompt):
+        return zlib.crc32(prompt.encode()) % 4 == 0
+
+    vendor.hidden = lambda prompt: 5000 if is_late(prompt) else 1500
+    vendor.on_post = lambda request: (vendor.post(request), Response("Time-out", status))[is_late(request.prompt)]
+    flags = {"num_samples": 30, "tokens_to_generate": 64, "threads": 8}
+    assert run(**flags, max_cost=3).code == 1 and 1 < vendor.bill <= 3 + vendor.dearest
+    vendor.posts.clear()
+    ran = run(**flags, max_cost="none")
+    tries = Counter(request.prompt for request in vendor.posts)
+    assert ran.code == 1 and "away" not in ran.err and 4 <= max(tries.values()) <= 8, ran.err
+
+
+def test_a_gateway_that_reaches_no_model_takes_nothing_of_the_cap(run, vendor, folder):
+    refusal = Response(
+        "upstream connect error or disconnect/reset before headers. reset reason: connection timeout", 503
+    )
+    vendor.on_post = lambda request: refusal if 0 < request.number < 4 else vendor.post(request)
+    assert run().code == 0 and cost_of(folder)["lost"] == 0
+
+
+def test_a_shard_does_not_buy_again_what_the_folder_or_another_split_has(run, vendor):
+    assert run(num_samples=2).code == 0 == run(num_samples=40, shard="1/2").code
+    ran = run(num_samples=40, shard="1/4")
+    assert ran.code == 2 and "would pay for again" in ran.err and "without --shard" in run(shard="0/2").err
+
+
+def test_a_probe_that_ctrl_c_cuts_off_counts_as_lost(run, vendor, folder, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ruler.ask.http.nvcf.Jobs.post", interrupted)
+    assert run(provider="openai", batch=True).code == 130
+    assert [row["is_lost"] for row in rows(folder() / "expenses.ndjson")] == [True]
+
+
+def test_a_job_that_ends_over_its_cap_says_so(run, vendor):
+    vendor.hidden = lambda prompt: 9000
+    assert "$0.37 may be spent of a cap of $0.10" in run(max_cost=0.1, tokens_to_generate=64).err

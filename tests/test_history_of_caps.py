@@ -35,7 +35,10 @@ class History:
     def in_batch(self, request, is_done):
         """Batches are at half the list price."""
         self.vendor.service_tier, self.vendor.markup = None, 1
-        self.vendor.hidden = lambda prompt: self.most_hidden
+        self.vendor.hidden = self.thinking_for
+
+    def thinking_for(self, prompt):
+        return int(self.most_hidden * min(1, self.vendor.count(prompt) / 1500))
 
     def post(self, request):
         vendor = self.vendor
@@ -44,9 +47,8 @@ class History:
         with self.lock:
             is_hung = self.answers_left == 0
             is_lost = is_hung or (request.number % 7 == 3)
-            # Nothing can tell us of a lost reply that is dearer than all the others.
-            share = 0.5 if is_lost else 0.5 + zlib.crc32(request.prompt.encode()) % 50 / 100
-            vendor.hidden = lambda prompt: int(share * self.most_hidden)
+            share = 1.1 if is_lost else 0.5 + zlib.crc32(request.prompt.encode()) % 50 / 100
+            vendor.hidden = lambda prompt: int(share * self.thinking_for(prompt))
             (vendor.service_tier, vendor.markup), before = self.tier, vendor.bill
             response = vendor.post(request)
             self.lost_money += (vendor.bill - before) * is_lost

@@ -81,6 +81,13 @@ def test_the_models_of_a_file_count_together(cli, vendor, job, tmp_path):
     assert cli(config=tmp_path / "two.yaml", max_cost="none", redo="all").code == 0 and len(vendor.asked) == 60
 
 
+def test_the_cap_that_is_suggested_for_a_file_covers_its_capped_models_too(cli, vendor, job, tmp_path):
+    content = {name: str(value) for name, value in job.items()} | {"num_samples": 30}
+    models = [{"run_name": "a"}, {"run_name": "b", "max_cost": 100}]
+    (tmp_path / "two.yaml").write_text(yaml.safe_dump(content | {"models": models}))
+    assert cli(config=tmp_path / "two.yaml", max_cost=suggested(cli(config=tmp_path / "two.yaml").err)).code == 0
+
+
 @pytest.mark.parametrize(("typed", "plain", "code"), [(b"y\n", "", 0), (b"\n", "", 2), (b"y\n", "1", 2)])
 def test_a_terminal_is_asked_unless_it_only_leads_to_a_log(job, vendor, typed, plain, code):
     ours, theirs = pty.openpty()
@@ -208,6 +215,7 @@ def test_lengths_past_the_window_cost_nothing(run, vendor):
         ("price: 2,50", "as in 2.50"),
         ("price: 1,05", "as in 1.05"),
         ("price: 1,25,10", "as in 1.25"),
+        ("price: 0.15,0,60", "decimals with a point"),
         ("price: ''", "takes IN"),
         ("budget: ''", "takes tokens"),
         ("budget: $20", "use --max_cost"),

@@ -27,6 +27,11 @@ def parse_prices(given: str | float) -> tuple[float, ...]:
                 f"separates prices. Write decimals with a point, as in {parts[0]}.{parts[1]}. "
                 f"If it is as you meant, write {parts[0]}.0,{','.join(parts[1:])}."
             )
+    if any(cached > prices[0] for cached in prices[2:3]):
+        raise UsageError(
+            f"--price {given} would make cached input dearer than other input. A comma separates prices, so write "
+            "decimals with a point."
+        )
     return prices[0], *(prices[1:] or prices)
 
 

@@ -70,11 +70,14 @@ class Account:
 
         paid = sum(each.money if in_money else each.tokens for purpose, each in self._paid.items() if covers(purpose))
         return Usage(
-            paid + total(self.lost + self.abandoned, lambda _, load: self.most(load)),
+            paid + total(self.lost + self.abandoned, lambda _, load: self.habits.if_lost([load])),
             total(self.in_batches, lambda _, load: self.habits.most([load], self._in_batch)),
             total(self.in_flight, lambda _, load: self.most(load)),
             total(self.in_flight, self.doubted),
         )
+
+    def has_replies_at(self, length: int) -> bool:
+        return any(each.requests for purpose, each in self._paid.items() if purpose.length == length)
 
     def most(self, live: Load) -> Estimate:
         return self.habits.most([live], self._live)

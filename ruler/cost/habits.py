@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ruler.core.records import Expense, Reply
 from ruler.cost.cache_hits import CacheHits
 from ruler.cost.estimate import Estimate, Load, Outlook, Tariff, estimate
 
+_LOST_OVERRUN = 4  # times the longest so far
 _LONG_ENOUGH = 300  # tokens, for a prompt's count to say more than its template's, and its cost more than a fee
 
 
@@ -50,6 +52,11 @@ class BillingHabits:
         """Prompts are full and uncached, and each reply is as long and as dear as any has been or may be."""
         outlook = Outlook(self._overcount, self._overrun, max(self._markup, self.tariff.markup))
         return estimate(loads, tariff or self.tariff, outlook)
+
+    def if_lost(self, loads: Iterable[Load]) -> Estimate:
+        """Where the limit does not bound the thinking, the requests that time out are those that think the longest."""
+        outlook = Outlook(self._overcount, _LOST_OVERRUN * self._overrun, max(self._markup, self.tariff.markup))
+        return estimate(loads, replace(self.tariff, share=1), outlook)
 
     def likely(self, loads: Iterable[Load], is_hopeful: bool = True, tariff: Tariff | None = None) -> Estimate:
         """Replies are about like those so far. `is_hopeful` takes a cache that has not been tried to work."""

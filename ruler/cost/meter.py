@@ -118,6 +118,10 @@ class Meter:
                 if fault.billable:
                     lose()
                 raise
+            except KeyboardInterrupt:  # in a probe, which is sent from the thread that Ctrl-C reaches
+                if not backend.on_callers_thread:
+                    lose()
+                raise
             with self.receiving(key, request, completion) as bill:
                 yield bill
 

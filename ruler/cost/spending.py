@@ -56,9 +56,9 @@ class Spending:
 
     @property
     def lost_money(self) -> float:
-        """At most, going by what the other requests have cost."""
+        """At a cautious guess, going by what the other requests have cost."""
         loads = [Load(1, each.input_tokens or 0, each.output_tokens or 0) for each in self.billed if each.is_lost]
-        return BillingHabits(Tariff(self.price), self.billed).most(loads).money if loads else 0.0
+        return BillingHabits(Tariff(self.price), self.billed).if_lost(loads).money if loads else 0.0
 
     def add(self, billed: Reply | Expense) -> None:
         self.billed.append(billed)
@@ -77,12 +77,12 @@ class Spending:
 
     def line(self, label: str) -> str:
         cost = dollars(self.money) if self.price else "cost unknown"
-        at_most = f" up to {dollars_at_most(self.lost_money)}" if self.price else ""
+        amount = f" {dollars_at_most(self.lost_money)}" if self.price else ""
         remarks = {
             f"{self.cached_tokens:,} input tokens came from a cache": self.cached_tokens,
             f"{self.unscored:,} requests were probes or are unscored": self.unscored,
             f"{self.uncounted:,} replies came with no usage: input by our count, output unknown": self.uncounted,
-            f"{self.lost:,} lost requests may add{at_most or ' to that'}": self.lost,
+            f"{self.lost:,} lost requests may add{amount or ' to that'}": self.lost,
         }
         details = "; ".join(remark for remark, applies in remarks.items() if applies)
         return (

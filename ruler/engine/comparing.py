@@ -35,6 +35,9 @@ class Comparing:
         self._paid_for[config.file_name] = [*former, *listed]
         self._caps = SharedCaps(config.caps, self.models, [self.result_dir / each for each in former], ledger, searches)
         self._redo = self._take_up_redo(earlier.redo if earlier else None)
+        self.continues_a_redo = bool(earlier and earlier.redo and self._redo is earlier.redo)
+        if is_dry:
+            self._caps.check()
 
     def plan_lines(self) -> list[str]:
         return [plan_text(self.models, self._config.caps, self._is_dry), *self._caps.former_lines()]
@@ -60,7 +63,9 @@ class Comparing:
                 each.caps = list(caps) if each.job in uncapped else []
             lineup.side_by_side(due)
 
-        refusal = consent.spend(uncapped, start, self._progress)
+        refusal = consent.spend(
+            [each.job for each in self.models if each.job and not self._config.caps], start, self._progress
+        )
         if refusal and not any(each.outcome for each in self.models):
             raise refusal
         error = refusal or lineup.error_of(self.models, self._caps.remarks())

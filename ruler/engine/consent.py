@@ -28,10 +28,10 @@ def dry_run_lines(likely: float) -> list[str]:
 
 
 def spend(
-    jobs: Sequence[Measurement], start: Callable[[Sequence[Cap]], object], progress: Progress
+    every_job: Sequence[Measurement], start: Callable[[Sequence[Cap]], object], progress: Progress
 ) -> UsageError | None:
-    """`jobs` are those that lack a cap, and `start` runs them under the one that it gets. Returns a refusal."""
-    if not jobs:
+    """`start` runs the jobs, and puts those that lack a cap under the one that it gets. Returns a refusal."""
+    if not (jobs := [job for job in every_job if lacks_a_cap(job)]):
         start(())
         return None
     folders, shards = {whole_model(job.path) for job in jobs}, _shards(jobs)
@@ -58,7 +58,7 @@ def spend(
     if not any(job.outcome for job in jobs) and any(open_batches(job.path) for job in jobs):
         start_with(0)  # they are paid for
         forecast = _forecast(jobs)
-    return _refusal(jobs, forecast)
+    return _refusal(jobs, forecast, [job for job in every_job if job not in jobs])
 
 
 def _forecast(jobs: Sequence[Measurement]) -> Forecast:
@@ -92,10 +92,15 @@ def _estimate(jobs: Sequence[Measurement], forecast: Forecast) -> str:
     return f"{what} is expected to cost {forecast.amounts()}."
 
 
-def _refusal(jobs: Sequence[Measurement], forecast: Forecast) -> UsageError:
-    enough = _committed(jobs, lambda purpose: True) + _shards(jobs) * forecast.needs()
-    return UsageError(
+def _refusal(jobs: Sequence[Measurement], forecast: Forecast, others: Sequence[Measurement]) -> UsageError:
+    """The cap that it names covers the `others` of a config file too."""
+    enough = _committed(jobs, lambda purpose: True) + _shards(jobs) * forecast.needs() + _forecast(others).needs()
+    lines = [
         f"{_estimate(jobs, forecast)} With no cap, a job may spend ${UNASKED:g}.",
         f"To go on, add --max_cost {cap_text(enough)}, or --max_cost none for no limit.",
-        KEPT if _sent(jobs) else "No prompt was sent.",
-    )
+    ]
+    if others:
+        lines[0] += " That leaves out the models that have a cap of their own, or no price."
+    if not all(job.plan.model.price for job in others):
+        lines.append("A cap for all needs a price for each model. Write price: 0 for one that is free.")
+    return UsageError(*lines, KEPT if _sent(jobs) else "No prompt was sent.")

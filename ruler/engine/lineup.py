@@ -171,13 +171,18 @@ def failed_checks(models: Sequence[ListedModel]) -> RulerError | None:
     )
 
 
-def reuse_lines(models: Sequence[ListedModel]) -> list[str]:
+def reuse_lines(models: Sequence[ListedModel], continues_a_redo: bool) -> list[str]:
     """Names the models whose scores are all old ones."""
     reused = {each.name: each.outcome.reused for each in models if each.outcome and each.outcome.reused is not None}
     if not reused:
         return []
     to_whom = "" if len(reused) == len(models) else f" to {', '.join(reused)}"
     text = reuse_text([time for times in reused.values() for time in times])
+    if continues_a_redo:
+        return [
+            f"Nothing was sent{to_whom}, as this goes on with an earlier redo: {text}. "
+            "To begin another, first run the file once without --redo."
+        ]
     return [f"Nothing was sent{to_whom}: {text}. To measure again, use another result_dir, or add --redo all."]
 
 

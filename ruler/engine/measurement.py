@@ -39,8 +39,10 @@ class Measurement:
         self.used = Spending(self.plan.model.price)
         self.outcome: Outcome | None = None  # of the latest start
 
-    def rehearse(self, progress: Progress | None = None) -> Rehearsal:
-        return Rehearsal(self.goal.policy(self._job(progress or Progress(), is_preview=True)))
+    def rehearse(self, progress: Progress | None = None, caps: Sequence[Cap] = ()) -> Rehearsal:
+        job = self._job(progress or Progress(), is_preview=True)
+        job.outer_caps = caps
+        return Rehearsal(self.goal.policy(job))
 
     def account(self) -> Account:
         return self.ledger.open(whole_model(self.path)[0], self.plan.tariff, self.plan.max_tokens)

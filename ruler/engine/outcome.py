@@ -31,6 +31,7 @@ def sum_up(outcome: Outcome, job: Job) -> None:
     """Give an outcome its last line: what the job used, or that its scores are old ones."""
     if job.backend or job.used.requests:
         outcome.last_line = job.used.line("Used")
+        _warn_if_over_a_cap(job)
     elif outcome.error:
         outcome.last_line = "Nothing was sent."
     else:
@@ -42,3 +43,14 @@ def sum_up(outcome: Outcome, job: Job) -> None:
         ]
         again = "add --run_name NAME, or --redo TASKS to replace these replies"
         outcome.last_line = f"Nothing was sent: {reuse_text(outcome.reused)}. To measure again, {again}."
+
+
+def _warn_if_over_a_cap(job: Job) -> None:
+    if not (job.used.requests and job.habits.have_surprised):
+        return
+    for cap, usage in job.meter.usages().items():
+        if (spent := usage.spent - cap.before) > cap.amount > 0:
+            job.progress.warn(
+                f"The server billed more than it had let us know, so {cap.shown(spent)} may be spent of a cap of {cap}."
+            )
+            return

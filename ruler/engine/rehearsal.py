@@ -46,6 +46,13 @@ class Rehearsal:
             raise RulerError(problem)
         for length in sorted({key.length for key in [*self._first, *self._foreseen]}):
             check_length(job, length, target.served.window if target.endpoint else None)
+        self.check_caps()
+
+    def check_caps(self) -> None:
+        job = self.job
+        if not self._first:
+            return
+        first = min(key.length for key in self._first)
         demand = job.within_window(demand_of(key for key in self._first if key.length == first))
         loads = job.loads(demand, calibration.usual_probes)
         if objection := job.meter.objection(job.habits.room_needed(loads)):

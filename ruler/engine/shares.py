@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ruler.core.errors import RulerError
 from ruler.cost.caps import TOKENS, Cap
 from ruler.engine.lineup import ListedModel, side_by_side
 from ruler.record.ledger import Ledger
@@ -29,6 +30,15 @@ class SharedCaps:
             for name, amount in amounts.items()
         ]
         self._shares: dict[tuple[Cap, ListedModel], float] = {}
+
+    def check(self) -> None:
+        """For a dry run: note the models whose first step not even all that is left would pay for."""
+        for each in self._models:
+            try:
+                if each.job and not each.problem and self._caps:
+                    each.job.rehearse(caps=self._caps).check_caps()
+            except RulerError as error:
+                each.problem = str(error)
 
     def run(self) -> None:
         """Equal shares first. What one model leaves then goes to the others."""

@@ -1,5 +1,6 @@
 """Refuses a job that would buy what is paid for already: the rows of an open batch, or the replies of a shard."""
 
+from itertools import product
 from pathlib import Path
 
 from ruler.core.errors import UsageError
@@ -7,6 +8,8 @@ from ruler.plan.plan import Plan
 from ruler.record.batches import Batch, open_batches
 from ruler.record.layout import SHARDS, LengthPaths, whole_model
 from ruler.record.loading import load_log
+
+_FEW = 0.1
 
 
 class BatchesInTheWay(UsageError):
@@ -27,22 +30,28 @@ def check_nothing_is_bought_twice(folder: Path, plan: Plan) -> None:
     for other in [*others, model] if shard else others:
         if batches := [each for each in open_batches(other) if each.length in settings.lengths]:
             raise _collect_first(other, batches)
-    for length in settings.lengths if others and not shard else ():
-        _check_merged(model, others, length, plan)
+    price = plan.model.price
+    if shard and not (price and not price.is_free and not plan.redone):
+        return
+    for other, length in product([*others, model] if shard else others, settings.lengths):
+        _check_not_answered(folder, other, length, plan)
 
 
-def _check_merged(model: Path, shards: list[Path], length: int, plan: Plan) -> None:
-    merged = load_log(LengthPaths.of(model, length))
-    for shard in shards:
-        for reply in load_log(LengthPaths.of(shard, length)).in_force:
-            is_wanted = reply.index < plan.samples.get(reply.task, 0) and not reply.truncated
-            if is_wanted and not (
-                reply.item in merged.replies[reply.task] or reply.item in merged.withdrawals[reply.task]
-            ):
-                raise UsageError(
-                    f"{shard} has replies that this job would pay for again. Finish the shards and join them with "
-                    f"`ruler merge`, or move {shard.parent} away to do without them."
-                )
+def _check_not_answered(folder: Path, other: Path, length: int, plan: Plan) -> None:
+    """Shards may repeat a few samples, as after a trial run."""
+    own, (number, shards) = load_log(LengthPaths.of(folder, length)), plan.settings.share or (0, 1)
+    again = {
+        (reply.task, reply.index)
+        for reply in load_log(LengthPaths.of(other, length)).in_force
+        if reply.index < plan.samples.get(reply.task, 0) and reply.index % shards == number and not reply.truncated
+        if not (reply.item in own.replies[reply.task] or reply.item in own.withdrawals[reply.task])
+    }
+    if len(again) > (_FEW * sum(plan.samples.values()) / shards if plan.settings.share else 0):
+        is_shard = whole_model(other)[1]
+        finish = "Finish those shards and join them with `ruler merge`" if is_shard else "Finish it without --shard"
+        raise UsageError(
+            f"{other} has replies at {length} that this job would pay for again. {finish}, or add --run_name NAME."
+        )
 
 
 def _collect_first(folder: Path, batches: list[Batch]) -> BatchesInTheWay:

@@ -12,8 +12,8 @@ from ruler.core.errors import RulerError
 from ruler.core.messages import Request
 from ruler.core.records import Completion
 
-_AWAY = {502, 503, 504, 529}
-_GATEWAY_TIMEOUTS = {524, 598, 599}
+_AWAY = {502, 503, 529}
+_GATEWAY_TIMEOUTS = {504, 524, 598, 599}
 _USUAL_CHARACTERS = 4  # per token, where a rate limit goes by the size of a prompt
 _FILTER_STATUSES = {400, 403, 422, 451}
 _RETRIED = {408, 409, 424, 425}
@@ -68,11 +68,14 @@ def diagnose(error: ServerError, endpoint: Endpoint, request: Request | None = N
 
 def _passing_or_not(error: ServerError, status: int, said: str) -> Fault:
     advice = error.headers.get("x-should-retry")
+    is_late = status in _GATEWAY_TIMEOUTS or bool(
+        status >= 500 and error.find("late") and not error.find("unconnected")
+    )
     if status == 429:
         cause = Cause.THROTTLED
     elif status == 504 and not error.message:
         cause = Cause.CANCELLED
-    elif status in _GATEWAY_TIMEOUTS:
+    elif is_late:
         cause = Cause.LATE
     elif status in _AWAY or error.find("outage"):
         cause = Cause.AWAY
@@ -81,8 +84,7 @@ def _passing_or_not(error: ServerError, status: int, said: str) -> Fault:
     else:
         return Refused(said)
     # A gateway that gives up does not stop the model, nor its bill.
-    may_have_run = status in (408, 504, 520, *_GATEWAY_TIMEOUTS) or (status >= 500 and error.find("late"))
-    billable, wait = error.status < 300 or bool(may_have_run), _advised_wait(error)
+    billable, wait = error.status < 300 or is_late or status in (408, 520), _advised_wait(error)
     if advice == "false" and not (status == 429 and wait):  # NVCF says that of any wait over a minute
         return Rejected(said, billable)
     return Transient(said, cause, wait, billable)

@@ -193,6 +193,7 @@ phrases:
   daily_quota: ['"quotaId": "[^"]*PerDay']
   over_rate_limit: [request too large for, required for long context]
   late: ['timed? ?out', deadline exceeded]
+  unconnected: ['connect(ion)? (error|time|fail)', queue]  # so that no model ran
   body_too_large: [payload is below]
   too_long:
     - context_length_exceeded

@@ -10,6 +10,7 @@ from typing import Any
 from ruler.ask.backend import Abandoned, Fault
 from ruler.ask.http.batch_routes import MOST_BYTES, MOST_ROWS, batch_route
 from ruler.ask.http.batch_rows import Hopeless, OtherPrompt, RowId
+from ruler.ask.http.providers import provider_for
 from ruler.core.errors import KEPT, RulerError, UsageError
 from ruler.core.records import SampleKey
 from ruler.cost.caps import OverBudget
@@ -48,12 +49,12 @@ class BatchModel(RowModel):
         self._wanted: dict[SampleKey, None] = {}
         self._tries: Counter[SampleKey] = Counter()
         self._hopeless: Hopeless | None = None
-        self._has_probed = False
+        self._has_probed, self._is_the_vendor = False, provider_for(endpoint.url, None) is endpoint.provider
 
     def submit(self, keys: Sequence[SampleKey]) -> None:
         if not self._has_probed:
             self._has_probed = True
-            self._probe(keys)
+            self._probe_for_reasoning(keys[0].length)
         self._wanted |= dict.fromkeys(keys)
 
     @property
@@ -78,19 +79,15 @@ class BatchModel(RowModel):
         self._route.close()
         return self.answered()
 
-    def _probe(self, keys: Sequence[SampleKey]) -> None:
-        """A short live request. A batch would show only at its end that the model reasons, or what it bills for."""
-        job, name, length = self.job, self.job.plan.measured[0], keys[0].length
-        may_reason = self.pipeline.watch.free_suites
-        is_near_a_cap = not job.habits.are_known and self._how_many_fit(keys) < len(keys)
-        if not ((may_reason or is_near_a_cap) and name in job.store.generated_tasks(length)):
+    def _probe_for_reasoning(self, length: int) -> None:
+        """A short live request, since a batch would show only at its end that the model reasons."""
+        job, name = self.job, self.job.plan.measured[0]
+        if not (self.pipeline.watch.free_suites and name in job.store.generated_tasks(length)):
             return
         key, source = SampleKey(length, name, 0), job.prompts.easy_source(job.plan.tasks[name])
         tokens = source.task.answer_tokens
         try:
-            if not may_reason:
-                self.pipeline.answers(key, source.build(0))
-            elif (reasons := self.pipeline.probe_for_reasoning(key, source.build(0), tokens, tokens)) is None:
+            if (reasons := self.pipeline.probe_for_reasoning(key, source.build(0), tokens, tokens)) is None:
                 self.pipeline.look_for_reasoning(key)
             elif reasons:
                 self.pipeline.watch.conclude(name, reasons)
@@ -117,13 +114,17 @@ class BatchModel(RowModel):
     def _how_many_fit(self, due: Sequence[SampleKey]) -> int:
         """Under the caps, if each row takes its whole reply limit. One row needs no room to spare."""
         job, usages = self.job, self.job.meter.usages()
+        is_trusted = bool(usages) and self._is_known_at(due[0].length) and not job.habits.have_surprised
 
         def is_too_many(count: int) -> bool:
-            is_trusted = count == 1 or (job.habits.are_known and not job.habits.have_surprised)
-            cost = self._most(due[:count]) if is_trusted else self._doubted(due[:count])
+            cost = self._most(due[:count]) if is_trusted or count == 1 else self._doubted(due[:count])
             return bool(job.meter.objection(cost, usages))
 
         return bisect_left(range(1, len(due) + 1), True, key=is_too_many) if usages else len(due)
+
+    def _is_known_at(self, length: int) -> bool:
+        """What a row costs. The vendors themselves keep thinking within the limit; a look-alike has to show that."""
+        return self._is_the_vendor or self.job.books.account().has_replies_at(length)
 
     def _most(self, keys: Sequence[SampleKey]) -> Estimate:
         return self.job.habits.most(self.job.samples.loads(demand_of(keys)))
@@ -142,15 +143,16 @@ class BatchModel(RowModel):
         job, queue = self.job, self._queue
         if not ((room := queue.room) and (due := self._due())):
             return False
-        if queue.awaited and job.meter.caps and not job.habits.are_known and self._how_many_fit(due) < len(due):
-            return False  # until the first batch shows what the server bills
+        is_awaited = any(batch.length == due[0].length for batch in queue.awaited)
+        if is_awaited and self._how_many_fit(due) < len(due) and not self._is_known_at(due[0].length):
+            return False  # until the length's first batch shows what the server bills
         try:
             for name in dict.fromkeys(key.task for key in due):
                 self.pipeline.calibrator.calibrate(due[0].length, name)
             job.meter.check(self._most(due[:1]))
             if (fitting := self._how_many_fit(due)) < len(due):
                 job.say_once(
-                    "The cap does not cover every row with its whole reply limit, so batches go in turn, and each "
+                    "The cap does not cover the most that all the rows could cost, so batches go in turn, and each "
                     "can take a day. To send them together, raise it."
                 )
             if fitting <= 1 < len(due) and queue.awaited:

@@ -94,6 +94,17 @@ class LiveModel(Model):
     def close(self) -> list[SampleKey]:
         self._backend.stopping.set()
         self._pool.dismiss()
+        try:
+            self._wait_for_the_last()
+        except KeyboardInterrupt:
+            self.job.progress.warn(
+                f"Dropped {requests_text(len(self._pool.in_flight))} in flight, which may be billed."
+            )
+            raise
+        self._setter.shutdown(cancel_futures=True)
+        return self._answered()
+
+    def _wait_for_the_last(self) -> None:
         started, has_said = time.monotonic(), False
         while self._pool.in_flight:
             if (ended := self._pool.receive()) and ended[1] is None:
@@ -104,8 +115,6 @@ class LiveModel(Model):
                     f"Waiting for {requests_text(len(self._pool.in_flight))} in flight, to keep what is paid for. "
                     "Another Ctrl-C will not wait."
                 )
-        self._setter.shutdown(cancel_futures=True)
-        return self._answered()
 
     def _answered(self) -> list[SampleKey]:
         keys, self._triage.answered = self._triage.answered, []

@@ -216,7 +216,7 @@ class Triage:
         streak, self._streak = self._streak, []
         answered, is_throttled = self._blanks.written_at(key.length), fault.cause is Cause.THROTTLED
         may_be_ours = fault.cause in (Cause.BROKEN, Cause.AWAY) or (is_throttled and not answered)
-        if may_be_ours and answered and self._answers_again(answered):
+        if (may_be_ours or fault.cause is Cause.LATE) and answered and self._answers_again(answered):
             self._is_served = True
         elif may_be_ours and not answered and self._answers_shorter(key):
             streak.pop()
@@ -237,7 +237,9 @@ class Triage:
 
     def _try_again(self, key: SampleKey, fault: Transient, counted: bool = False) -> None:
         """Requeue a key. Chances are counted where the prompt itself may be the cause, so that this ends."""
-        suspect = fault.cause in (Cause.BROKEN, Cause.CANCELLED)
+        price = self._job.plan.model.price
+        is_dear = counted and fault.cause is Cause.LATE and price and not price.is_free
+        suspect = fault.cause in (Cause.BROKEN, Cause.CANCELLED) or is_dear
         if suspect or (counted and fault.cause is not Cause.UNREACHABLE):
             self._second_chances[key] += 1
             if self._second_chances[key] > (1 if suspect else 3):
