@@ -149,7 +149,8 @@ def test_open_batches_keep_other_jobs_out_until_they_are_cancelled(run, vendor, 
     assert run().code == 0 and vendor.live == 1 + 12
 
 
-def test_a_cap_holds_at_the_batch_price_and_never_strands_a_batch(run, vendor, waits, folder):
+def test_a_cap_holds_at_the_batch_price_and_never_strands_a_batch(run, vendor, waits, folder, job):
+    job.update(url=f"{vendor.origin}/openai/deployments/acme/chat/completions", provider=None)
     vendor.polls = 5
     stop_while_waiting(run, waits, price="1,2", max_cost=0.006)
     ran = run(batch=True, price="1,2", max_cost=0.001)

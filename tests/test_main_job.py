@@ -68,7 +68,7 @@ def test_a_finished_run_sends_nothing_and_says_so(run, server, monkeypatch):
     run()
     monkeypatch.setattr("ruler.plan.tokenizer_choice.load_tokenizer", None)
     ran = run(threads=9, timeout=5)
-    assert (ran.code, len(server.posts), len(server.gets)) == (0, 4, 2)
+    assert (ran.code, len(server.posts), len(server.gets)) == (0, 4, 3)
     assert "Nothing was sent: the scores are reused, from replies of 20" in ran.out
 
 

@@ -102,7 +102,7 @@ class SharedCaps:
         wanting = [each for each in self._models if each.wants_more]
         if len(wanting) < 2:
             return
-        for each in sorted(wanting, key=lambda each: self._spent(self._caps[0], [each.folder])):
+        for each in sorted(wanting, key=lambda each: round(self._spent(self._caps[0], [each.folder]), 9)):
             for cap in (cap for cap in self._caps if (cap, each) in self._shares):
                 away = [other for other in self._sharing(cap) if other.may_come_back and other is not each]
                 kept = sum(self._shares[cap, other] for other in away)

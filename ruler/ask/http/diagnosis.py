@@ -42,7 +42,9 @@ def diagnose(error: ServerError, endpoint: Endpoint, request: Request | None = N
         )
     fitting = _size_within_rate_limit(error, endpoint, request) if request and status == 429 else None
     if fitting is not None or error.find("over_rate_limit"):
-        return PastRateLimit(f"one prompt is over the account's rate limit or plan ({said})", fitting)
+        return PastRateLimit(
+            f"one prompt is over the account's rate limit, in tokens per minute or by plan ({said})", fitting
+        )
     if status == 429 and error.find("daily_quota"):
         return RulerError(f"The daily quota is used up ({said}). Raise it, or go on tomorrow.")
     if status == 400 and error.find("cut_off"):
