@@ -13,6 +13,7 @@ import ruler
 from tests.conftest import RULER, as_flags
 from tests.support import toy_tokenizers
 from tests.support.batches import BatchVendor
+from tests.support.cases import slow
 from tests.support.ports import free_port
 from tests.support.reader import read
 from tests.support.results import replies
@@ -88,7 +89,7 @@ def test_the_cap_that_is_suggested_for_a_file_covers_its_capped_models_too(cli, 
     assert cli(config=tmp_path / "two.yaml", max_cost=suggested(cli(config=tmp_path / "two.yaml").err)).code == 0
 
 
-@pytest.mark.parametrize(("typed", "plain", "code"), [(b"y\n", "", 0), (b"\n", "", 2), (b"y\n", "1", 2)])
+@pytest.mark.parametrize(("typed", "plain", "code"), [(b"y\n", "", 0), slow(b"\n", "", 2), (b"y\n", "1", 2)])
 def test_a_terminal_is_asked_unless_it_only_leads_to_a_log(job, vendor, typed, plain, code):
     ours, theirs = pty.openpty()
     os.write(ours, typed)
@@ -156,7 +157,7 @@ def test_the_likely_cost_of_a_cached_suite_is_near_its_bill(run, vendor):
     assert float(re.search(r"To send.*at most \$([\d.]+\d)", dry.out)[1]) > 10 * vendor.bill
 
 
-@pytest.mark.parametrize("fails_at", [None, 4096, 2048])
+@pytest.mark.parametrize("fails_at", [None, slow(4096), 2048])
 def test_the_likely_cost_of_a_search_is_within_a_factor_of_two(run, vendor, fails_at):
     vendor.tariff = Tariff(1, 4)
     vendor.answer = lambda prompt: (

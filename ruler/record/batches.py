@@ -9,8 +9,8 @@ from pydantic import Field
 
 from ruler.core.files import write_whole
 from ruler.core.records import Reply, SampleKey
+from ruler.record.disk import writing_to
 from ruler.record.layout import LengthPaths, lengths_in
-from ruler.record.length_folder import writing_to
 from ruler.record.manifest import FORMAT, read_versioned
 
 

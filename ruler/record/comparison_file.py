@@ -9,8 +9,8 @@ from itertools import chain, count
 from pathlib import Path
 
 from ruler.core.files import write_whole
+from ruler.record.disk import writing_to
 from ruler.record.finding import models_under
-from ruler.record.length_folder import writing_to
 from ruler.record.manifest import FORMAT, read_versioned
 from ruler.record.reading import ModelResult, read_model
 from ruler.suites.catalog import suite_named

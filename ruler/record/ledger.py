@@ -5,19 +5,19 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
-from ruler.core.records import Expense, Item, Reply
+from ruler.core.records import Expense, Reply
 from ruler.cost.account import Account, Purpose, size_of
 from ruler.cost.estimate import Tariff
 from ruler.record import migration
 from ruler.record.batches import load_batches
+from ruler.record.disk import writing_to
 from ruler.record.expenses import expenses_in, read_in_flight
 from ruler.record.layout import BENCHMARK, SHARDS, LengthPaths, is_locked, lengths_in
-from ruler.record.length_folder import writing_to
 from ruler.record.loading import load_log, load_manifest
 from ruler.record.log import parse_log
 from ruler.record.manifest import latest_price
@@ -53,12 +53,21 @@ class Ledger:
             yield [reader.account for reader in self._models.values()]
 
 
+def account_of(model: Path, tariff: Tariff, at_hand: Mapping[LengthPaths, Sequence[Reply | Expense]]) -> Account:
+    """As it stands now. `at_hand` is what some lengths have cost, so that their logs need not be read again."""
+    reader = _ModelReader(model, Account(tariff, {}), at_hand)
+    reader.read()
+    return reader.account
+
+
 class _ModelReader:
-    def __init__(self, model: Path, account: Account) -> None:
-        self._model, self.account = model, account
+    def __init__(
+        self, model: Path, account: Account, at_hand: Mapping[LengthPaths, Sequence[Reply | Expense]] = {}
+    ) -> None:
+        self._model, self.account, self._at_hand = model, account, at_hand
         self._offsets: dict[Path, int] = {}
         self._counted: set[object] = set()  # a merge copies rows, and a blank reply is first an expense
-        self._answered: dict[tuple[LengthPaths, str, Item], float] = {}  # when, last
+        self._ended: dict[LengthPaths, dict[tuple[str, int, int], float]] = {}  # when each request last did
         self._changes: dict[
             LengthPaths, tuple[int, float, float]
         ] = {}  # its time, and when that was first and last read
@@ -91,18 +100,18 @@ class _ModelReader:
         in_flight, batches = read_in_flight(paths), load_batches(paths)
         if in_flight or batches:
             self._changes.pop(paths, None)
+        ended = self._ended.setdefault(paths, {})
         for each in self._added(paths):
-            self._answered[paths, each.task, each.item] = max(
-                self._last(paths, each.task, each.item), each.received or 0
-            )
-            if each.received and (row := (each.task, each.item, each.received, each.is_lost)) not in self._counted:
+            request, received = (each.task, each.index, each.question), each.received or 0
+            ended[request] = max(ended.get(request, 0), received)
+            if received and (row := (request, received, each.is_lost)) not in self._counted:
                 self._counted.add(row)
                 account.add(purpose(each.task, each.for_search), each)
-        unanswered = [each for each in in_flight if self._last(paths, each.task, each.item) < each.received]
+        unanswered = [each for each in in_flight if ended.get((each.task, *each.item), 0) < each.received]
         requests = account.in_flight if unanswered and is_locked(paths) else account.abandoned
         requests.update((purpose(each.task, each.for_search), size_of(each)) for each in unanswered)
         for batch in batches:
-            keys = [key for key in batch.keys if self._last(paths, key.task, key.item) < batch.begun]
+            keys = [key for key in batch.keys if ended.get((key.task, *key.item), 0) < batch.begun]
             if keys and batch.state != "collected":
                 limits, tokens = {**account.reply_limits, **batch.reply_limits}, math.ceil(batch.tokens / batch.size)
                 account.in_batches.update((purpose(key.task, False), (tokens, limits.get(key.task, 0))) for key in keys)
@@ -119,11 +128,10 @@ class _ModelReader:
         self._changes[paths] = changed, first_read if seen == changed else now, now
         return False
 
-    def _last(self, paths: LengthPaths, task: str, item: Item) -> float:
-        return self._answered.get((paths, task, item), 0)
-
     def _added(self, paths: LengthPaths) -> Iterable[Reply | Expense]:
         """Since the last call."""
+        if paths in self._at_hand:
+            return self._at_hand[paths]
         is_old = paths.log not in self._offsets and not paths.log.exists()
         lines = (line for line in self._new_lines(paths.log) if b'"kind":"score"' not in line[:40])
         replies = load_log(paths).paid_for if is_old else parse_log(lines, paths.log).paid_for

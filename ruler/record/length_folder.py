@@ -1,21 +1,20 @@
 """One length's folder, locked and open for writing."""
 
 import contextlib
-import errno
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ruler.core import container
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import replacing
 from ruler.core.progress import Progress
 from ruler.core.records import Expense, Item, Reply
 from ruler.plan.source import Scale
 from ruler.record import migration
+from ruler.record.disk import writing_to
 from ruler.record.expenses import append_expenses, note_in_flight, reset_in_flight
 from ruler.record.layout import LengthPaths
 from ruler.record.loading import load_log, load_manifest
@@ -26,19 +25,6 @@ from ruler.record.nvidia.reading import DataFile, read_foreign
 from ruler.record.reading import TaskResult, samples_of, score_tasks, unanswered
 
 _LOCK_SECONDS = 0.2  # another job may hold a lock for a moment, to see whether it is free
-
-
-@contextlib.contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    """Gives a failed write its cause and its fix."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            fix = "Free some space or add --no_save_prompts; the replies saved so far are kept."
-        else:
-            fix = container.WRITE_HINT if container.in_container() else "Check its permissions, or change --result_dir."
-        raise RulerError(f"Cannot write to {folder}: {error.strerror or error}. {fix}") from error
 
 
 class LengthFolder:

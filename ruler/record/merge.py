@@ -9,10 +9,11 @@ from pathlib import Path
 
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.progress import Progress
+from ruler.record.disk import writing_to
 from ruler.record.expenses import append_expenses, read_expenses
 from ruler.record.finding import find_models
 from ruler.record.layout import SHARDS, LengthPaths
-from ruler.record.length_folder import LengthFolder, writing_to
+from ruler.record.length_folder import LengthFolder
 from ruler.record.log import rows_of
 from ruler.record.manifest import add_once, latest_price
 from ruler.record.merge_checks import check_alike, check_like_servers, check_one_run, settle_conflicts, stamp

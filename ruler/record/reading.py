@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from ruler.core.errors import RulerError
 from ruler.core.records import Expense, Item, Reply
-from ruler.cost.prices import Price
+from ruler.cost.account import Account
+from ruler.cost.estimate import Tariff
+from ruler.cost.prices import BATCH_SHARE, Price
 from ruler.cost.spending import Spending
 from ruler.record.expenses import billed, left_in_flight, read_expenses
 from ruler.record.finding import find_models
-from ruler.record.layout import BENCHMARK, LengthPaths, is_locked, lengths_in
+from ruler.record.layout import BENCHMARK, LengthPaths, is_locked, lengths_in, whole_model
+from ruler.record.ledger import account_of
 from ruler.record.loading import load_log, load_manifest
 from ruler.record.log import LogContent
 from ruler.record.manifest import Manifest, TaskEntry, latest, latest_price
@@ -115,10 +119,22 @@ class ModelResult:
     def stored(self, name: Literal["claimed", "window"]) -> int | None:
         return latest((result.manifest for result in self.lengths), name)
 
-    @property
+    @cached_property
     def spending(self) -> Spending:
         price = self.lengths[0].price if self.lengths else None
         return Spending.of((each for result in self.lengths for each in result.billed), price)
+
+    @cached_property
+    def account(self) -> Account:
+        """As a cap counts it: with every suite and shard, and with the open batches."""
+        latest = max((result.manifest for result in self.lengths), key=lambda each: each.updated, default=Manifest(1))
+        price, is_shared = self.spending.price, any(entry.questions > 1 for entry in latest.tasks.values())
+        tariff = (
+            Tariff(price, share=BATCH_SHARE, has_cache=False)
+            if latest.options.get("batch")
+            else Tariff(price, is_shared)
+        )
+        return account_of(whole_model(self.folder)[0], tariff, {result.paths: result.billed for result in self.lengths})
 
     def only(self, suite: Suite) -> ModelResult:
         """Without controls and the tasks of other suites, and without the lengths that then have none."""

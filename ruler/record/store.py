@@ -27,10 +27,11 @@ from ruler.core.settings import PROCESS, settings_that_change
 from ruler.plan.plan import Plan
 from ruler.plan.prompts import Prompts
 from ruler.record.compatibility import as_recorded
+from ruler.record.disk import writing_to
 from ruler.record.expenses import append_expenses, left_in_flight, reset_in_flight
 from ruler.record.identity import Identity, Origin
 from ruler.record.layout import LengthPaths, export_file, folder_of, is_locked, lengths_in
-from ruler.record.length_folder import LengthFolder, writing_to
+from ruler.record.length_folder import LengthFolder
 from ruler.record.loading import load_log, load_manifest
 from ruler.record.log import Withdrawal
 from ruler.record.manifest import Manifest, TaskEntry, add_once

@@ -7,8 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from ruler.ask.backend import Stopped
 from ruler.core.errors import RulerError
 from ruler.core.records import Item, Reply, Sample, SampleKey
+from ruler.record.disk import writing_to
 from ruler.record.layout import LengthPaths
-from ruler.record.length_folder import LengthFolder, writing_to
+from ruler.record.length_folder import LengthFolder
 from ruler.record.nvidia import writing
 from ruler.record.reading import read_length, samples_of
 

@@ -5,12 +5,9 @@ from dataclasses import dataclass, field
 
 from ruler.analyse.scorecard import Scorecard
 from ruler.cost.caps import MONEY, TOKENS, Cap
-from ruler.cost.estimate import Load, Tariff, usual_reply
+from ruler.cost.estimate import Load, usual_reply
 from ruler.cost.forecast import Forecast, cap_text
-from ruler.cost.prices import BATCH_SHARE
 from ruler.plan import calibration
-from ruler.record.layout import whole_model
-from ruler.record.ledger import Ledger
 from ruler.record.manifest import Manifest
 
 
@@ -33,10 +30,7 @@ def needs_of(card: Scorecard, lengths: Sequence[int], tasks: Sequence[str], samp
         settings.append(TOKENS)
     if not settings:
         return Needs(tokens)
-    in_batches = bool(latest.options.get("batch"))
-    writes_cache = not in_batches and any(load.questions > 1 for load in loads)
-    tariff = Tariff(price, writes_cache, BATCH_SHARE if in_batches else 1, not in_batches)
-    account = Ledger().open(whole_model(card.model.folder)[0], tariff)
+    account = card.model.account
     probes = list(_probes(loads)) if latest.tokenizer and latest.tokenizer.is_calibrated else []
     forecast, shards = Forecast.of(account.habits, loads + probes, loads + probes), (latest.shard or [0, 1])[1]
     caps, remarks = {}, []
