@@ -70,7 +70,7 @@ def test_ls_lists_nvidias_types_and_ours(installed):
 def test_a_dear_evaluation_is_asked_nothing_and_needs_a_cap(evaluate, server):
     extra = {"subtasks": "vt", "price": "9000,9000"}
     refused = evaluate("ruler-4k-chat", extra=extra)
-    assert refused.returncode and "--max_cost none" in refused.stdout + refused.stderr and not server.posts
+    assert refused.returncode and "--max_cost none" in refused.stdout and not server.posts
     assert evaluate("ruler-4k-chat", extra=extra | {"max_cost": "none"}).returncode == 0 and len(server.posts) == 2
 
 
