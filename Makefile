@@ -37,7 +37,7 @@ demo: $(VENV)/.with-torch
 	@$(BIN)/ruler report results/demo-smol --claimed 8k --output results/demo-smol/report.html
 
 test: install
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal
 
 test-local: install $(VENV)/.with-torch
 	$(BIN)/python -m pytest -q tests/test_loaded_model.py

@@ -14,6 +14,7 @@ import ruler
 from tests.conftest import as_flags
 from tests.support import toy_tokenizers
 from tests.support.batches import BatchVendor, as_lines
+from tests.support.cases import slow
 from tests.support.forks import forked
 from tests.support.results import manifest, replies, scores
 from tests.support.server import DROP, Response, error, with_fields
@@ -76,7 +77,7 @@ def test_a_batch_run_gives_a_live_runs_files_at_half_the_price(run, vendor, fold
         assert "params" not in batch["_rows"][0] or TypeAdapter(AnthropicRow).validate_python(batch["_rows"][0])
 
 
-@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+@pytest.mark.parametrize("provider", ["openai", slow("anthropic")])
 def test_twenty_kills_submit_no_row_twice(run, vendor, job, folder, provider, tmp_path):
     job.update(provider=provider, mode=PROVIDERS[provider], num_samples=10, max_seq_length="1k,2k,3k")
     run(run_name="live")

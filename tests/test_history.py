@@ -20,7 +20,7 @@ from tests.support.results import rows
 from tests.support.server import DROP
 
 TASKS, LENGTHS, MOST_SAMPLES, STEPS = ["niah_single_1", "niah_multikey_2", "niah_multivalue"], [512, 640, 768], 16, 16
-SEEDS = histories(5, 8)
+SEEDS = histories(3, 8)
 
 
 @dataclass

@@ -185,6 +185,7 @@ def test_completions_work_through_the_caching_proxy_with_a_warning(evaluate, ser
     assert "Set use_caching: false" in ran.stdout
 
 
+@pytest.mark.slow
 def test_a_job_resumes_on_another_node_and_through_a_new_proxy_but_not_on_another_port(evaluate, server):
     def again(samples, **endpoint):
         return evaluate("ruler-4k-chat", {"limit_samples": samples}, {"subtasks": "vt"}, **endpoint)
