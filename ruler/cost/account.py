@@ -33,10 +33,15 @@ Requests = Counter[tuple[Purpose, Size]]
 class Usage(NamedTuple):
     """In dollars, or in tokens."""
 
-    spent: float = 0.0  # with the most that lost requests can have cost
+    spent: float = 0.0  # with a cautious guess for the lost requests
     in_batches: float = 0.0
     in_flight: float = 0.0
     doubted: float = 0.0  # those in flight, if the server should bill several times what it has so far
+
+    @property
+    def committed(self) -> float:
+        """What will have been paid even if nothing more is sent, but for the live requests in flight."""
+        return self.spent + self.in_batches
 
 
 class Account:

@@ -1,7 +1,7 @@
 """Caps on spending, in money or in tokens."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ruler.ask.backend import TooLong
 from ruler.cost.account import Account, Covers, Usage
@@ -15,7 +15,7 @@ MONEY, TOKENS = "max_cost", "budget"  # the settings that are caps
 class Cap:
     setting: str
     amount: float
-    covers: Covers
+    covers: Covers = lambda purpose: True
     before: float = 0.0  # what was spent before it began to count
     is_unasked: bool = False  # whether it stands in for a cap that the user did not give
     shards: int = 1  # it is one of so many equal shares
@@ -34,6 +34,10 @@ class Cap:
 
     def __str__(self) -> str:
         return self.shown(self.amount)
+
+    def only(self, covers: Covers) -> "Cap":
+        """The same, for those of its requests that this covers too."""
+        return replace(self, covers=lambda purpose: self.covers(purpose) and covers(purpose))
 
     def cost(self, estimate: Estimate) -> float:
         return estimate.money if self.in_money else estimate.tokens

@@ -14,6 +14,7 @@ from ruler.core.records import Completion, Expense, Reply, SampleKey
 from ruler.cost.account import Account, Purpose, Usage, size_of
 from ruler.cost.caps import Cap, OverBudget
 from ruler.cost.estimate import Estimate, Load
+from ruler.cost.prices import costs_money
 from ruler.cost.spending import Spending
 
 _MOST_OUTDATED = 64  # rewriting a file for each request would be slower than the requests
@@ -95,8 +96,9 @@ class Meter:
     @contextlib.contextmanager
     def asking(self, backend: Backend, key: SampleKey, request: Request, most_input: int) -> Iterator[Bill]:
         """Send a request, if the caps leave room for the most that it can cost."""
-        lost = replace(self._expense(key, request), input_tokens=most_input, output_tokens=request.max_tokens)
-        lost = replace(lost, is_lost=True)
+        lost = replace(
+            self._expense(key, request), input_tokens=most_input, output_tokens=request.max_tokens, is_lost=True
+        )
 
         def lose() -> None:
             self._add_expense(key, replace(lost, received=round(time.time(), 6)))
@@ -152,7 +154,7 @@ class Meter:
     @contextlib.contextmanager
     def _holding(self, key: SampleKey, lost: Expense, is_stopping: Callable[[], bool]) -> Iterator[None]:
         """What is in flight is on disk, so that other processes count it, and so that it still counts after a kill."""
-        if not self.caps and (self.used.price is None or self.used.price.is_free):
+        if not (self.caps or costs_money(self.used.price)):
             yield
             return
         with self._turn:

@@ -92,6 +92,11 @@ class Price:
         return f"${dearest.input:g} in and ${dearest.output:g} out per million tokens{tiers}{hours}; from {self.source}"
 
 
+def costs_money(price: Price | None) -> bool:
+    """Whether a model is known to."""
+    return price is not None and not price.is_free
+
+
 def input_of(billed: Reply | Expense) -> int:
     was_turned_away = isinstance(billed, Reply) and billed.refused
     return billed.input_tokens or (0 if was_turned_away else billed.prompt_tokens or 0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ruler.core.errors import UsageError
 from ruler.core.records import Expense, Reply, SampleKey
-from ruler.cost.account import Account, Covers, Purpose
+from ruler.cost.account import Account, Purpose
 from ruler.cost.caps import MONEY, TOKENS, Cap
 from ruler.cost.meter import Journal
 from ruler.cost.prices import has_price_library
@@ -57,13 +57,10 @@ class JobBooks:
 
     def _share_of(self, cap: Cap, shards: int) -> Cap:
         """Shards may not see each other's folders. So each gets an equal part of what other jobs have left."""
-
-        def among(is_ours: Covers) -> Cap:
-            return replace(cap, covers=lambda purpose: cap.covers(purpose) and is_ours(purpose))
-
         with self.reading() as accounts:
-            others = among(lambda purpose: not (purpose.shard or "").endswith(f"-of-{shards}")).usage(accounts)
-        own, taken = among(lambda purpose: purpose.shard == self._shard), others.spent + others.in_batches
+            others = cap.only(lambda purpose: not (purpose.shard or "").endswith(f"-of-{shards}"))
+            taken = others.usage(accounts).committed
+        own = cap.only(lambda purpose: purpose.shard == self._shard)
         return replace(own, amount=max(0.0, cap.amount - taken) / shards, shards=shards, taken=taken)
 
 

@@ -9,6 +9,7 @@ from ruler.core.progress import Progress
 from ruler.cost.account import Covers
 from ruler.cost.caps import MONEY, Cap
 from ruler.cost.forecast import Forecast, cap_text
+from ruler.cost.prices import costs_money
 from ruler.cost.spending import dollars
 from ruler.engine.measurement import Measurement
 from ruler.record.batches import open_batches
@@ -18,8 +19,8 @@ UNASKED = 25.0  # dollars
 
 
 def lacks_a_cap(job: Measurement) -> bool:
-    settings, price = job.plan.settings, job.plan.model.price
-    return bool(price and not price.is_free) and settings.max_cost is None and settings.budget is None
+    settings = job.plan.settings
+    return costs_money(job.plan.model.price) and settings.max_cost is None and settings.budget is None
 
 
 def dry_run_lines(likely: float) -> list[str]:
@@ -81,8 +82,7 @@ def _committed(jobs: Sequence[Measurement], covers: Covers) -> float:
     for job in jobs:
         job.account()
     with jobs[0].ledger.reading() as accounts:
-        usage = Cap(MONEY, 0, covers).usage(accounts)
-    return usage.spent + usage.in_batches
+        return Cap(MONEY, 0, covers).usage(accounts).committed
 
 
 def _estimate(jobs: Sequence[Measurement], forecast: Forecast) -> str:

@@ -27,7 +27,7 @@ def plan_text(models: Sequence[ListedModel], caps: Mapping[str, float], is_dry: 
     ]
     unknown = "" if all(each.is_priced for each in forecasts.values()) else ", without the models that have no price"
     total = f"In all, {Forecast.total(list(forecasts.values())).amounts()}{unknown}."
-    lines = [total + "".join(f" {name} allows {Cap(name, amount, bool)}." for name, amount in caps.items())]
+    lines = [total + "".join(f" {name} allows {Cap(name, amount)}." for name, amount in caps.items())]
     if is_dry and not caps:
         lines += dry_run_lines(
             sum(own.likely.money for each, own in forecasts.items() if each.job and lacks_a_cap(each.job))

@@ -69,8 +69,7 @@ class SharedCaps:
 
     def _spent(self, cap: Cap, folders: Collection[Path]) -> float:
         with self._ledger.reading() as accounts:
-            usage = _within(cap, folders).usage(accounts)
-        return usage.spent + usage.in_batches
+            return _within(cap, folders).usage(accounts).committed
 
     def _sharing(self, cap: Cap) -> list[ListedModel]:
         unfinished = (each for each in self._models if not each.outcome or each.may_come_back or each.wants_more)
@@ -120,7 +119,7 @@ class SharedCaps:
 
 
 def _within(cap: Cap, folders: Collection[Path]) -> Cap:
-    return replace(cap, covers=lambda purpose: purpose.model in folders and cap.covers(purpose))
+    return cap.only(lambda purpose: purpose.model in folders)
 
 
 def _own_limit(cap: Cap, model: ListedModel) -> float | None:

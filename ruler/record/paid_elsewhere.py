@@ -4,6 +4,7 @@ from itertools import product
 from pathlib import Path
 
 from ruler.core.errors import UsageError
+from ruler.cost.prices import costs_money
 from ruler.plan.plan import Plan
 from ruler.record.batches import Batch, open_batches
 from ruler.record.layout import SHARDS, LengthPaths, whole_model
@@ -30,8 +31,7 @@ def check_nothing_is_bought_twice(folder: Path, plan: Plan) -> None:
     for other in [*others, model] if shard else others:
         if batches := [each for each in open_batches(other) if each.length in settings.lengths]:
             raise _collect_first(other, batches)
-    price = plan.model.price
-    if shard and not (price and not price.is_free and not plan.redone):
+    if shard and (plan.redone or not costs_money(plan.model.price)):
         return
     for other, length in product([*others, model] if shard else others, settings.lengths):
         _check_not_answered(folder, other, length, plan)

@@ -7,6 +7,7 @@ from ruler.analyse.scorecard import Scorecard
 from ruler.cost.caps import MONEY, TOKENS, Cap
 from ruler.cost.estimate import Load, usual_reply
 from ruler.cost.forecast import Forecast, cap_text
+from ruler.cost.prices import costs_money
 from ruler.plan import calibration
 from ruler.record.manifest import Manifest
 
@@ -24,7 +25,7 @@ def needs_of(card: Scorecard, lengths: Sequence[int], tasks: Sequence[str], samp
     loads = [load for length in lengths for load in _missing(card, length, tasks, samples, latest)]
     tokens = sum(load.requests * load.input_tokens for load in loads)
     price = card.lengths[0].result.price if card.lengths else None
-    settings = [MONEY] if price and not price.is_free else []
+    settings = [MONEY] if costs_money(price) else []
     was_capped = any(each.given_up_as == "capped" for each in manifests) or (card.search and card.search.capped)
     if latest.options.get(TOKENS) or (was_capped and not settings):
         settings.append(TOKENS)
@@ -34,9 +35,8 @@ def needs_of(card: Scorecard, lengths: Sequence[int], tasks: Sequence[str], samp
     probes = list(_probes(loads)) if latest.tokenizer and latest.tokenizer.is_calibrated else []
     forecast, shards = Forecast.of(account.habits, loads + probes, loads + probes), (latest.shard or [0, 1])[1]
     caps, remarks = {}, []
-    for cap in (Cap(setting, 0, lambda _: True) for setting in settings):
-        usage = cap.usage([account])
-        spent = usage.spent + usage.in_batches
+    for cap in (Cap(setting, 0) for setting in settings):
+        spent = cap.usage([account]).committed
         caps[cap.setting] = cap_text(spent + shards * forecast.needs(cap.in_money), cap.in_money)
         remarks.append(
             f"It takes {forecast.amounts(cap.in_money)}, so it sets {cap.flag} to {caps[cap.setting]}, "

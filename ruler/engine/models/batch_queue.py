@@ -137,7 +137,7 @@ class BatchQueue:
     def _look_for(self, batch: Batch) -> None:
         try:
             others = [each.id for each in self.batches if each.id]
-            batch.id = self._route.find(batch.name, len(batch.keys), batch.begun, others)
+            batch.id = self._route.find(batch.name, batch.size, batch.begun, others)
         except Unsure as unsure:
             if self._settings.cancel_batches:
                 self.lost[batch] = f"A batch got no reply, and is not cancelled. It may be {unsure}, at the provider."
@@ -198,7 +198,7 @@ class BatchQueue:
             self._progress.note(why)
             self._drop(batch)
         else:
-            self.lost[batch] = f"{why} Its {len(batch.keys):,} rows are submitted again only with --resubmit."
+            self.lost[batch] = f"{why} Its {batch.size:,} rows are submitted again only with --resubmit."
 
     def _drop(self, batch: Batch) -> None:
         try:

@@ -22,6 +22,7 @@ from ruler.ask.pool import Pool
 from ruler.core import clock
 from ruler.core.errors import RulerError
 from ruler.core.records import Completion, SampleKey
+from ruler.cost.prices import costs_money
 from ruler.engine.failures import ENOUGH_FAILURES
 from ruler.engine.job import Job
 from ruler.engine.pipeline import Pipeline
@@ -237,8 +238,7 @@ class Triage:
 
     def _try_again(self, key: SampleKey, fault: Transient, counted: bool = False) -> None:
         """Requeue a key. Chances are counted where the prompt itself may be the cause, so that this ends."""
-        price = self._job.plan.model.price
-        is_dear = counted and fault.cause is Cause.LATE and price and not price.is_free
+        is_dear = counted and fault.cause is Cause.LATE and costs_money(self._job.plan.model.price)
         suspect = fault.cause in (Cause.BROKEN, Cause.CANCELLED) or is_dear
         if suspect or (counted and fault.cause is not Cause.UNREACHABLE):
             self._second_chances[key] += 1

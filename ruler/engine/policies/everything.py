@@ -89,8 +89,8 @@ class Everything(Policy):
         job = self.job
         if not job.meter.caps:
             return True
-        most = job.forecast(self._unbought(keys)).most
-        return not job.meter.objection(most) and job.habits.are_known and not job.habits.have_surprised
+        objection = job.meter.objection(job.habits.most(job.loads(self._unbought(keys))))
+        return not objection and job.habits.are_known and not job.habits.have_surprised
 
     def most(self) -> Demand:
         return self._unbought(self.missing)
@@ -156,7 +156,7 @@ class Everything(Policy):
         if cap.is_unasked:
             return ""
         forecast, shards = job.forecast(self._unbought(keys)), share[1] if share else 1
-        spent = {each: usage.spent + usage.in_batches for each, usage in job.meter.usages().items()}
+        spent = {each: usage.committed for each, usage in job.meter.usages().items()}
         own = [each for each in spent if each.setting == cap.setting]
         # A shard's share is of what other jobs have left, and it goes by its own spending for that of its fellows.
         enough = max(each.taken + each.shards * spent[each] for each in own) + shards * forecast.needs(cap.in_money)
