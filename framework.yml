@@ -21,20 +21,22 @@ defaults:
     config.params.extra.chat_template, config.params.extra.chat_template_file, config.params.extra.chunk_size,
     config.params.extra.claimed, config.params.extra.confidence, config.params.extra.dataset_path,
     config.params.extra.difficulty, config.params.extra.distractors, config.params.extra.documents,
-    config.params.extra.extra_body, config.params.extra.haystack, config.params.extra.header, config.params.extra.keep,
-    config.params.extra.margin, config.params.extra.max_cost, config.params.extra.max_seq_length,
+    config.params.extra.extra_body, config.params.extra.format, config.params.extra.haystack,
+    config.params.extra.header, config.params.extra.keep, config.params.extra.margin, config.params.extra.max_cost,
+    config.params.extra.max_drop, config.params.extra.max_seq_length, config.params.extra.max_task_drop,
     config.params.extra.no_anchor_gate, config.params.extra.no_default_key, config.params.extra.no_save_prompts,
-    config.params.extra.patience, config.params.extra.price, config.params.extra.provider,
+    config.params.extra.output, config.params.extra.patience, config.params.extra.price, config.params.extra.provider,
     config.params.extra.questions, config.params.extra.questions_per_context, config.params.extra.random_seed,
     config.params.extra.reasoning, config.params.extra.reasoning_markers, config.params.extra.redo,
     config.params.extra.resolution, config.params.extra.rpm, config.params.extra.run_name,
     config.params.extra.same_endpoint, config.params.extra.status_url, config.params.extra.stop,
     config.params.extra.stream, config.params.extra.subtasks, config.params.extra.suite,
     config.params.extra.system_prompt, config.params.extra.task_file, config.params.extra.threshold,
-    config.params.extra.tokenizer, config.params.extra.tokenizer_backend, config.params.extra.top_k,
-    config.params.extra.tpm, config.params.extra.trust_remote_code, config.params.extra.wording,
-    config.params.limit_samples, config.params.max_new_tokens, config.params.max_retries, config.params.parallelism,
-    config.params.request_timeout, config.params.task, config.params.temperature, config.params.top_p
+    config.params.extra.tokenizer, config.params.extra.tokenizer_backend, config.params.extra.tolerance,
+    config.params.extra.top_k, config.params.extra.tpm, config.params.extra.trust_remote_code,
+    config.params.extra.wording, config.params.limit_samples, config.params.max_new_tokens, config.params.max_retries,
+    config.params.parallelism, config.params.request_timeout, config.params.task, config.params.temperature,
+    config.params.top_p
     ] }}{% endif %}
   config:
     params:

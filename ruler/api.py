@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from ruler.analyse.assessment import assess
 from ruler.analyse.comparison import ComparisonOptions, with_distinct_names
-from ruler.core.checks import check_between
 from ruler.core.errors import UsageError
 from ruler.core.files import as_path
 from ruler.core.lengths import Length, Lengths, optional_length, parse_lengths
@@ -21,7 +20,7 @@ from ruler.core.progress import LoggedProgress, Progress
 from ruler.core.records import Item
 from ruler.core.settings import PathLike, Settings
 from ruler.launch import Ending, ScoreFunction, as_bar, as_searching, compared, ending_of, flags_job, run_job
-from ruler.record.comparison_file import load_comparison
+from ruler.record.comparison_file import Limits, load_comparison
 from ruler.record.finding import find_models
 from ruler.record.reading import read_model, read_models
 from ruler.show.report import Report
@@ -60,7 +59,9 @@ def search(
     threshold: float | None = None,
     keep: float | None = None,
     baseline_length: Length | None = None,
+    need: Length | None = None,
     confidence: float = 0.95,
+    tolerance: float | None = None,
     resolution: Length | None = None,
     bracket: float | None = None,
     budget: float | str | None = None,
@@ -69,11 +70,14 @@ def search(
     """Find the effective length, sampling each length only until it is settled.
 
     The candidates double up to `claimed` or the served window, unless `settings.max_seq_length` is changed.
-    With `bracket=2`, it finds a length that passes and one that fails, at most that factor apart.
+    With `need`, it only settles whether the model holds that length, and the report's `gate` has the answer.
+    The `tolerance` is 1 point, or 0 with `need`.
     """
     bar, progress = as_bar(threshold, keep, baseline_length), progress or LoggedProgress()
     settings = settings if budget is None else replace(settings, budget=budget)
-    searching = as_searching({"confidence": confidence, "resolution": resolution, "bracket": bracket})
+    searching = as_searching(
+        {"need": need, "confidence": confidence, "tolerance": tolerance, "resolution": resolution, "bracket": bracket}
+    )
     return run_job(settings, model, claimed, bar, progress, searching, scorer=scorer).report_or_raise()
 
 
@@ -139,17 +143,16 @@ def compare(
     terms, but for those that are given here.
     """
     bar = as_bar(threshold, keep, baseline_length)
-    check_between("--max_drop", max_drop, 0, 100)
-    check_between("--max_task_drop", max_task_drop, 0, 100)
-    asked = ComparisonOptions(leaderboard, max_drop, max_task_drop, optional_length(need, "--need"))
+    asked = ComparisonOptions(leaderboard, Limits(max_drop, max_task_drop), optional_length(need, "--need"))
     record = load_comparison(Path(folders[0])) if len(folders) == 1 else None
     if record:
         models, others = record.results(Path(folders[0])), record.others(Path(folders[0]))
         if record.lacks_folders(Path(folders[0])) and others:
             models, others = read_models(Path(folders[0])), []
-        models += filter(record.is_older_than, others)
-        left_out = [model.name for model in others if not record.is_older_than(model)]
-        asked = replace(asked, need=asked.need or record.need, left_out=left_out)
+        limits = asked.limits if asked.limits.given else record.limits
+        newer = [] if limits.given else list(filter(record.is_older_than, others))
+        models, left_out = models + newer, [model.name for model in others if model not in newer]
+        asked = replace(asked, limits=limits, need=asked.need or record.need, paired=record.paired, left_out=left_out)
         if suite in (None, record.suite):
             suite, bar = record.suite, bar.over(record.bar)
         baseline = baseline or record.baseline
@@ -158,7 +161,7 @@ def compare(
     models = with_distinct_names(models)
     if len(models) < (1 if leaderboard or need or record else 2):
         raise UsageError("There is only one model to compare. Give another folder, or add --leaderboard.")
-    if asked.is_gated and (len(folders), len(models)) != (2, 2):
+    if asked.limits.given and (len(models) < 2 if record else (len(folders), len(models)) != (2, 2)):
         raise UsageError(
             "--max_drop and --max_task_drop need two folders, BASE and NEW, of one model each, "
             f"not {len(models)} models in {len(folders)}."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ruler.analyse.assessment import Assessment, assess, compare_all
 from ruler.analyse.comparison import Comparison, ComparisonOptions
-from ruler.core.errors import RulerError, UsageError, suggestion
+from ruler.core.errors import GateFailed, GateUndecided, RulerError, UsageError, suggestion
 from ruler.core.files import as_path, write_output
 from ruler.core.lengths import Length, optional_length
 from ruler.core.progress import Progress
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ruler.core.config_file import Config
     from ruler.engine.measurement import Measurement
     from ruler.engine.outcome import Outcome
-    from ruler.engine.policies.search import Searching
+    from ruler.engine.policies.question import Searching
 
 ScoreFunction = Scorer | Callable[[str, AnswerKey], float]
 _AS_SENT = "The open batches are collected, and scored as they were sent. Nothing else was sent."
@@ -39,6 +39,7 @@ class Ending:
     lines: Sequence[str]
     report: Report | None = None  # None after a dry run, or when there is nothing to show
     error: RulerError | None = None
+    on_reuse: Sequence[str] = ()  # that the answer is an old one. It alone stands after the answer
 
     def report_or_raise(self) -> Report:
         if self.error or not self.report:
@@ -83,7 +84,7 @@ def run_job(
     if job.outcome is None:
         return Ending([], None, refusal)
     outcome = replace(job.outcome, error=refusal or job.outcome.error)
-    return ending_of(outcome, job.result(), claim, job.goal.bar, job.goal.suite)
+    return ending_of(outcome, job.result(), claim, job.goal.bar, job.goal.suite, searching.need if searching else None)
 
 
 def _dry_run(job: Measurement, progress: Progress) -> Ending:
@@ -110,9 +111,12 @@ def _collected(jobs: Sequence[Settings], error: UsageError, progress: Progress) 
 
 
 def as_searching(options: Mapping[str, Any]) -> Searching:
-    from ruler.engine.policies.search import Searching
+    from ruler.engine.policies.question import Searching
 
-    return Searching.of({**options, "resolution": optional_length(options.get("resolution"), "--resolution")})
+    lengths = {name: optional_length(options.get(name), f"--{name}") for name in ("resolution", "need")}
+    # One model's need is a gate, and gates are strict.
+    strict = {"tolerance": 0} if lengths["need"] and options.get("tolerance") is None else {}
+    return Searching.of({**options, **lengths, **strict})
 
 
 def flags_job(
@@ -127,12 +131,14 @@ def flags_job(
     from ruler.core.config_file import load_config, without_file
 
     config = load_config(as_path(config_file), values, result_dir) if config_file else without_file(values, result_dir)
-    entry, options = config.entries[0], config.entries[0].options
+    entry, options = config.entries[0], config.options
     bar = as_bar(options.get("threshold"), options.get("keep"), options.get("baseline_length"))
     if config.is_lineup:
         return _lineup_job(config, bar, searches, progress, dry_run)
-    if unused := options.keys() & {"need", "baseline"}:
+    if unused := options.keys() & {"baseline", "max_drop", "max_task_drop"}:
         raise UsageError(f"--{min(unused)} is for a config file that lists `models`, and for `ruler compare`. Drop it.")
+    if "need" in options and not searches:
+        raise UsageError("For one model, --need is a search. Use `ruler search --need`, or drop it.")
     searching = as_searching(options) if searches else None
     return run_job(entry.settings, None, options.get("claimed"), bar, progress, searching, dry_run)
 
@@ -147,16 +153,25 @@ def _lineup_job(config: Config, bar: Bar, searches: bool, progress: Progress, dr
         if dry_run or not _collected([entry.settings for entry in config.entries], error, progress):
             raise
         return Ending([_AS_SENT], None, error)
-    _base_first([each.name for each in comparing.models], config.entries[0].options.get("baseline"))
+    _base_first([each.name for each in comparing.models], config.options.get("baseline"))
     if dry_run:
         return Ending(comparing.plan_lines(), None, lineup.failed_checks(comparing.models))
     problem, record = comparing.run(), comparing.record()
-    results, asked = record.results(comparing.result_dir), ComparisonOptions(need=record.need)
+    results, asked = (
+        record.results(comparing.result_dir),
+        ComparisonOptions(limits=record.limits, need=record.need, paired=record.paired),
+    )
     assessed, comparisons = compared(results, [None] * len(results), bar, record.suite, asked, record.baseline)
     report = Report(assessed, comparisons, record.suite)
     write_output(page := place_for_page(comparing.result_dir), report.render("html").encode())
-    lines = [f"The page is {page}", *lineup.reuse_lines(comparing.models, comparing.continues_a_redo)]
-    return Ending(lines, report, problem or starvation_error(assessed))
+    problem = problem or starvation_error(assessed)
+    if problem and report.gate == "fail":  # that stands, whatever became of the other builds
+        problem = GateFailed(*problem.args)
+    elif problem and report.gate and problem.exit_code == 1 and not any(each.problem for each in comparing.models):
+        problem = GateUndecided(*problem.args)
+    return Ending(
+        [f"The page is {page}"], report, problem, lineup.reuse_lines(comparing.models, comparing.continues_a_redo)
+    )
 
 
 def _base_first(names: Sequence[str], baseline: str | None) -> list[int]:
@@ -177,10 +192,15 @@ def compared(
     return compare_all([models[at] for at in order], [claims[at] for at in order], bar, suite, asked)
 
 
-def ending_of(outcome: Outcome, model: ModelResult, claimed: int | None, bar: Bar, suite: str | None) -> Ending:
+def ending_of(
+    outcome: Outcome, model: ModelResult, claimed: int | None, bar: Bar, suite: str | None, need: int | None = None
+) -> Ending:
     if not (any(length.scored for length in model.lengths) or model.searches):
         return Ending([outcome.last_line], None, outcome.error)
-    (assessed,) = assess([model], claimed, bar, suite)
+    (assessed,) = assess([model], claimed, bar, suite, need=need)
     lines = [f"Results are in {model.folder}", *filter(None, [advice_on_replies(assessed.cards)])]
     error = outcome.error or starvation_error([assessed])
-    return Ending([*lines, outcome.last_line], Report([assessed], suite=suite), error)
+    report = Report([assessed], suite=suite)
+    if outcome.reused is None:
+        return Ending([*lines, outcome.last_line], report, error)
+    return Ending(lines, report, error, [outcome.last_line])

@@ -127,7 +127,7 @@ def test_under_a_relative_bar_a_cheap_model_that_is_bad_everywhere_does_not_win(
 def test_baseline_chooses_what_changes_are_measured_from(cli, made):
     folders = [made(name, {4096: 90}, samples=10) for name in "abc"]
     out = cli("compare", *folders, baseline="c").out
-    assert "Change from c to a" in out and "Change from c to b" in out
+    assert re.search(r"Change in the average from c\n.*\n.*\na +\+0\.0.*\nb +\+0\.0", out)
     assert cli("compare", *folders, baseline="d").code == 2
 
 

@@ -11,25 +11,23 @@ import numpy as np
 import pytest
 
 import ruler
-from ruler.analyse.search_plan import SearchPlan, doubling_lengths
+from ruler.analyse.search_plan import Precision, SearchPlan, doubling_lengths
 from ruler.analyse.sequential import LengthTest
 from ruler.suites.ruler.leaderboard import published
 from tests.support import reader, toy_tokenizers
 from tests.support.official import BAR, OFFICIAL_TASKS
 from tests.support.results import manifest, replies
 from tests.support.server import DROP, Response, completion, error
-from tests.support.simulated_models import deciding_gap, draw_scores, simulate_search, task_means
+from tests.support.simulated_models import draw_scores, simulate_search, task_means
 
 
 def test_the_published_models_get_their_verdict_for_far_fewer_tokens():
-    models = [row for row in published() if not row.by_maker]
     runs = [
-        (row, simulate_search(row.averages, (number, seed))) for number, row in enumerate(models) for seed in range(3)
+        simulate_search(row.averages, (number, seed)) for number, row in enumerate(published()) for seed in range(2)
     ]
-    clear = [run.right for row, run in runs if deciding_gap(row.averages) >= 1]
-    assert statistics.median(run.saving for _, run in runs) >= 17  # 96 runs are too few for the benchmark's figure
-    assert statistics.fmean(clear) >= 0.9
-    assert statistics.fmean(run.wrong for _, run in runs) <= 0.05
+    assert statistics.median(run.saving for run in runs) >= 30  # 88 runs are too few for the benchmark's figure
+    assert statistics.fmean(run.answered for run in runs) >= 0.97
+    assert statistics.fmean(run.wrong for run in runs) <= 0.05
 
 
 @pytest.mark.parametrize("unevenness", [0, 1, 3])
@@ -59,7 +57,7 @@ def test_tasks_that_vary_get_more_samples():
 
 
 def test_a_rise_with_length_is_flagged():
-    plan = SearchPlan([4096, 8192], {"vt": 200}, 50, 0.95)
+    plan = SearchPlan([4096, 8192], {"vt": 200}, 50, Precision())
     while length := plan.next_length():
         taken = plan.tests[length].next_round()["vt"]
         plan.tests[length].record({"vt": [index % 2 if length == 4096 else 1 for index in taken]})

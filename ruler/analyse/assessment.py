@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ruler.analyse.comparison import Comparison, ComparisonOptions, compare
-from ruler.analyse.gates import Gate, min_effective_gate
+from ruler.analyse.gates import Gate, min_effective_gate, need_gate
 from ruler.analyse.scorecard import Scorecard, scorecard
 from ruler.core.errors import UsageError
+from ruler.record.comparison_file import Limits
 from ruler.record.reading import ModelResult
 from ruler.suites.catalog import DEFAULT_SUITE, SUITES, chosen_suite, suite_named
 from ruler.suites.suite import Bar, Suite
@@ -19,6 +20,7 @@ class Assessment:
     official: Scorecard  # of the default suite, which is empty if the model has no results there
     gated: Suite | None = None
     gate: Gate | None = None
+    need: int | None = None  # the length that the gate asks the model to hold, if it is that kind
 
 
 def assess(
@@ -27,10 +29,12 @@ def assess(
     asked: Bar,
     named: str | None = None,
     min_effective: int | None = None,
+    need: int | None = None,
 ) -> list[Assessment]:
     asked.check_applies(suite.bar for suite in _suites_in(models, named))
     gated = chosen_suite(_suites_in(models, None), named)
-    return [_assess(model, claimed, asked, _suites_in([model], named), gated, min_effective) for model in models]
+    assessed = [_assess(model, claimed, asked, _suites_in([model], named), gated, min_effective) for model in models]
+    return [replace(each, gate=need_gate(each.cards[0], need), need=need) for each in assessed] if need else assessed
 
 
 def _assess(
@@ -60,8 +64,8 @@ def compare_all(
     if options.leaderboard and not any(suite.leaderboard_source for suite in shown):
         raise UsageError(f"There are no published results for the suite {shown[0].name}. Drop --leaderboard.")
     # A base with several suites, and none of them the default, is held to them all.
-    gated = [] if not options.is_gated else [DEFAULT_SUITE] if DEFAULT_SUITE in in_base else in_base
-    ungated = replace(options, max_drop=None, max_task_drop=None)
+    gated = [] if not options.limits.given else [DEFAULT_SUITE] if DEFAULT_SUITE in in_base else in_base
+    ungated = replace(options, limits=Limits())
     comparisons = {
         suite: compare(models, suite, claims, asked, options if suite in gated else ungated)
         for suite in dict.fromkeys([*gated, *shown])

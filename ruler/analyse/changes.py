@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from ruler.analyse.intervals import Interval, Stratum, averaged, interval
+from ruler.analyse.intervals import Interval, Stratum, averaged, interval, joint_z
 from ruler.analyse.length_card import LengthCard, stratum_of
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import counterpart
@@ -13,6 +13,7 @@ from ruler.record.compatibility import differences, suite_changes
 from ruler.record.reading import TaskResult
 
 _NOT_A_DIFFERENCE = ("model",)
+LOOKS = 10  # a search stops where its scores look decisive, so they are held to the error of this many comparisons
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class LengthChange:
     @property
     def change(self) -> float | None:
         return fmean(task.change for task in self.tasks.values()) if self.tasks else None
+
+    @property
+    def is_searched(self) -> bool:
+        return self.base.stopped_early or bool(self.new and self.new.stopped_early)
 
     @property
     def paired(self) -> bool:
@@ -64,6 +69,21 @@ def changes(base: Scorecard, new: Scorecard) -> list[LengthChange]:
             }
             result.append(LengthChange(card, match, tasks))
     return result
+
+
+def direction(lengths: Sequence[LengthChange], task: str | None = None, among: int = 1) -> int:
+    """1 if the new run is shown to be better, in a task or on average; -1 if worse; and 0 if neither.
+
+    That is at some length with the opposite at none, or else over all the lengths. It is one `among` so many tests.
+    """
+    each = [change.tasks[task].strata if task else change.strata for change in lengths]
+    if not (each := list(filter(None, each))):
+        return 0
+    tests = among * (LOOKS if any(change.is_searched for change in lengths) else 1)
+    gains = [interval(strata, joint_z(tests * len(each))) for strata in each]
+    if any(gain.low > 0 for gain in gains) == any(gain.high < 0 for gain in gains):
+        gains = [interval(averaged([stratum for strata in each for stratum in strata], len(each)), joint_z(tests))]
+    return 1 if any(gain.low > 0 for gain in gains) else -1 if any(gain.high < 0 for gain in gains) else 0
 
 
 def _task_change(base: TaskResult, new: TaskResult) -> TaskChange:

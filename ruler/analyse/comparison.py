@@ -1,16 +1,19 @@
 """Several models side by side in one suite: their ranking, their changes from the first, and a gate on those."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from ruler.analyse.bar import Level
 from ruler.analyse.candidate import Candidate
 from ruler.analyse.changes import LengthChange, changes, setup_differences
-from ruler.analyse.gates import Gate, drop_gate, unless_in_doubt
+from ruler.analyse.drop_plan import replay
+from ruler.analyse.drops import drop_gate, searched_drop_gate
+from ruler.analyse.gates import OUTCOMES, Gate, unless_in_doubt
 from ruler.analyse.ranking import Ranking, rank
 from ruler.analyse.scorecard import Scorecard, scorecard
 from ruler.core.lengths import nominal
+from ruler.record.comparison_file import Limits, PairedSearch
 from ruler.record.reading import ModelResult
 from ruler.suites.suite import Bar, Published, Suite
 
@@ -20,14 +23,10 @@ class ComparisonOptions:
     """What a comparison is asked beyond the ranking."""
 
     leaderboard: bool = False
-    max_drop: float | None = None
-    max_task_drop: float | None = None
+    limits: Limits = field(default_factory=Limits)
     need: int | None = None
+    paired: PairedSearch | None = None  # if a search took the samples for the limits
     left_out: Sequence[str] = ()  # the names of models that lie beside those compared
-
-    @property
-    def is_gated(self) -> bool:
-        return (self.max_drop, self.max_task_drop) != (None, None)
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,7 @@ class Pair:
     new: Scorecard
     differences: dict[str, tuple[str, str]]
     lengths: Sequence[LengthChange]
+    gate: Gate | None = None
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,23 @@ class Comparison:
     ranking: Ranking
     standings: Sequence[Standing]  # in the ranking's order, with any published rows among them
     pairs: Sequence[Pair]  # each later model against the first
-    gate: Gate | None
-    left_out: Sequence[str]
+    options: ComparisonOptions
+
+    @property
+    def gated(self) -> list[tuple[Pair, Gate]]:
+        """The worst first."""
+        return sorted(
+            ((pair, pair.gate) for pair in self.pairs if pair.gate), key=lambda each: OUTCOMES.index(each[1].outcome)
+        )
+
+    @property
+    def gate(self) -> Gate | None:
+        return self.gated[0][1] if self.gated else None
+
+    @property
+    def is_only_a_gate(self) -> bool:
+        """Whether its samples were taken to settle the limits, and so cannot rank the models."""
+        return bool(self.options.paired and self.gate)
 
 
 def compare(
@@ -85,21 +100,23 @@ def compare(
     standings = _placed_among(
         [_with_mean(s, shared) for s in measured], [_with_mean(s, shared) for s in published], bar
     )
-    gate = _gate(pairs[0], options) if options.is_gated else None
-    return Comparison(suite, bar, cards, ranking, standings, pairs, gate, options.left_out)
+    pairs = [replace(pair, gate=_gate(pair, options)) for pair in pairs] if options.limits.given else pairs
+    return Comparison(suite, bar, cards, ranking, standings, pairs, options)
 
 
 def _gate(pair: Pair, options: ComparisonOptions) -> Gate:
+    if options.paired:  # its tests take each failed sample at its worst and at its best
+        plan = replay(options.limits, options.paired, pair.base, pair.new)
+        return unless_in_doubt(searched_drop_gate(plan, pair.lengths, pair.base, pair.new), [pair.base, pair.new], [])
+
     def assuming(score: float) -> Gate:
         base = scorecard(pair.base.model.assuming(1 - score), pair.base.suite, None, pair.base.bar)
         new = scorecard(pair.new.model.assuming(score), pair.new.suite, None, pair.new.bar)
-        return drop_gate(changes(base, new), options.max_drop, options.max_task_drop)
+        return drop_gate(changes(base, new), options.limits)
 
     has_failures = any(length.failed for card in (pair.base, pair.new) for length in card.lengths)
     extremes = [assuming(0), assuming(1)] if has_failures else []
-    return unless_in_doubt(
-        drop_gate(pair.lengths, options.max_drop, options.max_task_drop), [pair.base, pair.new], extremes
-    )
+    return unless_in_doubt(drop_gate(pair.lengths, options.limits), [pair.base, pair.new], extremes)
 
 
 def with_distinct_names(models: Sequence[ModelResult]) -> list[ModelResult]:

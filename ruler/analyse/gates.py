@@ -1,13 +1,13 @@
 """Checks with three outcomes: shown to hold, shown not to hold, or the samples cannot tell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from ruler.analyse.bar import Level
-from ruler.analyse.changes import LengthChange
-from ruler.analyse.intervals import ALPHA, Interval, Stratum, averaged, interval, joint_z, samples_to_settle
+from ruler.analyse.intervals import ALPHA, averaged, interval, joint_z, samples_to_settle
 from ruler.analyse.length_card import LengthCard, stratum_of
+from ruler.analyse.reach import Reach
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import nominal, short_length
 
@@ -33,90 +33,31 @@ def settle_advice(samples: int | None) -> str:
     )
 
 
-@dataclass(frozen=True)
-class _Drop:
-    outcome: Outcome
-    reason: str
-    what: str = ""  # the average, or a task
-    length: int = 0
-    bounds: Interval | None = None  # None where there is nothing to measure
-
-    def __str__(self) -> str:
-        if not self.bounds:
-            return f"{self.reason[0].upper()}{self.reason[1:]}"
-        change, at = self.bounds.value, f"at {short_length(self.length)}"
-        moved = (
-            f"{'fell' if change < 0 else 'rose'} by {abs(change):.1f} points" if round(change, 1) else "did not move"
-        )
-        doubt = f", and may have fallen by as much as {-self.bounds.low:.1f}" if self.outcome == "undecided" else ""
-        return f"{self.what} {moved} {at}{doubt}"
-
-
-def drop_gate(lengths: Sequence[LengthChange], max_drop: float | None, max_task_drop: float | None) -> Gate:
-    """Each limit is tested over all its lengths, or all its tasks and lengths, together."""
-    task_z = joint_z(sum(len(change.base.result.scored) for change in lengths))
-    gates = []
-    if max_drop is not None:
-        drops = [_drop(change, None, max_drop, joint_z(len(lengths))) for change in lengths]
-        gates.append(_gate_on(drops, max_drop, "the average drops"))
-    limit = (max_drop or 0) if max_task_drop is None else max_task_drop
-    drops = [_drop(change, name, limit, task_z) for change in lengths for name in change.base.result.scored]
-    if max_task_drop is not None:
-        gates.append(_gate_on(drops, limit, "each task drops"))
-    elif gates[0].outcome == "pass":
-        fallen = sorted((drop for drop in drops if drop.outcome == "fail"), key=_severity)
-        gates[0] = replace(
-            gates[0], remarks=[f"But {drop}. --max_task_drop makes that a gate too." for drop in fallen[:5]]
-        )
-    gates.sort(key=lambda gate: OUTCOMES.index(gate.outcome))
-    worst = [gate for gate in gates if gate.outcome == gates[0].outcome]
-    claim, summary = " and ".join(gate.claim for gate in gates), " ".join(gate.summary for gate in worst)
-    return replace(gates[0], claim=claim, summary=summary, reasons=[each for gate in gates for each in gate.reasons])
-
-
-def _severity(drop: _Drop) -> tuple[int, float]:
-    return OUTCOMES.index(drop.outcome), drop.bounds.value if drop.bounds else -200
-
-
-def _gate_on(drops: Sequence[_Drop], limit: float, subject: str) -> Gate:
-    drops = drops or [_Drop("undecided", "the base has no scores")]
-    worst = min(drops, key=_severity)
-    shown = [
-        drop for drop in drops if drop.outcome != "pass" or (worst.outcome == "pass" and drop.what == "The average")
-    ]
-    reasons = [drop.reason for drop in sorted(shown or [worst], key=lambda drop: OUTCOMES.index(drop.outcome))]
-    summary = f"At worst, {str(worst).replace('The', 'the', 1)}" if worst.outcome == "pass" else str(worst)
-    claim = f"{subject} by at most {limit:g} at every length"
-    return Gate(worst.outcome, claim, reasons, f"{summary}; the limit is {limit:g}.")
-
-
-def _drop(change: LengthChange, task: str | None, limit: float, z: float) -> _Drop:
-    at = f"at {change.base.length}" + (f", {task}" if task else "")
-    if change.new is None or not change.tasks or (task and task not in change.tasks):
-        return _Drop("undecided", f"{at}: the new run has no score to compare")
-    strata: Sequence[Stratum] = change.tasks[task].strata if task else change.strata
-    if not strata:
-        return _Drop("undecided", f"{at}: a summary does not give its number of samples")
-    if change.base.stopped_early or change.new.stopped_early:
-        return _Drop(
-            "undecided", f"{at}: a search stopped these scores early, which biases a comparison; complete the run"
-        )
-    bounds = interval(strata, z)
-    seen = f"{at}: the change is {bounds.value:+.1f} ({bounds.low:+.1f} to {bounds.high:+.1f})"
-    if change.missing_tasks and not task:  # they could move the average either way
-        return _Drop("undecided", f"{seen}, but the new run lacks {', '.join(change.missing_tasks)}")
-    outcome: Outcome = "fail" if bounds.high < -limit else "pass" if bounds.low >= -limit else "undecided"
-    if outcome == "undecided":
-        seen += f"; {settle_advice(samples_to_settle(strata, abs(bounds.value + limit), z))}"
-    return _Drop(outcome, seen, task or "The average", change.base.length, bounds)
-
-
 def unless_in_doubt(gate: Gate, cards: Sequence[Scorecard], extremes: Sequence[Gate]) -> Gate:
     """A gate decides nothing on scores that are known to be wrong, or that failed samples could overturn."""
     doubts = [f"{card.model.name} at {each.length}: {each.doubt}" for card in cards for each in card.doubted]
     if any(other.outcome != gate.outcome for other in extremes) and gate.outcome != "undecided":
         doubts.append("it does not hold both with the failed samples as all wrong and as all right")
     return Gate("undecided", gate.claim, [*doubts, *gate.reasons], "The scores are in doubt.") if doubts else gate
+
+
+def need_gate(card: Scorecard, need: int) -> Gate:
+    """By the rule with which a comparison says who holds a length."""
+    reach, needed = Reach.of(card), short_length(need)
+    outcome: Outcome = "pass" if reach.holds(need) == "yes" else "fail" if reach.holds(need) == "no" else "undecided"
+    words = {"pass": "passes", "fail": "fails", "too_close": "is too close to call"}
+    reasons = [
+        f"at {each.length}: "
+        + (f"avg {each.average:.1f} {words[reach.outcomes[each.length]]}" if each.counted else "the server refuses it")
+        for each in card.lengths
+        if each.length in reach.outcomes
+    ]
+    found = {
+        "pass": "The model holds",
+        "fail": "The model does not hold",
+        "undecided": "It is not shown whether it holds",
+    }
+    return unless_in_doubt(Gate(outcome, f"the model holds {need}", reasons, f"{found[outcome]} {needed}."), [card], [])
 
 
 def min_effective_gate(card: Scorecard, wanted: int) -> Gate:
@@ -140,6 +81,7 @@ def _evidence_on(card: Scorecard, wanted: int) -> tuple[Outcome, list[str]]:
         why = "is not clearly above chance" if card.baseline and card.baseline.counted else "has not been run in full"
         return "undecided", [f"there is no bar, as the baseline {why}"]
     tried = [length for length in card.lengths if length.average is not None or length.searched]
+    tried = [length for length in tried if not card.is_past_the_cliff(length)]
     if card.search and card.search.finished:  # it only glanced at the lengths that it left open
         tried = [length for length in tried if not (length.searched and length.searched.verdict == "open")]
     longer = [length for length in tried if nominal(length.length) >= nominal(wanted)]
@@ -163,6 +105,9 @@ def _against_bar(card: LengthCard, model: Scorecard, level: Level, z: float) -> 
     sure_enough = model.has_all_tasks and card.counted and model.search and model.search.confidence >= 1 - ALPHA
     if card.searched and (sure_enough or card.searched.verdict == "refused"):
         verdict = card.searched.verdict
+        if not card.searched.strict:
+            advice = f"`ruler search --need {card.length}` goes on with no tolerance"
+            return "undecided", f"{at}: the search's verdict is {verdict}, but only within its tolerance; {advice}"
         outcome: Outcome = "pass" if verdict == "pass" else "fail" if verdict in ("fail", "refused") else "undecided"
         return outcome, f"{at}: the search's verdict is {verdict.replace('_', ' ')}"
     if card.stopped_early:

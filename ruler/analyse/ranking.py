@@ -13,14 +13,12 @@ from itertools import combinations
 from statistics import fmean
 
 from ruler.analyse.candidate import Candidate
-from ruler.analyse.changes import changes
-from ruler.analyse.intervals import averaged, interval, joint_z
+from ruler.analyse.changes import changes, direction
 from ruler.analyse.length_card import LengthCard
 from ruler.analyse.reach import Holds
 from ruler.core.lengths import nominal
 
 _CHEAPER = 0.95  # of the other's price; a smaller difference may be the luck of a cache or a tokenizer
-_LOOKS = 10  # a search stops where its scores look decisive, so they are held to the error of this many comparisons
 
 
 @dataclass(frozen=True)
@@ -121,7 +119,9 @@ class Ranking:
 
     @cached_property
     def compared_at(self) -> int | None:
-        """The length for a table of prices and speeds: the longest that all have, and no longer than is needed."""
+        """The length for a table of prices and speeds: the need, or else the longest under it that all have."""
+        if self.need and any(nominal(self.need) in each.lengths for each in self.ranked):
+            return nominal(self.need)
         shared = sorted(set.intersection(*(set(each.lengths) for each in self.ranked))) if self.ranked else []
         wanted = [length for length in shared if length <= nominal(self.need or length)]
         return max(wanted, default=min(shared, default=None))
@@ -135,7 +135,7 @@ def rank(candidates: Sequence[Candidate], need: int | None) -> Ranking:
     holds: dict[Candidate, Holds] = {}
     if need:
         holds = {each: each.reach_on(each.tasks, bars[each]).holds(need) for each in ranked}
-        holds |= dict.fromkeys(unranked, "untested")
+        holds |= {each: "no" if each.reach.rules_out(need) else "untested" for each in unranked}
 
     def preferred(one: Candidate, other: Candidate) -> Candidate | None:
         return (_for_need(one, other, need, holds) if need else None) or outcomes[frozenset((one, other))].winner
@@ -169,23 +169,10 @@ def head_to_head(one: Candidate, other: Candidate) -> Outcome:
 
 
 def _scores_higher(one: Candidate, other: Candidate) -> Candidate | None:
-    """The model that is shown better at some length and worse at none, or else on average over the lengths."""
     shared = [
-        change
-        for change in changes(one.card, other.card)
-        if change.strata and change.base.counted and change.new and change.new.counted
+        change for change in changes(one.card, other.card) if change.base.counted and change.new and change.new.counted
     ]
-    if not shared:
-        return None
-    is_searched = any(change.base.stopped_early or (change.new and change.new.stopped_early) for change in shared)
-    looks = _LOOKS if is_searched else 1
-    gains = [interval(change.strata, joint_z(looks * len(shared))) for change in shared]
-    if any(gain.low > 0 for gain in gains) == any(gain.high < 0 for gain in gains):
-        overall = averaged([stratum for change in shared for stratum in change.strata], len(shared))
-        gains = [interval(overall, joint_z(looks))]
-    if any(gain.low > 0 for gain in gains):
-        return other
-    return one if any(gain.high < 0 for gain in gains) else None
+    return {1: other, -1: one}.get(direction(shared))
 
 
 def is_cheaper(one: Candidate, other: Candidate, length: int | None = None) -> bool:

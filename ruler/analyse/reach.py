@@ -8,7 +8,8 @@ from typing import Literal
 from ruler.analyse.intervals import interval, z_for
 from ruler.analyse.length_card import LengthCard
 from ruler.analyse.scorecard import Scorecard
-from ruler.core.lengths import nominal
+from ruler.analyse.search_plan import doubling_lengths
+from ruler.core.lengths import counterpart, nominal
 
 Outcome = Literal["pass", "fail", "too_close"]
 Holds = Literal["yes", "too_close", "untested", "no"]
@@ -50,6 +51,10 @@ class Reach:
     def held(self) -> int:
         """The longest length that is shown to pass, with none under it that is shown to fail; or 0."""
         return max((length for length in self._lengths("pass") if length < self.fails_at), default=0)
+
+    def unchecked(self, longest: int) -> list[int]:
+        """The standard lengths under this one that have no outcome."""
+        return [each for each in doubling_lengths(nominal(longest))[:-1] if not counterpart(each, self.outcomes)]
 
     def rules_out(self, length: int) -> bool:
         limits = [nominal(each) for each in self._lengths("fail")]

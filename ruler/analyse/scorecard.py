@@ -56,15 +56,25 @@ class Scorecard:
         """None when there is no score or no bar, a search has no verdict yet, or failures or doubts could change it."""
         if self.hangs_on_failures:
             return None
-        passing = [card.length for card in self.counted if card.passes]
+        passing = [card.length for card in self.counted if card.passes and not self.is_past_the_cliff(card)]
         if self.doubted and not passing:
             return None
         if self.search:
-            is_open = any(card.searched and card.searched.verdict == "open" for card in self.counted)
+            climbed = [card for card in self.counted if not self.is_past_the_cliff(card)]
+            is_open = not climbed or any(card.searched and card.searched.verdict == "open" for card in climbed)
             known = bool(passing) or (not is_open and bool(self.search.finished or self.search.fails))
         else:
             known = bool(passing) or any(card.passes is False for card in self.counted[:1])
         return max(passing, default=0) if known and self.level else None
+
+    def is_past_the_cliff(self, card: LengthCard) -> bool:
+        """Whether a search only looked at it for a dip. It went no further, so a pass there is no effective length."""
+        under = (each for each in self.counted if each.length < card.length and each.searched)
+        return bool(card.searched) and any(each.passes is False for each in under)
+
+    @property
+    def _longest_pass(self) -> int:
+        return max((card.length for card in self.counted if card.passes), default=0)
 
     @property
     def hangs_on_failures(self) -> bool:
@@ -87,14 +97,12 @@ class Scorecard:
 
     @property
     def cliff(self) -> LengthCard | None:
-        return next(
-            (card for card in self.counted if card.length > (self.effective_length or 0) and card.passes is False), None
-        )
+        return next((card for card in self.counted if card.length > self._longest_pass and card.passes is False), None)
 
     @property
     def dips(self) -> list[LengthCard]:
         """Lengths that fail although a longer one passes."""
-        return [card for card in self.counted if card.passes is False and card.length < (self.effective_length or 0)]
+        return [card for card in self.counted if card.passes is False and card.length < self._longest_pass]
 
     @property
     def paper_averages(self) -> dict[str, float] | None:

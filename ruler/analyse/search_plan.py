@@ -1,18 +1,16 @@
 """Chooses which length to sample next, shares the error among the lengths, and says what is certain so far.
 
-With no bracket, the shortest open length is next. Once all shorter ones have passed, only one length can be the first
-to pass wrongly, so a pass needs less evidence.
-
-If the true cliff lies after length j, a wrong bracket takes a false fail at some length up to j,
-or a false pass at j + 1. Those chances are set to add up to the error, for every j.
+The shortest open length is next, so that a model is said to hold a length only if each one up to it was checked. If
+length j is the first that is truly under the bar, a wrong answer takes a false fail before j, or a false pass at j.
+Those chances are set to add up to the error, for every j. That holds whether or not scores fall with length.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations, pairwise
 
 from ruler.analyse.bar import CLEARLY_ABOVE
-from ruler.analyse.bracket import ROUNDING, most_promising
 from ruler.analyse.intervals import z_for
 from ruler.analyse.sequential import LengthTest
 from ruler.core.lengths import doubling
@@ -21,7 +19,9 @@ Scores = Mapping[str, Sequence[float | None]]  # of one round, by task. None is 
 
 MostSamples = Mapping[str, int] | Callable[[int], Mapping[str, int]]  # of each task, at any length or at a given one
 _NARROWING_SHARE = 0.25  # of the error, when a resolution is asked for
-_SPARE_SHARE = 0.04  # for passes above a length that is too close to call, which breaks the chain
+_SPARE_SHARE = 0.04  # for verdicts above a length that has not passed, which breaks the chain
+_GLANCE = 26  # samples past a length that fails, after which one that is under the bar is left
+_FAR = 70  # points, for one sample: about two standard deviations. A length that far under is left sooner
 JUST_UNDER = 0.9
 _SHORTEST = 4096
 _CONTRARY_Z = z_for(0.005)
@@ -31,12 +31,28 @@ def doubling_lengths(claimed: int) -> list[int]:
     return doubling(_SHORTEST, claimed)
 
 
-def finer_lengths(claimed: int) -> list[int]:
-    lengths = (round(_SHORTEST * 2 ** (step / 2)) for step in range(2 * claimed.bit_length()))
-    return [*(length for length in lengths if length < 0.95 * claimed), claimed]
+@dataclass(frozen=True)
+class Precision:
+    """How exact the answer must be."""
+
+    confidence: float = 0.95
+    tolerance: float = 0  # in points
+    resolution: int | None = None
+    bracket: float | None = None
+    looks_for_dip: bool = True
+
+    def step_between(self, low: int, high: int) -> int | None:
+        """The step that a cliff between these lengths is narrowed to, or None if it is narrow enough."""
+        if self.bracket and high > self.bracket * low:
+            return int(2 ** math.floor(math.log2(max(1, low * (self.bracket - 1)))))
+        return self.resolution if self.resolution and high - low > self.resolution else None
+
+    def bisections(self, low: int, high: int) -> int:
+        step = self.step_between(low, high)
+        return math.ceil(math.log2(math.ceil((high - low) / step) + 1)) if step else 0
 
 
-def _assuming(failed: float, scores: Scores) -> dict[str, list[float]]:
+def assuming(failed: float, scores: Scores) -> dict[str, list[float]]:
     return {task: [failed if score is None else score for score in values] for task, values in scores.items()}
 
 
@@ -46,68 +62,76 @@ class SearchPlan:
     baseline: int | None = None
 
     def __init__(
-        self,
-        candidates: Sequence[int],
-        most_samples: MostSamples,
-        threshold: float,
-        confidence: float,
-        resolution: int | None = None,
-        bracket: float | None = None,
+        self, candidates: Sequence[int], most_samples: MostSamples, threshold: float, precision: Precision
     ) -> None:
-        self._most, self._threshold, self._resolution = most_samples, threshold, resolution
-        self.bracket, self.confidence = bracket, confidence
+        self._most, self._threshold, self.precision = most_samples, threshold, precision
         candidates = [length for length in candidates if length > (self.baseline or 0)]
-        widest = max(
-            (longer - shorter for shorter, longer in pairwise(filter(None, [self.baseline, *candidates]))), default=0
-        )
-        steps = math.ceil(math.log2(math.ceil(widest / resolution) + 1)) if resolution and widest > resolution else 0
+        pairs = pairwise(filter(None, [self.baseline, *candidates]))
+        steps = max((precision.bisections(*pair) for pair in pairs), default=0)
         # While verdicts are right, bisection takes one known path, so only its steps need a share of the error.
-        self._narrowing_error = (1 - confidence) * _NARROWING_SHARE / steps if steps else 0.0
-        self._error = 1 - confidence - self._narrowing_error * steps
+        self._narrowing_error = (1 - precision.confidence) * _NARROWING_SHARE / steps if steps else 0.0
+        self._error = 1 - precision.confidence - self._narrowing_error * steps
         # Certainty costs more at long lengths, so they get more of the error. Few models reach the longest.
-        weights: dict[int, float] = {length: min(length, max(candidates[:-1], default=length)) for length in candidates}
-        if bracket:  # it may have to settle a short length near the bar
-            weights = {length: math.sqrt(min(length, max(candidates) / 2)) for length in candidates}
+        weights = {length: min(length, max(candidates[:-1], default=length)) for length in candidates}
         self._shares = {length: weight / sum(weights.values()) for length, weight in weights.items()}
         self.tests: dict[int, LengthTest] = {}
         self.refused: set[int] = set()
+        self.past_the_cliff: int | None = None  # the length that shows whether the one which fails is a dip
+        self._has_looked_past = not precision.looks_for_dip
 
     @property
     def passes(self) -> int:
-        """The longest length that is known to pass, or 0."""
-        return max((length for length, test in self.tests.items() if test.verdict == "pass"), default=0)
+        """The longest length that is known to pass, with none under it that is known not to; or 0."""
+        return max((length for length in self._with("pass") if length < self._first_failure), default=0)
 
     @property
     def fails(self) -> int | None:
         """The shortest that is known not to."""
-        return min(
-            self.refused.union(length for length, test in self.tests.items() if test.verdict == "fail"), default=None
-        )
+        return min([*self.refused, *self._with("fail")], default=None)
 
-    def is_wider_than(self, factor: float) -> bool:
-        """Whether candidates are left open between ends that are further apart than that."""
-        fails = self.fails or math.inf
-        return any(self.passes < length < fails for length in self._shares) and fails > ROUNDING * factor * self.passes
+    @property
+    def _first_failure(self) -> float:
+        return min([math.inf, *self.refused, *self._with("fail")])
+
+    def _with(self, verdict: str) -> list[int]:
+        return [length for length, test in self.tests.items() if test.verdict == verdict]
+
+    def is_strict(self, length: int) -> bool:
+        """Whether its verdict holds with no tolerance. A pass owes its share of the error to the passes under it."""
+        test = self.tests[length]
+        under = [self.tests[each] for each in self._with("pass") if each < length and test.verdict == "pass"]
+        return all(each.is_strict for each in (test, *under))
 
     def next_length(self) -> int | None:
-        """None when the search is over. Only a bracket lets a length be skipped; else each in turn must pass."""
-        lengths = sorted(self._shares)
-        between = [each for each in sorted({*lengths, *self.tests}) if self.passes < each < (self.fails or math.inf)]
+        """None when the search is over."""
+        between = [each for each in sorted({*self._shares, *self.tests}) if self.passes < each < self._first_failure]
         length = next((each for each in between if not (each in self.tests and self.tests[each].verdict)), None)
-        if length and self.bracket and (self.refused or self.tests.keys() & self._shares.keys()):
-            usual = self._error / len(lengths)
-            unopened = self._new_test(self.baseline or lengths[0], usual, usual)
-            length = most_promising(lengths, self.tests, unopened, self.passes, self.fails or math.inf, self.bracket)
         if length and length not in self.tests:
             self.tests[length] = self._candidate_test(length)
-        return length if between else self._narrow()
+        return (length if between else self._narrow()) or self._look_past_the_cliff()
+
+    def _look_past_the_cliff(self) -> int | None:
+        """The next candidate is sampled for as long as it looks like passing. The answer does not rest on it."""
+        failed = min((length for length in self._with("fail") if length in self._shares), default=math.inf)
+        longer = (each for each in self._shares if failed < each < min(self.refused, default=math.inf))
+        if self._has_looked_past or not (length := min(longer, default=None)):
+            return None
+        if length not in self.tests:
+            error = self._error * _SPARE_SHARE * self._shares[length]
+            self.past_the_cliff, self.tests[length] = length, self._new_test(self._most_at(length), error, error)
+        test = self.tests[length]
+        is_hopeless = test.samples and test.gap < (0 if test.samples >= _GLANCE else -_FAR / math.sqrt(test.samples))
+        return None if test.verdict or is_hopeless else length
+
+    def stop_looking(self) -> None:
+        self._has_looked_past = True
 
     def lengths_for(self, length: int) -> list[int]:
         """The lengths at which a round of this length's test takes its samples."""
         return [length]
 
     def record(self, length: int, scores: Mapping[int, Scores]) -> None:
-        self.tests[length].record(_assuming(0, scores[length]), _assuming(1, scores[length]))
+        self.tests[length].record(assuming(0, scores[length]), assuming(1, scores[length]))
 
     def taken(self) -> dict[int, dict[str, int]]:
         """How many samples of each task the rounds have used so far, by length."""
@@ -152,27 +176,37 @@ class SearchPlan:
         return {task: min(counts[task] for counts in each) for task in each[0]}
 
     def _candidate_test(self, length: int) -> LengthTest:
-        if self.bracket:  # lengths come in any order, so each keeps to its own share, whichever way it may err
-            return self._new_test(length, self._error * self._shares[length], self._error * self._shares[length])
         shorter = [other for other in sorted(self._shares) if other < length]
         main, spare = self._error * (1 - _SPARE_SHARE), self._error * _SPARE_SHARE
         if not shorter or self.tests[shorter[-1]].verdict == "pass":
             false_pass = main * (1 - sum(self._shares[other] for other in shorter))
         else:
             false_pass = spare * self._shares[length]
-        return self._new_test(length, false_pass, main * self._shares[length])
+        return self._new_test(self._most_at(length), false_pass, main * self._shares[length])
 
-    def _new_test(self, length: int, false_pass: float, false_fail: float) -> LengthTest:
-        return LengthTest(self._most_at(length), self._threshold, false_pass, false_fail, is_patient=bool(self.bracket))
+    def _new_test(self, most: Mapping[str, int], false_pass: float, false_fail: float) -> LengthTest:
+        return LengthTest(most, self._threshold, false_pass, false_fail, tolerance=self.precision.tolerance)
 
     def _narrow(self) -> int | None:
-        low, high, step = self.passes, self.fails, self._resolution
-        if not (low and high and step and self._narrowing_error) or high - low <= step:
+        low, high = self.passes, self.fails
+        if not (low and high and self._narrowing_error and (step := self.precision.step_between(low, high))):
             return None
         grid = range((low // step + 1) * step, high, step)
         middle = grid[(len(grid) - 1) // 2]
-        self.tests[middle] = self._new_test(middle, self._narrowing_error, self._narrowing_error)
+        most = self._most_at(middle)
+        share = min(1, self._tokens_saved() / (middle * sum(most.values())))
+        most = {task: int(share * count) for task, count in most.items()}
+        if min(most.values()) < 1:
+            return None
+        self.tests[middle] = self._new_test(most, self._narrowing_error, self._narrowing_error)
         return middle
+
+    def _tokens_saved(self) -> int:
+        """Against a full run of the candidates that are sure to be sampled. Narrowing may spend no more."""
+        tests = {length: test for length, test in self.tests.items() if length != self.baseline}
+        begun = [length for length in self._shares if length in tests and length not in self.refused]
+        full = sum(length * sum(self._most_at(length).values()) for length in begun)
+        return full - sum(length * test.samples for length, test in tests.items())
 
 
 class RelativeSearchPlan(SearchPlan):
@@ -192,17 +226,13 @@ class RelativeSearchPlan(SearchPlan):
         baseline: int,
         keep: float,
         chance: float,
-        confidence: float,
-        resolution: int | None = None,
-        bracket: float | None = None,
+        precision: Precision,
     ) -> None:
-        self.baseline, self._keep = baseline, keep / 100
-        threshold = 100 * self._rescaled(chance / 100, chance / 100)
-        super().__init__(candidates, most_samples, threshold, confidence, resolution, bracket)
+        self.baseline, self._keep, self._scale = baseline, keep / 100, 1 + keep / 100
+        super().__init__(candidates, most_samples, 100 * self._rescaled(chance / 100, chance / 100), precision)
         # This test needs no share of the error: where it can pass wrongly, no later verdict could be right.
-        self.tests[baseline] = LengthTest(
-            self._most_at(baseline), chance + CLEARLY_ABOVE, 1 - confidence, 1 - confidence
-        )
+        error = 1 - precision.confidence
+        self.tests[baseline] = LengthTest(self._most_at(baseline), chance + CLEARLY_ABOVE, error, error)
 
     @property
     def fails(self) -> int | None:
@@ -217,7 +247,7 @@ class RelativeSearchPlan(SearchPlan):
 
     def record(self, length: int, scores: Mapping[int, Scores]) -> None:
         def paired(failed: float) -> dict[str, list[float]]:
-            own, base = _assuming(failed, scores[length]), _assuming(1 - failed, scores[self.baseline])
+            own, base = assuming(failed, scores[length]), assuming(1 - failed, scores[self.baseline])
             return {task: list(map(self._rescaled, own[task], base[task])) for task in own}
 
         if length == self.baseline:
@@ -226,11 +256,11 @@ class RelativeSearchPlan(SearchPlan):
             self.tests[length].record(paired(0), paired(1))
 
     def _rescaled(self, score: float, at_baseline: float) -> float:
-        return (score - self._keep * at_baseline + self._keep) / (1 + self._keep)
+        return (score - self._keep * at_baseline + self._keep) / self._scale
 
-    def _new_test(self, length: int, false_pass: float, false_fail: float) -> LengthTest:
+    def _new_test(self, most: Mapping[str, int], false_pass: float, false_fail: float) -> LengthTest:
         bar = self._threshold
-        return LengthTest(self._most_at(length), bar, false_pass, false_fail, bar / 100, bool(self.bracket))
+        return LengthTest(most, bar, false_pass, false_fail, bar / 100, self.precision.tolerance / self._scale)
 
 
 class ControlledSearchPlan(RelativeSearchPlan):
@@ -246,28 +276,25 @@ class ControlledSearchPlan(RelativeSearchPlan):
         baseline: int,
         keep: float,
         control: Mapping[int, float | None],
-        confidence: float,
-        resolution: int | None = None,
-        bracket: float | None = None,
+        precision: Precision,
     ) -> None:
-        super().__init__(candidates, most_samples, baseline, keep, 0, confidence, resolution, bracket)
-        self._control, self._threshold = control, 50
-        self.tests[baseline] = LengthTest(
-            self._most_at(baseline), 50 + CLEARLY_ABOVE / 2, 1 - confidence, 1 - confidence
-        )
+        super().__init__(candidates, most_samples, baseline, keep, 0, precision)
+        self._control, self._threshold, self._scale = control, 50, 2
+        error = 1 - precision.confidence
+        self.tests[baseline] = LengthTest(self._most_at(baseline), 50 + CLEARLY_ABOVE / 2, error, error)
 
     def record(self, length: int, scores: Mapping[int, Scores]) -> None:
         test, keep = self.tests[length], 0 if length == self.baseline else self._keep
 
         def gaps(failed: float) -> dict[str, list[float]]:
             control = {task: [self._control[index] for index in taken] for task, taken in test.next_round().items()}
-            own, base = _assuming(failed, scores[length]), _assuming(1 - failed, scores[self.baseline])
+            own, base = assuming(failed, scores[length]), assuming(1 - failed, scores[self.baseline])
             return {
                 task: [
                     (x - keep * b - (1 - keep) * c + 1) / 2
                     for x, b, c in zip(own[task], base[task], floor, strict=True)
                 ]
-                for task, floor in _assuming(1 - failed, control).items()
+                for task, floor in assuming(1 - failed, control).items()
             }
 
         test.record(gaps(0), gaps(1))

@@ -6,6 +6,9 @@ split evenly over the tasks and then over a task's samples in the round; the rou
 exp(stake * (mean of the guesses - bar)). Since 1 + y <= exp(y), a bettor who is wrong expects no gain, whatever the
 tasks' own means are. So by Ville's inequality that wealth ever reaches 1/alpha with probability at most alpha.
 The rest of the error is kept for one ordinary test, made only when every sample is in.
+
+With a tolerance, two more bettors wager on the same scores: that the average is above the bar less the tolerance, and
+that it is below the bar plus the tolerance. One of those is always right by a margin, so the test comes to an end.
 """
 
 import math
@@ -23,9 +26,9 @@ _BETTING_SHARE = 0.85  # of the error
 _GROWTH = 0.06  # a round's size, as a share of the samples so far
 _LEAST_SPREAD = 0.16  # a task that looks settled is still sampled as if its scores varied this much
 _LEAST_STAKE = 0.35  # per sample
-_FIRST_STAKE, _PATIENT_STAKE = 0.5, 3.0
 _MOST_AT_RISK = 0.6  # of the wealth, on one sample
 _GUESS_WEIGHT = 2.0  # in samples: how far a task's guess is drawn to the mean of all
+_CLEAR_GAP = 0.07  # from this far off the bar, a verdict with no tolerance costs little more, and gates can use it
 
 
 class LengthTest:
@@ -36,20 +39,22 @@ class LengthTest:
         false_pass: float,
         false_fail: float,
         guess: float = 0.85,
-        is_patient: bool = False,
+        tolerance: float = 0,
+        spread: float | None = None,
     ) -> None:
-        """`guess` is the average to expect before the first round. A test that `is_patient` bets less and less, and so
-        loses little at a length that is near the bar. Both change the speed, and not the error.
+        """`guess` is the average to expect before the first round, and `spread` a score's standard deviation, if it is
+        not that of all-or-nothing scores. Both change the speed, and not the error.
         """
-        self._is_patient = is_patient
-        self._most, self._bar, self._first_guess = most_samples, threshold / 100, guess
+        self._most, self._bar, self._first_guess, self._spread = most_samples, threshold / 100, guess, spread
+        self._tolerance = tolerance / 100
         self._errors = {1: false_pass, -1: false_fail}
         self.counts = dict.fromkeys(most_samples, 0)
         # As the bettors on above and on below see the scores. The two differ only if samples failed.
         self._sums = {side: dict.fromkeys(most_samples, 0.0) for side in (1, -1)}
         self._squares = {side: dict.fromkeys(most_samples, 0.0) for side in (1, -1)}
-        self._log_wealth = {1: 0.0, -1: 0.0}  # of the bettors on above and on below
+        self._log_wealth = {(side, slack): 0.0 for side in (1, -1) for slack in (0.0, self._tolerance)}
         self.verdict: Verdict | None = None
+        self.is_strict = False  # whether the verdict holds with no tolerance too
 
     @property
     def samples(self) -> int:
@@ -62,14 +67,6 @@ class LengthTest:
     @property
     def gap(self) -> float:
         return self._estimate(1) - 100 * self._bar
-
-    @property
-    def samples_left(self) -> int:
-        return 0 if self.verdict else sum(self._most.values()) - self.samples
-
-    def evidence_lacking(self, side: int) -> float:
-        """The logarithm of the factor by which a bettor's wealth has yet to grow."""
-        return max(0.1, -math.log(self._errors[side] * _BETTING_SHARE) - self._log_wealth[side])
 
     def _estimate(self, side: int) -> float:
         return 100 * fmean(self._sums[side][task] / count for task, count in self.counts.items())
@@ -103,8 +100,8 @@ class LengthTest:
         seen = {1: scores, -1: at_best or scores}
         if all(scores.values()):  # a bet on the average needs every task
             guesses = self._guesses()
-            for side in self._log_wealth:
-                self._log_wealth[side] += self._winnings(side, guesses, seen[side])
+            for side, slack in self._log_wealth:
+                self._log_wealth[side, slack] += self._winnings(side, slack, guesses, seen[side])
         for task, values in scores.items():
             self.counts[task] += len(values)
             for side in seen:
@@ -113,34 +110,44 @@ class LengthTest:
 
         # A verdict against the plain estimate would baffle; waiting for the two to agree only lowers the error.
         side = 1 if self._estimate(1) >= 100 * self._bar else -1
-        agrees = side == 1 or self._estimate(-1) < 100 * self._bar
-        if agrees and self._log_wealth[side] >= -math.log(self._errors[side] * _BETTING_SHARE):
+        is_last = self.counts == self._most
+        self.is_strict = self._is_shown(side, 0, is_last)
+        may_tolerate = is_last or abs(self.gap) < 100 * max(_CLEAR_GAP, 2 * self._tolerance)
+        if self.is_strict or (may_tolerate and self._is_shown(side, self._tolerance, is_last)):
             self.verdict = "pass" if side == 1 else "fail"
-        elif self.counts == self._most:
-            bounds = self.interval(z_for(self._errors[side] * (1 - _BETTING_SHARE)), side)
-            is_shown = bounds.low >= 100 * self._bar if side == 1 else bounds.high < 100 * self._bar
-            self.verdict = "too_close" if not is_shown else "pass" if side == 1 else "fail"
+        elif is_last:
+            self.verdict = "too_close"
+
+    def _is_shown(self, side: int, slack: float, is_last: bool) -> bool:
+        if side == -1 and self._estimate(-1) >= 100 * self._bar:
+            return False
+        if self._log_wealth[side, slack] >= -math.log(self._errors[side] * _BETTING_SHARE):
+            return True
+        if not is_last:
+            return False
+        bounds = self.interval(z_for(self._errors[side] * (1 - _BETTING_SHARE)), side)
+        return bounds.low >= 100 * (self._bar - slack) if side == 1 else bounds.high < 100 * (self._bar + slack)
 
     def _guesses(self) -> dict[str, tuple[float, float]]:
         """Each task's likely mean and variance."""
         overall = (self.samples * (self.estimate or 0) / 100 + 2 * self._first_guess) / (self.samples + 2)
+        usual_square = overall if self._spread is None else overall**2 + self._spread**2
         guesses = {}
         for task, count in self.counts.items():
             mean = (self._sums[1][task] + _GUESS_WEIGHT * overall) / (count + _GUESS_WEIGHT)
-            square = (self._squares[1][task] + _GUESS_WEIGHT * overall) / (count + _GUESS_WEIGHT)
+            square = (self._squares[1][task] + _GUESS_WEIGHT * usual_square) / (count + _GUESS_WEIGHT)
             guesses[task] = mean, max(1e-6, square - mean**2)
         return guesses
 
     def _winnings(
-        self, side: int, guesses: Mapping[str, tuple[float, float]], scores: Mapping[str, Sequence[float]]
+        self, side: int, slack: float, guesses: Mapping[str, tuple[float, float]], scores: Mapping[str, Sequence[float]]
     ) -> float:
         """The logarithm of the round's effect on one bettor's wealth. The stake must not depend on the scores."""
         shares = {task: 1 / (len(scores) * len(values)) for task, values in scores.items()}
-        lead = side * (fmean(guess for guess, _ in guesses.values()) - self._bar)
+        lead = side * (fmean(guess for guess, _ in guesses.values()) - self._bar) + slack
         variance = sum(shares[task] * spread for task, (_, spread) in guesses.items()) / len(scores)
         worst_loss = max(shares[task] * (guess if side == 1 else 1 - guess) for task, (guess, _) in guesses.items())
-        least = min(_FIRST_STAKE, _PATIENT_STAKE / math.sqrt(1 + self.samples)) if self._is_patient else _LEAST_STAKE
-        stake = min(max(lead / variance, least * sum(map(len, scores.values()))), _MOST_AT_RISK / worst_loss)
+        stake = min(max(lead / variance, _LEAST_STAKE * sum(map(len, scores.values()))), _MOST_AT_RISK / worst_loss)
         return stake * lead + sum(
             math.log1p(side * stake * shares[task] * (value - guesses[task][0]))
             for task, values in scores.items()

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import ruler
-from ruler.cli.flags import BAR, BASELINE, NEED, SUITE, Flag, command_with
+from ruler.cli.flags import BAR, BASELINE, LIMITS, NEED, SUITE, Flag, command_with
 from ruler.cli.output import OUTPUT, emit
 
 _FLAGS = [
@@ -19,15 +19,7 @@ _FLAGS = [
     ),
     *BAR,
     Flag("leaderboard", None, "Place the models among the published results.", "Verdict"),
-    Flag(
-        "max_drop",
-        "POINTS",
-        "A gate on BASE NEW: exit 0 if a larger drop is ruled out at every length, 3 if one is shown, "
-        "4 if the samples cannot tell.",
-        "Verdict",
-        type=float,
-    ),
-    Flag("max_task_drop", "POINTS", "The same gate for each task by itself.", "Verdict", type=float),
+    *LIMITS,
     NEED,
     BASELINE,
 ]

@@ -17,7 +17,7 @@ _IN_SHORT = {
     "tokenizer_path": "The model's tokenizer, if it is not found.",
     "max_seq_length": "The lengths, such as 4k,32k or 4k-128k.",
     "claimed": "The length that the model claims, such as 128k.",
-    "bracket": "Stop once the answer is known to this factor.",
+    "need": "Only ask whether this length holds, such as 16k.",
     "tasks": "Which tasks, such as smoke. See `ruler tasks`.",
     "suite": "Another suite than RULER, such as frontier.",
     "num_samples": "Samples per task.  [default: 500]",
@@ -139,6 +139,17 @@ SUITE = Flag(
 CONFIG = Flag("config", "FILE", "Take the flags, or several models to compare, from a YAML file.", "Config file")
 NEED = Flag("need", "LENGTH", "Say which models hold this length, the cheapest first.", "Comparison")
 BASELINE = Flag("baseline", "NAME", "The model that changes are measured from.", "Comparison", "the first")
+LIMITS = [
+    Flag(
+        "max_drop",
+        "POINTS",
+        "A gate on a new build: exit 0 if a larger drop from the baseline is ruled out at every length, 3 if one is "
+        "shown, 4 if the samples cannot tell.",
+        "Comparison",
+        type=float,
+    ),
+    Flag("max_task_drop", "POINTS", "The same gate for each task by itself.", "Comparison", type=float),
+]
 CLAIMED = Flag("claimed", "LENGTH", "The context length that the model claims, such as 128k.", "Verdict")
 BAR = [
     Flag(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from ruler.cli.flags import Flag
+from ruler.core.checks import check_format
 from ruler.core.errors import GateFailed, GateUndecided, UsageError
 from ruler.core.files import printable, write_output
 
@@ -15,13 +17,11 @@ if TYPE_CHECKING:
     from ruler import Report
     from ruler.launch import Ending
 
-OUTPUT = [
-    Flag(
-        "format", "FORMAT", "table, markdown, json, csv, html or junit.", "Output", "by --output's ending, else table"
-    ),
-    Flag("output", "FILE", "Write to a file.", "Output"),
-    Flag("plot", "FILE", "Also write the curve, as .png or .svg.", "Output"),
-]
+FORMAT = Flag(
+    "format", "FORMAT", "table, markdown, json, csv, html or junit.", "Output", "by --output's ending, else table"
+)
+OUTPUT_FILE = Flag("output", "FILE", "Write the report to a file.", "Output")
+OUTPUT = [FORMAT, OUTPUT_FILE, Flag("plot", "FILE", "Also write the curve, as .png or .svg.", "Output")]
 _FORMAT_OF_SUFFIX = {
     ".md": "markdown",
     ".json": "json",
@@ -33,38 +33,67 @@ _FORMAT_OF_SUFFIX = {
 _FORMAT_OF_SUFFIX |= {".markdown": "markdown", **dict.fromkeys(("", ".txt", ".text", ".log", ".out"), "table")}
 
 
+@dataclass(frozen=True)
+class Output:
+    """Making one checks it, so that a job is not run for a report that cannot be written."""
+
+    format: str = "table"
+    path: Path | None = None
+    plot: Path | None = None
+
+    @classmethod
+    def of(cls, format: str | None, output: str | None, plot: str | None = None) -> Output:
+        path = Path(output).expanduser() if output and output != "-" else None
+        suffix = path.suffix.lower() if path and path.suffix[1:2].isalpha() else ""  # not the .1 of llama-3.1
+        if not (chosen := format or _FORMAT_OF_SUFFIX.get(suffix)):
+            raise UsageError(
+                f"There is no format for {suffix}. End --output in .txt, .md, .json, .csv, .html or .xml, or give "
+                "--format. For a picture, use --plot."
+            )
+        check_format(chosen)
+        return cls(chosen, path, Path(plot).expanduser() if plot else None)
+
+    @property
+    def is_for_reading(self) -> bool:
+        return self.format == "table" and not self.path
+
+    def write(self, report: Report) -> None:
+        text = report.render(self.format)
+        if self.plot:
+            report.plot(self.plot)
+        if self.path:
+            write_output(self.path, text.encode())
+        else:
+            click.echo(text.encode(), nl=False)
+        for written in filter(None, [self.path, self.plot]):
+            click.echo(printable(f"Wrote {written}"), err=True)
+
+
 def emit(report: Report, format: str | None, output: str | None, plot: str | None) -> None:
-    path = Path(output).expanduser() if output and output != "-" else None
-    suffix = path.suffix.lower() if path and path.suffix[1:2].isalpha() else ""  # not the .1 of llama-3.1
-    if not (chosen := format or _FORMAT_OF_SUFFIX.get(suffix)):
-        raise UsageError(
-            f"There is no format for {suffix}. End --output in .txt, .md, .json, .csv, .html or .xml, or give "
-            "--format. For a picture, use --plot."
-        )
-    text = report.render(chosen)
-    if plot:
-        report.plot(Path(plot).expanduser())
-    if path:
-        write_output(path, text.encode())
-    else:
-        click.echo(text.encode(), nl=False)
-    for written in filter(None, [path, plot]):
-        click.echo(printable(f"Wrote {written}"), err=True)
-    if report.gate in ("fail", "undecided"):
-        # Said again where the report itself is in a file or not for reading.
-        reasons = "" if chosen == "table" and not path else "".join(f"\n  {reason}" for reason in report.gate_reasons)
-        raise (
-            GateFailed(f"The gate failed.{reasons}")
-            if report.gate == "fail"
-            else GateUndecided(f"The gate cannot tell.{reasons}")
-        )
+    wanted = Output.of(format, output, plot)
+    wanted.write(report)
+    _check_gate(report, has_said_why=wanted.is_for_reading)
 
 
-def finish(ending: Ending) -> None:
-    """The end of a run or a search: its report, its last lines, and its error."""
-    if ending.report:
-        click.echo(ending.report.render().encode())
-    for line in ending.lines:
-        click.echo(printable(line))
+def finish(ending: Ending, output: Output | None = None) -> None:
+    """The end of a run or a search: its report, where its results are, its answer, and its error."""
+    report, lines = ending.report, ending.lines
+    if report and output and not output.is_for_reading:
+        output.write(report)
+    is_taken = bool(report and output and not (output.path or output.is_for_reading))  # by another format
+    if report:
+        click.echo(report._text_with(lines).encode(), nl=False, err=is_taken)
+    for line in [*([] if report else lines), *ending.on_reuse]:
+        click.echo(printable(line), err=is_taken)
     if ending.error:
         raise ending.error
+    if report:
+        _check_gate(report, has_said_why=True)
+
+
+def _check_gate(report: Report, has_said_why: bool) -> None:
+    reasons = [] if has_said_why else [f"  {reason}" for reason in report.gate_reasons]
+    if report.gate == "fail":
+        raise GateFailed("The gate failed.", *reasons)
+    if report.gate == "undecided":
+        raise GateUndecided("The gate cannot tell.", *reasons)

@@ -41,6 +41,12 @@ def check_between(name: str, value: float | None, low: float, high: float) -> No
         raise UsageError(f"{name} must be from {low:,} to {high:,}, not {value:,}.")
 
 
+def check_format(format: str) -> None:
+    formats = ("table", "markdown", "json", "csv", "html", "junit")
+    if format not in formats:
+        raise UsageError(f"There is no format {format!r}. {suggestion(format, formats)}")
+
+
 def as_record(shape: type[T], content: Any, where: object, fix: str = RESTORE) -> T:
     """A dataclass from parsed JSON. Fields that a later release added are ignored."""
     from pydantic import ValidationError

@@ -12,7 +12,7 @@ import yaml
 from ruler.core import container
 from ruler.core.addresses import host_of
 from ruler.core.checks import checked
-from ruler.core.errors import UsageError
+from ruler.core.errors import UsageError, suggestion
 from ruler.core.files import as_path, read_yaml_with_lines
 from ruler.core.lengths import parse_length
 from ruler.core.secrets import SECRET_NAME, SECRET_SHAPE, header_secrets, without_secrets
@@ -26,11 +26,15 @@ OPTIONS = {
     "threshold": float,
     "keep": float,
     "confidence": float,
+    "tolerance": float,
     "bracket": float,
+    "max_drop": float,
+    "max_task_drop": float,
     "baseline": str,
     **dict.fromkeys(LENGTH_OPTIONS, str),
 }
 _FOR_ALL_MODELS = {"result_dir", "threshold", "keep", "baseline_length", "need", "baseline", "shard"}
+_FOR_ALL_MODELS |= {"max_drop", "max_task_drop"}
 _CAPS = ("max_cost", "budget")
 _NAMES = ("model", "run_name", "baseline")  # YAML may take one for a number
 _NO_KEYS = "Keys come from the environment, never from this file: name the variable in api_key_env."
@@ -54,6 +58,18 @@ class Config:
     is_lineup: bool  # whether the file lists `models`
     caps: Mapping[str, float] = field(default_factory=dict)  # for all of them together, by the setting's name
     file_name: str = ""
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """For those that hold for all the models."""
+        return self.entries[0].options
+
+    @property
+    def baseline(self) -> Entry:
+        names, name = [entry.name for entry in self.entries], self.options.get("baseline")
+        if name is not None and name not in names:
+            raise UsageError(f"baseline takes a model's run_name, and none is {name!r}. {suggestion(name, names)}")
+        return self.entries[names.index(name) if name else 0]
 
 
 def load_config(path: Path, overrides: Mapping[str, Any], result_dir: str | None = None) -> Config:

@@ -11,8 +11,10 @@ from ruler.core.progress import Progress
 from ruler.cost.caps import Cap
 from ruler.engine import consent, lineup
 from ruler.engine.lineup_plan import plan_text
+from ruler.engine.policies.paired import Orders
+from ruler.engine.policies.paired_goal import Pairing
 from ruler.engine.shares import SharedCaps
-from ruler.record.comparison_file import ComparisonRecord, Redo, load_comparison
+from ruler.record.comparison_file import ComparisonRecord, Limits, Redo, load_comparison
 from ruler.record.ledger import Ledger
 from ruler.suites.suite import Bar
 from ruler.text import datafiles
@@ -28,7 +30,11 @@ class Comparing:
         self._config, self._bar, self._progress, self._is_dry = config, bar, progress, is_dry
         self.result_dir = as_path(settings.result_dir)
         earlier = load_comparison(self.result_dir)
-        self.models = lineup.check(config, bar, searches, ledger, progress, is_dry)
+        self._limits = Limits(config.options.get("max_drop"), config.options.get("max_task_drop"))
+        if self._limits.given and len(config.entries) < 2:
+            raise UsageError("A limit on the drop needs two models: the baseline, and a new build.")
+        self._pairing = Pairing(self._limits, bar) if searches and self._limits.given else None
+        self.models = lineup.check(config, bar, searches, self._pairing, ledger, progress, is_dry)
         listed = [each.folder for each in lineup.compared_models(self.models, self.result_dir)]
         self._paid_for = dict(earlier.paid_for) if earlier else {}
         former = [folder for folder in self._paid_for.get(config.file_name, []) if folder not in listed]
@@ -40,7 +46,8 @@ class Comparing:
             self._caps.check()
 
     def plan_lines(self) -> list[str]:
-        return [plan_text(self.models, self._config.caps, self._is_dry), *self._caps.former_lines()]
+        needs = self._pairing.needs() if self._pairing else []
+        return [*needs, plan_text(self.models, self._config.caps, self._is_dry), *self._caps.former_lines()]
 
     def run(self) -> RulerError | None:
         for line in self.plan_lines():
@@ -55,13 +62,17 @@ class Comparing:
         def start(caps: Sequence[Cap]) -> None:
             self.record().save(self.result_dir)  # for a comparison while the jobs run, or after a Ctrl-C
             datafiles.fetch_if_missing(self._progress)
-            if self._config.caps:
+            if self._config.caps and not self._pairing:
                 self._caps.run()
                 return
-            due = [each for each in self.models if each.job and (not each.outcome or each.wants_more)]
+            # The builds of a gate are no use without each other, so they take no shares, and start again together.
+            due = [each for each in self.models if each.job and (self._pairing or not each.outcome or each.wants_more)]
             for each in due:
-                each.caps = list(caps) if each.job in uncapped else []
-            lineup.side_by_side(due)
+                each.caps = list(caps if each.job in uncapped else self._caps.caps)
+            if self._pairing:
+                self._run_paired(self._pairing.orders, due)
+            else:
+                lineup.side_by_side(due)
 
         refusal = consent.spend(
             [each.job for each in self.models if each.job and not self._config.caps], start, self._progress
@@ -76,14 +87,22 @@ class Comparing:
         self.record().save(self.result_dir)
         return error
 
+    def _run_paired(self, orders: Orders, models: Sequence[lineup.ListedModel]) -> None:
+        baseline = self._config.baseline
+        if len(models) > 1 and any(each.entry is baseline for each in models):
+            orders.open(len(models) - 1)
+            lineup.side_by_side(models, lambda each: orders.leave(each.entry is baseline))
+
     def record(self) -> ComparisonRecord:
-        options, suites = self._config.entries[0].options, {each.job.goal.suite for each in self.models if each.job}
+        options, suites = self._config.options, {each.job.goal.suite for each in self.models if each.job}
         return ComparisonRecord(
             models=lineup.compared_models(self.models, self.result_dir),
             suite=suites.pop() if len(suites) == 1 else None,
             bar=self._bar,
             need=options.get("need"),
             baseline=options.get("baseline"),
+            limits=self._limits,
+            paired=self._pairing.search if self._pairing else None,
             paid_for=self._paid_for,
             redo=self._redo,
         )

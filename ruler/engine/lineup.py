@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,7 +16,8 @@ from ruler.cost.caps import MONEY, TOKENS, Cap
 from ruler.engine.books import check_caps
 from ruler.engine.measurement import Measurement, measurement_of
 from ruler.engine.outcome import Outcome, reuse_text
-from ruler.engine.policies.search import Searching
+from ruler.engine.policies.paired_goal import Pairing
+from ruler.engine.policies.question import Searching
 from ruler.engine.policies.search_goal import SearchGoal
 from ruler.engine.target import Target
 from ruler.plan.choosing import choose_tasks
@@ -74,12 +75,12 @@ def compared_models(models: Sequence[ListedModel], result_dir: Path) -> list[Com
 
 
 def check(
-    config: Config, bar: Bar, searches: bool, ledger: Ledger, progress: Progress, is_dry: bool
+    config: Config, bar: Bar, searches: bool, pairing: Pairing | None, ledger: Ledger, progress: Progress, is_dry: bool
 ) -> list[ListedModel]:
     """A mistake that the user must mend stops everything. A server's problem is only that model's."""
     models, mistakes = [ListedModel(entry) for entry in config.entries], []
     for_all = NamedProgress(progress, "")  # it says each thing once
-    for each in models:
+    for each in sorted(models, key=lambda each: pairing is not None and each.entry is not config.baseline):
         settings, options = each.entry.settings, each.entry.options
         searching = Searching.of(options) if searches else None
         own = Progress() if is_dry else progress.named(each.entry.name)
@@ -87,7 +88,13 @@ def check(
             tasks = choose_tasks(settings, for_all)
             each.problem = Target(settings, None, Progress()).problem()
             target = Target(settings, None, own, options.get("claimed"))
-            each.job = job = measurement_of(target, tasks, bar, searching, own, ledger)
+            if not (pairing and searching):
+                job = measurement_of(target, tasks, bar, searching, own, ledger)
+            elif each.entry is config.baseline:
+                job = Measurement(target, pairing.baseline_goal(target, tasks, searching, own), own, ledger)
+            else:
+                job = Measurement(target, pairing.build_goal(target, tasks, own), own, ledger)
+            each.job = job
             if (
                 (window := job.target.window())
                 and window < JUST_UNDER * job.plan.settings.lengths[0]
@@ -111,24 +118,29 @@ def check(
     return models
 
 
-def side_by_side(models: Sequence[ListedModel]) -> None:
-    """Models at one endpoint take turns, so that they share its rate limit and do not slow each other down."""
-    queues, crashes = defaultdict(list), []
+def side_by_side(models: Sequence[ListedModel], on_end: Callable[[ListedModel], None] | None = None) -> None:
+    """Models at one endpoint share its rate limit, and take turns so that they do not slow each other down.
+
+    With `on_end` they wait for each other, and so all run at once. It is told of each one that ends.
+    """
+    queues, accounts, crashes = defaultdict(list), dict[object, Account](), []
     for each in models:
-        queues[each if each.entry.settings.batch else urlsplit(each.entry.settings.url or "").netloc].append(each)
+        host = each if each.entry.settings.batch else urlsplit(each.entry.settings.url or "").netloc
+        queues[each if on_end else host].append(each)
+        if each.job and (endpoint := each.job.target.endpoint):
+            endpoint.account = accounts.setdefault(host, endpoint.account)
 
     def work(queue: list[ListedModel], has_ended: threading.Event) -> None:
-        account: Account | None = None
         try:
             for each in queue:
                 if each.job and each.job.target.interrupted.is_set():
                     return
-                if each.job and (endpoint := each.job.target.endpoint):
-                    account = endpoint.account = account or endpoint.account
                 _start(each)
         except BaseException as error:  # raised again on the main thread
             crashes.append(error)
         finally:
+            if on_end:
+                on_end(queue[0])
             has_ended.set()
 
     # Events, as a Ctrl-C inside Thread.join makes the thread pass for ended.

@@ -15,7 +15,7 @@ from ruler.engine.models.batch import BatchModel, ChangedPrompts
 from ruler.engine.models.live import LiveModel
 from ruler.engine.outcome import Outcome
 from ruler.engine.policies.everything import RunGoal
-from ruler.engine.policies.search import Searching
+from ruler.engine.policies.question import Searching
 from ruler.engine.policies.search_goal import SearchGoal
 from ruler.engine.policy import Goal
 from ruler.engine.rehearsal import Rehearsal

@@ -25,7 +25,7 @@ class SharedCaps:
             _ = each.job.account() if each.job else ledger.open(each.folder)
         for folder in former:
             ledger.open(folder)
-        self._caps = [
+        self.caps = [
             Cap(name, amount, (lambda purpose: purpose.for_search) if searches and name == TOKENS else lambda _: True)
             for name, amount in amounts.items()
         ]
@@ -35,8 +35,8 @@ class SharedCaps:
         """For a dry run: note the models whose first step not even all that is left would pay for."""
         for each in self._models:
             try:
-                if each.job and not each.problem and self._caps:
-                    each.job.rehearse(caps=self._caps).check_caps()
+                if each.job and not each.problem and self.caps:
+                    each.job.rehearse(caps=self.caps).check_caps()
             except RulerError as error:
                 each.problem = str(error)
 
@@ -45,7 +45,7 @@ class SharedCaps:
         due = [each for each in self._models if each.job]
         while due:
             before = dict(self._shares)
-            for cap in self._caps:
+            for cap in self.caps:
                 self._share_out(cap)
             due = [each for each in due if not each.outcome or (each.wants_more and self._has_gained(each, before))]
             self._start(due)
@@ -63,7 +63,7 @@ class SharedCaps:
         names = ", ".join(folder.name for folder in self._former)
         return [
             f"{cap.shown(spent)} of {cap.setting} went to models that the file no longer lists: {names}."
-            for cap in self._caps
+            for cap in self.caps
             if (spent := self._spent(cap, self._former))
         ]
 
@@ -101,8 +101,8 @@ class SharedCaps:
         wanting = [each for each in self._models if each.wants_more]
         if len(wanting) < 2:
             return
-        for each in sorted(wanting, key=lambda each: round(self._spent(self._caps[0], [each.folder]), 9)):
-            for cap in (cap for cap in self._caps if (cap, each) in self._shares):
+        for each in sorted(wanting, key=lambda each: round(self._spent(self.caps[0], [each.folder]), 9)):
+            for cap in (cap for cap in self.caps if (cap, each) in self._shares):
                 away = [other for other in self._sharing(cap) if other.may_come_back and other is not each]
                 kept = sum(self._shares[cap, other] for other in away)
                 self._shares[cap, each] = max(0, self._left_for(cap, [each, *away]) - kept)
@@ -110,7 +110,7 @@ class SharedCaps:
 
     def _start(self, models: Sequence[ListedModel]) -> None:
         for each in models:
-            shares = {cap: self._shares[cap, each] for cap in self._caps if (cap, each) in self._shares}
+            shares = {cap: self._shares[cap, each] for cap in self.caps if (cap, each) in self._shares}
             each.caps = [
                 *(replace(_within(cap, [each.folder]), amount=share) for cap, share in shares.items()),
                 *shares,

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 
+from ruler.core.checks import check_between
 from ruler.core.files import write_whole
 from ruler.record.disk import writing_to
 from ruler.record.finding import models_under
@@ -37,6 +38,31 @@ class Redo:
     begun: float  # Unix time
 
 
+@dataclass(frozen=True)
+class Limits:
+    """The points by which a new build may drop from its baseline. With neither, there is no gate."""
+
+    max_drop: float | None = None
+    max_task_drop: float | None = None
+
+    def __post_init__(self) -> None:
+        check_between("--max_drop", self.max_drop, 0, 100)
+        check_between("--max_task_drop", self.max_task_drop, 0, 100)
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {name: limit for name, limit in asdict(self).items() if limit is not None}
+
+
+@dataclass(frozen=True)
+class PairedSearch:
+    """With the limits and the scores, this is all that a searched gate's verdict depends on."""
+
+    confidence: float
+    lengths: list[int]
+    samples: dict[str, int]  # the most of each task
+
+
 @dataclass(frozen=True, kw_only=True)
 class ComparisonRecord:
     format: int = FORMAT
@@ -46,6 +72,8 @@ class ComparisonRecord:
     bar: Bar
     need: int | None
     baseline: str | None
+    limits: Limits = field(default_factory=Limits)
+    paired: PairedSearch | None = None
     paid_for: dict[str, list[str]] = field(default_factory=dict)  # the folders that each file has ever listed
     redo: Redo | None = None
 

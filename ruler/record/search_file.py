@@ -21,6 +21,7 @@ class SearchedLength:
     estimate: float | None
     taken: dict[str, int]  # the samples of each task that the verdict rests on
     scored: dict[str, int | None]  # those that the folder had scored when the search ended
+    strict: bool = True  # whether the verdict holds with no tolerance too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,8 @@ class SearchRecord:
     keep: float | None = None
     baseline: int | None = None  # its own verdict says whether it is clearly above chance
     confidence: float
+    tolerance: float = 0  # in points
+    need: int | None = None
     passes: int
     fails: int | None
     finished: bool

@@ -2,8 +2,9 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import rich.table
@@ -13,6 +14,9 @@ from rich.console import Console
 
 from ruler.core.files import printable
 
+WIDTH = 100
+_WIDEST_LABEL, _WIDEST_HEADING = 40, 24  # in a table that does not fit otherwise
+_LAYOUTS = ((False, None), (True, None), (True, 24), (True, 12))  # for `_table_lines`, from the widest
 _RULE_UNDER_HEADER = Box("    \n    \n----\n" + "    \n" * 5, ascii=True)
 
 
@@ -22,7 +26,7 @@ class Cell:
     detail: str = ""  # an interval or a count
     flags: str = ""  # what taints the number
     heat: float | None = None  # 0 to 100
-    state: str = ""  # why there is no number
+    state: str = ""  # why there is no number, or else whether it passes
 
     @property
     def tail(self) -> str:
@@ -74,13 +78,36 @@ def as_text(blocks: Sequence[Block]) -> str:
 
 
 def _text_table(table: Table) -> str:
-    """Never wrapped or cut to the terminal's width, so that it reads the same in a log."""
-    grid = rich.table.Table(_one_line(table.header[0]), box=_RULE_UNDER_HEADER, padding=0, show_edge=False)
+    """It fits WIDTH whatever the terminal's is, so that it reads the same in a log. Nothing is left out for that."""
+    for wraps, stack in _LAYOUTS:
+        lines = _table_lines(table, wraps, stack)
+        if max(map(cell_len, lines)) <= WIDTH or (stack and len(table.header) <= 2):
+            return "\n".join([*textwrap.wrap(_one_line(table.title), WIDTH), *filter(None, lines)])
+    middle = len(table.header) // 2
+    left, right = _columns(table, slice(middle)), replace(_columns(table, slice(middle, None)), title="")
+    return f"{_text_table(left)}\n\n{_text_table(right)}"
+
+
+def _columns(table: Table, part: slice) -> Table:
+    rows = [replace(row, cells=row.cells[part]) for row in table.rows]
+    return Table(table.title, [table.header[0], *table.header[1:][part]], rows)
+
+
+def _table_lines(table: Table, wraps: bool, stack: int | None) -> list[str]:
+    """`wraps` breaks long headings and labels, and `stack` puts each cell's tail under it, in lines that wide."""
+    grid = rich.table.Table(box=_RULE_UNDER_HEADER, padding=0, show_edge=False)
+    grid.add_column(_one_line(table.header[0]), max_width=_WIDEST_LABEL if wraps else None, overflow="fold")
     columns = [[_one_line(row.label) for row in table.rows]]
-    for place, title in enumerate(table.header[1:]):
-        grid.add_column(f" {_one_line(title)}", justify="right")
-        columns.append([f" {row.cells[place].text}" for row in table.rows])
-        if any(tails := [row.cells[place].tail for row in table.rows]):
+    for place, title in enumerate(map(_one_line, table.header[1:])):
+        texts, tails = [row.cells[place].text for row in table.rows], [row.cells[place].tail for row in table.rows]
+        if stack:
+            wrap = textwrap.TextWrapper(stack, break_long_words=False, break_on_hyphens=False).wrap
+            texts = ["\n".join([*wrap(text), *wrap(tail)]) for text, tail in zip(texts, tails, strict=True)]
+        longest = max(len(word) for word in [*title.split(), *"\n".join(texts).split("\n")])
+        heading = textwrap.wrap(title, min(_WIDEST_HEADING, max(longest, 10))) if wraps else [title]
+        grid.add_column("\n".join(f" {line}" for line in heading), justify="right")
+        columns.append([textwrap.indent(text, " ") for text in texts])
+        if any(tails) and not stack:
             grid.add_column()
             columns.append(tails)
     for cells in zip(*columns, strict=True):
@@ -88,7 +115,7 @@ def _text_table(table: Table) -> str:
     text = io.StringIO()
     plain: dict[str, Any] = {"color_system": None, "markup": False, "emoji": False, "highlight": False}
     Console(file=text, width=100_000, force_jupyter=False, **plain).print(grid)
-    return "\n".join(filter(None, [_one_line(table.title), *map(str.rstrip, text.getvalue().split("\n"))]))
+    return [line.rstrip() for line in text.getvalue().split("\n")]
 
 
 def as_markdown(blocks: Sequence[Block]) -> str:

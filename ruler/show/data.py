@@ -42,7 +42,7 @@ def report_data(models: Sequence[Assessment], comparisons: Sequence[Comparison])
 
 
 def _comparison(comparison: Comparison) -> dict[str, Any]:
-    ranking = comparison.ranking
+    ranking, answer = comparison.ranking, verdict.answer_of(comparison)
     rows = [
         {
             "rank": rank,
@@ -59,7 +59,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         for rank, standing in enumerate(comparison.standings, start=1)
     ]
     return {
-        "verdict": [f"{verdict.headline(ranking)}.", *verdict.sentences(ranking)],
+        "verdict": [*answer.sentences, *answer.stopped, *answer.more],
         "compared_at": ranking.compared_at,
         "need": ranking.need and {"length": ranking.need, "models": [each.name for each in ranking.holding]},
         "caveats": caveats(comparison) + fine_print(comparison),
@@ -213,5 +213,6 @@ def _pair(pair: Pair) -> dict[str, Any]:
         "base": pair.base.model.name,
         "new": pair.new.model.name,
         "differences": pair.differences,
+        "gate": pair.gate and asdict(pair.gate),
         "lengths": lengths,
     }

@@ -71,7 +71,8 @@ def _suite_lines(card: Scorecard) -> list[str]:
 def _effective(card: Scorecard) -> str:
     if card.effective_length is None:
         return f"n/a ({why_no_verdict(card)})"
-    text = f"{card.effective_length} (largest length with {bar_text(card)})"
+    has_dip_above = any(dip.length > card.effective_length for dip in card.dips)
+    text = f"{card.effective_length} (largest length with {bar_text(card)}{', short of a dip' * has_dip_above})"
     if card.is_lower_bound:
         why = "no longer length is shown to fail" if card.search else "the longest length tested passes"
         why = (
@@ -128,6 +129,8 @@ def why_no_verdict(card: Scorecard) -> str:
         return f"the scores at {card.doubted[0].length} are in doubt"
     if card.lengths and (baseline or card.lengths[0]).is_partial:
         return "the window does not hold the shortest bin"
+    if card.lengths and all(length.state == "refused" for length in card.lengths):
+        return "the server takes none of the lengths"
     if card.search and (card.level or not card.search.finished):
         return "the search has no verdict yet"
     if not card.task_set:
@@ -142,8 +145,8 @@ def why_no_verdict(card: Scorecard) -> str:
     return "the baseline is not clearly above chance"
 
 
-def gate_lines(gate: Gate, suite: Suite) -> list[str]:
-    where = "" if suite is DEFAULT_SUITE else f"Suite {suite.name}: "
+def gate_lines(gate: Gate, suite: Suite, build: str = "") -> list[str]:
+    where = ("" if suite is DEFAULT_SUITE else f"Suite {suite.name}: ") + (build and f"{build}: ")
     first = f"gate: {_GATE_WORDS[gate.outcome]}. {where}{gate.summary}"
     return [first, *(f"  {each}" for each in (*gate.reasons, *gate.remarks))]
 

@@ -14,7 +14,7 @@ _PROBLEMS = {"pass": None, "fail": "failure", "undecided": "error"}
 
 def as_junit(models: Sequence[Assessment], comparisons: Sequence[Comparison]) -> str:
     """A test case for each gate. With no gate, there is one for each model and length."""
-    gates = [(f"{each.suite.name}.{each.cards[-1].model.name}", each.gate) for each in comparisons]
+    gates = [(f"{each.suite.name}.{pair.new.model.name}", pair.gate) for each in comparisons for pair in each.pairs]
     gates += [(f"{each.gated.name}.{each.model.name}", each.gate) for each in models if each.gated]
     cases = [_of_gate(name, gate) for name, gate in gates if gate] or list(_of_lengths(models))
     kinds = [kind for _, _, kind, _, _ in cases]

@@ -25,9 +25,13 @@ def result_notes(card: Scorecard, completing: Callable[[Scorecard], list[str]] =
         *_baseline_notes(card),
         *_scope_notes(card, completing),
     ]
-    if card.search and card.level:
-        found.append("The search assumes that scores fall with length, so one that fails stands for all longer ones.")
     found += card.search.notes if card.search else _unused_search(card)
+    return list(dict.fromkeys([*found, *measuring_notes(card)]))
+
+
+def measuring_notes(card: Scorecard) -> list[str]:
+    """On how the scores came about, whatever they are held against."""
+    found = list(_mixture_notes(card))
     grouped: dict[str, list[int]] = {}
     for length in card.lengths:
         for note in (*cautions(card, length), *_length_notes(card, length)):
@@ -168,7 +172,8 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
     if result.paths.batches.exists():
         yield "some rows are in batches that are not yet collected. The same command with --batch collects them."
     if card.search and card.search.finished and length.searched and length.searched.verdict == "open":
-        yield "the search needed no verdict here, and has none."
+        is_past = card.is_past_the_cliff(length)
+        yield "the search only looked for a dip, and saw none." if is_past else "the search has no verdict here."
     if _has_other_tasks(length):
         yield (
             f"{len(length.averaged_tasks)} {task_word(card)}s have a score, "

@@ -15,7 +15,7 @@ from ruler.analyse.scorecard import Scorecard
 from ruler.core.files import printable
 from ruler.core.lengths import short_length
 from ruler.record.compatibility import shown
-from ruler.show import findings, tables, verdict, versus
+from ruler.show import change_tables, findings, model_answer, tables, verdict, versus
 from ruler.show.chart import draw_costs, draw_curves, inline_svg
 from ruler.show.notes import explanation, notes
 from ruler.suites.catalog import DEFAULT_SUITE
@@ -54,23 +54,6 @@ def _heat(score: float) -> str:
     return f"background:rgb({red},{green},{blue});color:{'#fff' if loss > 0.68 else '#111'}"
 
 
-def _headline(card: Scorecard) -> str:
-    effective = card.effective_length
-    if effective is None:
-        return f"There is no effective length: {findings.why_no_verdict(card)}"
-    given = f"{short_length(card.claimed or 0)} {'served' if card.claim_is_window else 'claimed'}"
-    claim = f" of the {given}" if card.claimed else ""
-    if not effective:
-        return f"No length tested reaches the bar{claim and f' ({given})'}"
-    return f"Effective length: {'at least ' if card.is_lower_bound else ''}{short_length(effective)} tokens{claim}"
-
-
-def _doubt(card: Scorecard) -> str:
-    close = [short_length(length.length) for length in card.counted if length.too_close]
-    doubts = ["A screening read, on fewer tasks or samples than a full run has."] if card.is_screening else []
-    return " ".join([*doubts, *([f"Too close to call at {', '.join(close)}."] if close else [])])
-
-
 def _rule(card: Scorecard) -> str:
     rule = "The effective length is the largest length tested whose average score"
     if card.bar.keep is None:
@@ -96,8 +79,7 @@ def _section(model: Assessment, card: Scorecard, with_chart: bool) -> dict[str, 
         }
     return {
         "title": f"{_suite_title(card.suite)}: {card.model.name}",
-        "headline": _headline(card),
-        "doubt": _doubt(card),
+        "answer": model_answer.answer_of(model, card),
         "rule": _rule(card),
         "verdict": findings.verdict_lines(model, card),
         "explanation": (explained := explanation(card)),
@@ -145,22 +127,24 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     ranking, scored = comparison.ranking, [card for card in comparison.cards if card.counted]
     costs = draw_costs(ranking, scored)
     return {
-        "title": "Long-context comparison"
+        "title": ("Long-context gate" if comparison.gate else "Long-context comparison")
         + ("" if comparison.suite is DEFAULT_SUITE else f", suite {comparison.suite.name}"),
-        "headline": verdict.headline(ranking),
-        "sentences": verdict.sentences(ranking),
-        "gate": findings.gate_lines(comparison.gate, comparison.suite) if comparison.gate else [],
+        "answer": verdict.answer_of(comparison),
+        "gate": versus.gate_lines(comparison),
         "caveats": versus.caveats(comparison),
         "fine_print": versus.fine_print(comparison),
-        "ranking": replace(versus.ranking_table(comparison), title=""),
+        "ranking": None if comparison.is_only_a_gate else replace(versus.ranking_table(comparison), title=""),
         "terms": _terms(comparison),
-        "reaches": _reaches(comparison),
+        "reaches": [] if comparison.is_only_a_gate else _reaches(comparison),
         "lengths": replace(versus.lengths_table(comparison), title=""),
         "chart": inline_svg(draw_curves([(scored, published)], "svg")) if scored else None,
+        "lengths_legend": versus.lengths_legend(comparison),
+        "by_task": change_tables.tasks_table(comparison),
+        "by_task_legend": change_tables.tasks_legend(comparison),
         "costs": costs and inline_svg(costs),
         "tasks": _descriptions(comparison.cards),
         "pairs": [
-            (versus.change_table(pair, with_tasks=len(comparison.pairs) == 1), versus.flip_lines(pair))
+            (change_tables.change_table(pair), change_tables.flip_lines(pair))
             for pair in comparison.pairs
             if pair.lengths and pair.new.task_set
         ],
@@ -170,9 +154,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
 def _terms(comparison: Comparison) -> str:
     bar, at = comparison.bar, comparison.ranking.compared_at
     passes = f"keeps {bar.keep:g}% of its score on short texts" if bar.keep else f"scores {bar.threshold:g} out of 100"
-    shared = (
-        f" Price and latency are compared at {short_length(at)} tokens, a length that all of them ran." if at else ""
-    )
+    shared = f" Price and latency are compared at {short_length(at)} tokens." if at else ""
     return (
         f"A model's effective length is the longest text, in tokens, at which it still {passes} on tests of finding "
         f"and using what the text says. Models are ranked by {versus.ranked_by(comparison)}.{shared}"

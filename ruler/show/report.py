@@ -5,16 +5,18 @@ from __future__ import annotations
 import html
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ruler.analyse.assessment import Assessment
 from ruler.analyse.comparison import Comparison
 from ruler.analyse.gates import OUTCOMES, Gate
-from ruler.core.errors import UsageError, suggestion
+from ruler.core.checks import check_format
+from ruler.core.errors import UsageError
 from ruler.core.files import write_output
 from ruler.core.settings import PathLike
-from ruler.show import data, findings, junit, rows, tables, verdict, versus
+from ruler.show import change_tables, data, findings, junit, model_answer, rows, tables, verdict, versus
 from ruler.show.blocks import Block, Lines, as_markdown, as_text
 from ruler.show.chart import Panel, draw_curves
 from ruler.show.notes import notes as notes_on
@@ -22,7 +24,6 @@ from ruler.show.notes import notes as notes_on
 if TYPE_CHECKING:
     import pandas
 
-FORMATS = ("table", "markdown", "json", "csv", "html", "junit")
 _TEXT_DEPTH_BINS = _TEXT_BREAKS = 5
 
 
@@ -78,8 +79,7 @@ class Report:
 
     def render(self, format: str = "table") -> str:
         """As `table`, `markdown`, `json`, `csv`, `html` or `junit`."""
-        if format not in FORMATS:
-            raise UsageError(f"There is no format {format!r}. {suggestion(format, FORMATS)}")
+        check_format(format)
         if format == "json":
             return json.dumps(self.to_dict(), indent=2) + "\n"
         if format == "csv":
@@ -90,9 +90,32 @@ class Report:
             from ruler.show.page import render_page
 
             return render_page(self._models, self._comparisons)
+        if format == "table":
+            return self._text_with([])
+        return as_markdown([*self._answer_blocks(), *self._detail_blocks()])
+
+    def _text_with(self, lines: Sequence[str]) -> str:
+        """The answer stands last, where a terminal still shows it. A job's own lines go just before."""
+        return as_text([*self._detail_blocks(), Lines(lines), *reversed(self._answer_blocks())])
+
+    def _detail_blocks(self) -> list[Block]:
         parts = map(_comparison_blocks, self._comparisons) if self._comparisons else map(_model_blocks, self._models)
-        blocks = [*(block for part in parts for block in part), Lines(self._ungated())]
-        return as_text(blocks) if format == "table" else as_markdown(blocks)
+        return [*(block for part in parts for block in part), Lines(self._ungated())]
+
+    def _answer_blocks(self) -> list[Block]:
+        """The answer, and then what qualifies it."""
+        answers = list(map(verdict.answer_of, self._comparisons))
+        if len(answers) > 1:
+            suites = [each.suite.name for each in self._comparisons]
+            answers = [
+                replace(each, headline=f"Suite {name}: {each.headline}")
+                for name, each in zip(suites, answers, strict=True)
+            ]
+        answers = answers or [model_answer.answer_of(model, card) for model in self._models for card in model.cards]
+        sentences = [sentence for each in answers for sentence in each.sentences]
+        further = [sentence for each in answers for sentence in (*each.more, *each.stopped)]
+        # Where several say the same of their confidence, the last one does.
+        return [Lines([*reversed(dict.fromkeys(reversed(sentences)))]), Lines(list(dict.fromkeys(further)))]
 
     def plot(self, path: PathLike) -> None:
         """Write the curve of each suite to a .png or .svg file."""
@@ -114,7 +137,7 @@ class Report:
         return f'<iframe srcdoc="{page}" title="Report" sandbox style="width:100%;height:50rem;border:0"></iframe>'
 
     def _all_gates(self) -> list[Gate]:
-        return list(filter(None, [each.gate for each in self._comparisons or self._models]))
+        return [gate for each in self._comparisons for _, gate in each.gated] + [m.gate for m in self._models if m.gate]
 
     def _ungated(self) -> list[str]:
         gated = [each.suite for each in self._comparisons if each.gate] + [each.gated for each in self._models]
@@ -148,15 +171,16 @@ def _model_blocks(model: Assessment) -> list[Block]:
 
 
 def _comparison_blocks(comparison: Comparison) -> list[Block]:
-    conclusion = Lines([f"{verdict.headline(comparison.ranking)}.", *verdict.sentences(comparison.ranking)])
     blocks: list[Block] = [Lines(versus.caveats(comparison)), versus.lengths_table(comparison)]
-    blocks.append(
-        Lines([tables.legend(comparison.cards), *versus.fine_print(comparison), *versus.model_notes(comparison)])
-    )
-    is_duel = len(comparison.pairs) == 1
-    for pair in (pair for pair in comparison.pairs if pair.lengths and pair.new.task_set):
-        blocks += [versus.change_table(pair, with_tasks=is_duel), Lines(versus.flip_lines(pair) if is_duel else [])]
-    blocks += [versus.ranking_table(comparison), conclusion]  # last, where a terminal still shows it
-    if comparison.gate:
-        blocks.append(Lines(findings.gate_lines(comparison.gate, comparison.suite), verbatim=True))
-    return blocks
+    notes = [*versus.fine_print(comparison), *versus.model_notes(comparison)]
+    blocks.append(Lines([versus.lengths_legend(comparison), *notes]))
+    pairs = [pair for pair in comparison.pairs if pair.lengths and pair.new.task_set]
+    if len(pairs) == 1:
+        blocks += [change_tables.change_table(pairs[0]), Lines(change_tables.flip_lines(pairs[0]))]
+    elif pairs:
+        blocks.append(change_tables.averages_table(pairs))
+    if tasks := change_tables.tasks_table(comparison):
+        blocks += [tasks, Lines([change_tables.tasks_legend(comparison)])]
+    if not comparison.is_only_a_gate:
+        blocks.append(versus.ranking_table(comparison))
+    return [*blocks, Lines(versus.gate_lines(comparison), verbatim=True)]

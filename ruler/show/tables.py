@@ -21,6 +21,9 @@ KIND_NAMES = {
 }
 _STATE_NAMES = {
     "untested": "not tested",
+    "not_held": "not held",
+    "past_window": "past its window",
+    "stopped": "stopped",
     "in_doubt": "in doubt",
     "refused": "refused by the server",
     "not_testable": "not testable",

@@ -3,15 +3,50 @@
 from collections.abc import Iterable, Iterator
 
 from ruler.analyse.candidate import Candidate
+from ruler.analyse.comparison import Comparison
 from ruler.analyse.ranking import Ranking, is_cheaper
 from ruler.core.lengths import nominal, short_length
 from ruler.cost.spending import dollars
+from ruler.show.answer import Answer, Fact, facts_at, how_sure, listed, listed_lengths, points
 
 _WORDS_PER_TOKEN = 0.75
-_MOST_NAMES = 5
+_OUTCOMES = {"pass": "passes", "fail": "fails", "undecided": "is undecided"}
 
 
-def headline(ranking: Ranking) -> str:
+def answer_of(comparison: Comparison) -> Answer:
+    ranking = comparison.ranking
+    if comparison.gate:
+        return _on_the_gate(comparison)
+    why, *more = [*(_on_need(ranking, ranking.need) if ranking.need else _on_the_leader(ranking))] or [""]
+    more += _on_gaps(ranking)
+    return Answer(_headline(ranking), why, _sure(ranking), _facts(ranking), list(_on_the_unfinished(ranking)), more)
+
+
+def _on_the_gate(comparison: Comparison) -> Answer:
+    (worst, gate), search = comparison.gated[0], comparison.options.paired
+    base, alike = worst.base.model.name, [pair for pair, each in comparison.gated if each.outcome == gate.outcome]
+    names, verb = listed(pair.new.model.name for pair in alike), "is" if len(alike) == 1 else "are"
+    headline = {
+        "pass": f"{names} {verb} as good as {base}, within the limit",
+        "fail": f"{names} {verb} worse than {base}",
+        "undecided": f"It is not shown whether {names} {verb} as good as {base}",
+    }[gate.outcome]
+    confidence = f"{100 * (search.confidence if search else 0.95):g}%"
+    lengths = search.lengths if search else [change.base.length for change in worst.lengths]
+    sure = {
+        "pass": f"With {confidence} confidence, no drop at {listed_lengths(lengths)} is larger than its limit.",
+        "fail": f"With {confidence} confidence, the true drop is larger than the limit.",
+        "undecided": "",
+    }[gate.outcome]
+    stopped = [f"{card.model.name} stopped. {card.model.problem}" for card in comparison.cards if card.model.problem]
+    others = [f"{pair.new.model.name} {_OUTCOMES[each.outcome]}. {each.summary}" for pair, each in comparison.gated[1:]]
+    labels = {"max_drop": "Limit for the average", "max_task_drop": "Limit for each task"}
+    facts = [(labels[name], points(limit)) for name, limit in comparison.options.limits.given.items()]
+    why = f"{worst.new.model.name}: {gate.summary}" if len(alike) > 1 else gate.summary
+    return Answer(headline, why, sure, [*facts, ("Confidence", confidence)], stopped, [*gate.remarks, *others])
+
+
+def _headline(ranking: Ranking) -> str:
     leader = ranking.leader
     if ranking.need:
         needed = f"{short_length(ranking.need)} tokens"
@@ -32,36 +67,44 @@ def headline(ranking: Ranking) -> str:
     return f"{leader.name} leads so far" if ranking.is_provisional else f"Choose {leader.name}"
 
 
-def sentences(ranking: Ranking) -> list[str]:
-    answer = _on_need(ranking, ranking.need) if ranking.need else _on_the_leader(ranking)
-    return [*answer, *_on_the_unfinished(ranking), *_on_certainty(ranking)]
-
-
 def _on_the_leader(ranking: Ranking) -> Iterator[str]:
+    """The first sentence is the reason for the headline."""
     if not ranking.ranked:
         return
-    first, tied = ranking.ranked[0], ranking.places[0]
+    first = ranking.ranked[0]
     if ranking.leader is None:
         if first.card.effective_length:
             yield f"{first.name} stands first, but is not shown to hold any length. More samples may show it."
         return
     held = first.reach.held
-    if len(tied) > 1 and all(is_cheaper(first, other) for other in tied[1:]):
-        yield f"{_names(tied)} are tied for first place: the samples do not show one to be better."
-    elif len(tied) > 1:
-        yield "The samples do not show one of them to be better, and none is known to be the cheapest."
-    words = float(f"{_WORDS_PER_TOKEN * held:.2g}")
-    cost = "" if first.cost_at(held) is None else f" A request of that length costs {_price(first, held)}"
-    dearer = [other for other in tied[1:] if is_cheaper(first, other)]
-    cost += f", against {_price(dearer[0], held)} for {dearer[0].name}" if dearer else ""
-    yield f"{first.name} makes good use of {_reach(first)} (about {words:,.0f} words).{cost}{'.' if cost else ''}"
     for other in ranking.challengers:
         yield _challenge(ranking, first, other)
+    words = float(f"{_WORDS_PER_TOKEN * held:.2g}")
+    yield f"{first.name} makes good use of {_reach(first)} (about {words:,.0f} words){_against_the_next(ranking)}."
     yield from _on_cheaper_models(ranking, first)
     if further := [other for other in ranking.ranked[1:] if nominal(other.reach.held) > nominal(held)]:
         other = max(further, key=lambda each: each.reach.held)
         if other not in ranking.challengers:
             yield f"{other.name} keeps its own score up to {short_length(other.reach.held)}, but that score is lower."
+
+
+def _against_the_next(ranking: Ranking) -> str:
+    first, *tied = ranking.places[0]
+    held, price = first.reach.held, _price(first, first.reach.held)
+    if tied and all(is_cheaper(first, other) for other in tied):
+        return (
+            f", is tied with {_names(tied)}, and costs less: {price} for a request of that length, against "
+            f"{_price(tied[0], held)} for {tied[0].name}"
+        )
+    if tied:
+        return f", as does {_names(tied)}; the samples do not show one to be better, and none is known to be cheapest"
+    cost = "" if first.cost_at(held) is None else f", and a request of that length costs {price}"
+    second = next(iter(ranking.ranked[1:]), None)
+    if not second or ranking.challengers:
+        return cost
+    if nominal(second.reach.held) < nominal(held):
+        return f", against {short_length(second.reach.held) if second.reach.held else 'none'} for {second.name}{cost}"
+    return f", does better than {second.name}{cost}"
 
 
 def _challenge(ranking: Ranking, first: Candidate, other: Candidate) -> str:
@@ -97,25 +140,45 @@ def _on_cheaper_models(ranking: Ranking, first: Candidate) -> Iterator[str]:
 
 def _on_need(ranking: Ranking, need: int) -> Iterator[str]:
     needed, holding = short_length(need), ranking.holding
+    for other in ranking.tested_harder:
+        missing, first = ", ".join(sorted(other.tasks - holding[0].tasks)), holding[0].name
+        yield f"{other.name} holds {needed} too on the tasks that {first} ran. Run {first} on {missing} as well."
     if len(holding) == 1:
         cost = holding[0].cost_at(need)
-        price = "Its price is unknown." if cost is None else f"A request of that length costs {dollars(cost)}."
-        yield f"Only {holding[0].name} is shown to hold {needed}. {price}"
+        price = "its price is unknown" if cost is None else f"a request of that length costs {dollars(cost)}"
+        yield f"Only {holding[0].name} is shown to hold {needed}, and {price}."
     elif holding:
-        prices = ", ".join(f"{each.name} ({_price(each, need)})" for each in holding)
-        yield f"{len(holding)} models hold {needed}. With the price of one such request, they are: {prices}."
+        prices = listed(f"{each.name} ({_price(each, need)})" for each in holding)
+        is_cheapest = all(is_cheaper(holding[0], other, need) for other in holding[1:])
+        why = "its requests cost the least" if is_cheapest else "no other is known to cost less"
+        yield f"{len(holding)} models hold {needed}, and {why}: {prices}."
+    elif ranking.ranked and (best := max(ranking.ranked, key=lambda each: each.reach.held)).reach.held:
+        yield f"{best.name} comes nearest, and is shown to hold {short_length(best.reach.held)}."
     if better := [each for each in holding[1:] if ranking.outcome(holding[0], each).winner is each]:
         yield f"Better than {holding[0].name}, and dearer: {_names(better)}."
-    for other in ranking.tested_harder:
-        missing = ", ".join(sorted(other.tasks - holding[0].tasks))
-        first = holding[0].name
-        yield f"{other.name} holds {needed} too on the tasks that {first} ran. Run {first} on {missing} as well."
     labels = {"too_close": "Too close to call", "untested": "Not shown either way", "no": "Not good enough"}
     for holds, label in labels.items():
         if group := [each for each in ranking.ranked if ranking.holds[each] == holds]:
             yield f"{label} at {needed}: {_names(group)}."
     if ranking.common_bar is not None:
         yield f"A model that scores less on short texts is held to the best one's pass mark, {ranking.common_bar:.1f}."
+
+
+def _on_gaps(ranking: Ranking) -> Iterator[str]:
+    for each in ranking.ranked:
+        if dips := each.card.dips:
+            where, longer = listed_lengths(length.length for length in dips), short_length(each.reach.longest_pass)
+            yield f"{each.name} has a dip: it fails at {where}, although it passes at {longer}."
+    if (leader := ranking.leader) and (unchecked := leader.reach.unchecked(ranking.need or leader.reach.held)):
+        yield f"{leader.name} was not checked at {listed_lengths(unchecked)}."
+
+
+def _facts(ranking: Ranking) -> list[Fact]:
+    if not (leader := ranking.leader) or ranking.tested_harder or (ranking.challengers and not ranking.need):
+        return []
+    at = ranking.need or leader.reach.held
+    holds = ("Holds", f"{short_length(at)} tokens" if ranking.need else _reach(leader))
+    return [holds, *facts_at(at, leader.cost_at(at), leader.lengths.get(nominal(at)))]
 
 
 def _on_the_unfinished(ranking: Ranking) -> Iterator[str]:
@@ -130,6 +193,9 @@ def _on_the_unfinished(ranking: Ranking) -> Iterator[str]:
                 continue
         if model.problem:
             yield f"{candidate.name} {'is unfinished' if candidate.is_ranked else 'has no result'}. {model.problem}"
+        elif ranking.need and not candidate.is_ranked and ranking.holds[candidate] == "no" and candidate.reach.window:
+            window = f"its window is {candidate.reach.window:,} tokens"
+            yield f"{candidate.name} cannot hold {short_length(ranking.need)}: {window}."
         elif not candidate.is_ranked and candidate.card.lengths:
             yield f"{candidate.name} has no result: {_why_no_result(candidate, why)}."
         elif candidate.is_cut_short and held:
@@ -146,16 +212,10 @@ def _why_no_result(candidate: Candidate, why_stopped: str) -> str:
     return f"it {why_stopped} before any length had all its tasks"
 
 
-def _on_certainty(ranking: Ranking) -> Iterator[str]:
-    cards = [each.card for each in ranking.ranked]
-    if not cards:
-        return
-    confidence = min((card.search.confidence for card in cards if card.search), default=0.95)
-    sure = f"How sure: passes, fails and ties are judged at {100 * confidence:g}% confidence"
+def _sure(ranking: Ranking) -> str:
     close = [each for each in ranking.ranked if any(length.too_close for length in each.card.counted)]
-    sure += f". A length is too close to call for {_names(close)}" if close else ""
-    rough = "This is a first look, with fewer tasks or samples than a full test has."
-    yield f"{sure}. {rough}" if any(card.is_screening for card in cards) else f"{sure}."
+    doubts = [f"a length is too close to call for {_names(close)}"] if close else []
+    return how_sure([each.card for each in ranking.ranked], doubts) if ranking.ranked else ""
 
 
 def _price(candidate: Candidate, length: int) -> str:
@@ -170,7 +230,4 @@ def _reach(candidate: Candidate) -> str:
 
 
 def _names(candidates: Iterable[Candidate]) -> str:
-    names = [each.name for each in candidates]
-    if len(names) > _MOST_NAMES:
-        names = [*names[: _MOST_NAMES - 1], f"{len(names) - _MOST_NAMES + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return listed(each.name for each in candidates)

@@ -1,22 +1,22 @@
 """A comparison as tables and notes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from ruler.analyse.candidate import Candidate
-from ruler.analyse.changes import LengthChange, TaskChange, setup_differences
-from ruler.analyse.comparison import Comparison, Pair, Standing
-from ruler.analyse.intervals import Stratum, interval
+from ruler.analyse.changes import setup_differences
+from ruler.analyse.comparison import Comparison, Standing
 from ruler.analyse.ranking import Ranking
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import nominal, short_length
 from ruler.cost.spending import dollars
+from ruler.show import findings
 from ruler.show.blocks import MISSING, Cell, Row, Table
 from ruler.show.findings import tag
-from ruler.show.notes import queueing_notes, result_notes, work_in_progress
-from ruler.show.tables import average_cell, state_cell, taints
+from ruler.show.notes import measuring_notes, queueing_notes, result_notes, work_in_progress
+from ruler.show.tables import average_cell, legend, state_cell, taints
 
 _MARKS = {"published": " [published]", "maker": " [maker's own]"}
-_FLIPS_SHOWN = 20
 _EXPECTED_DIFFERENCES = ("tokenizer", "margin", "backend", "dtype")
 _SET_BY_REASONING = ("answer_prefix", "tokens_to_generate")
 
@@ -56,11 +56,13 @@ def caveats(comparison: Comparison) -> list[str]:
     lines += _doubtful_replies(comparison)
     if len({each.tasks for each in comparison.ranking.ranked}) > 1:
         lines.append("The task sets differ, so the averages are not alike. Each pair is ranked on the tasks it shares.")
-    if comparison.left_out:
-        names = ", ".join(comparison.left_out)
+    if comparison.options.left_out:
+        names = ", ".join(comparison.options.left_out)
         lines.append(f"Left out, as the config file did not list them: {names}. To compare them, name each folder.")
-    if absent := [card.model.name for card in comparison.cards if not (card.task_set or card.model.problem)]:
+    if absent := [card.model.name for card in comparison.cards if not (card.lengths or card.model.problem)]:
         lines.append(f"There are no scores{tag(comparison.suite)} for {', '.join(absent)}.")
+    if comparison.is_only_a_gate:
+        return lines
     if comparison.bar.keep:
         lines += _relative_caveats(comparison)
     if comparison.ranking.ranked and not comparison.ranking.compared_at:
@@ -134,11 +136,17 @@ def lengths_table(comparison: Comparison) -> Table:
     lengths = sorted(tried.union(*(standing.averages for standing in comparison.standings)))
     names = {nominal(each.length): each.length for card in comparison.cards for each in card.lengths}
     rows = [
-        Row(_label(each, comparison), [_length_cell(each, length) for length in lengths])
+        Row(_label(each, comparison), [_length_cell(each, length, not comparison.is_only_a_gate) for length in lengths])
         for each in comparison.standings
     ]
     header = ["model", *(short_length(names.get(length, length)) for length in lengths)]
     return Table(f"Average score{tag(comparison.suite)} by length", header, rows)
+
+
+def lengths_legend(comparison: Comparison) -> str:
+    has_implied = any(cell.state == "not_held" for row in lengths_table(comparison).rows for cell in row.cells)
+    implied = ' A length is "not held" if a shorter one fails, so the search did not pay for it.' * has_implied
+    return legend(comparison.cards) + implied
 
 
 def _label(standing: Standing, comparison: Comparison) -> str:
@@ -192,67 +200,43 @@ def _remarks_on(candidate: Candidate) -> Iterator[str]:
         yield "too close"
 
 
-def _length_cell(standing: Standing, length: int) -> Cell:
+def _length_cell(standing: Standing, length: int, is_judged: bool) -> Cell:
     if standing.candidate is None:
         average = standing.averages.get(length)
         return MISSING if average is None else Cell(f"{average:.1f}", heat=average)
     card = standing.candidate.card
-    alike = [each for each in card.lengths if nominal(each.length) == length]
-    return average_cell(card, max(alike, key=lambda each: each.counted)) if alike else state_cell("untested")
+    alike = [each for each in card.lengths if nominal(each.length) == length and each.state != "untested"]
+    if not alike:
+        return _implied_cell(standing.candidate, length, is_judged)
+    own = max(alike, key=lambda each: each.counted)
+    outcome = standing.candidate.reach.outcomes.get(own.length, "") if own.counted and is_judged else ""
+    cell = average_cell(card, own)
+    return replace(cell, state=cell.state or outcome)
 
 
-def _change_cell(change: float | None, strata: Sequence[Stratum]) -> Cell:
-    if change is None:
-        return MISSING
-    bounds = interval(strata) if strata else None
-    return Cell(f"{change:+.1f}", f"{bounds.low:+.1f} to {bounds.high:+.1f}" if bounds else "")
+def _implied_cell(candidate: Candidate, length: int, is_judged: bool) -> Cell:
+    """What follows for a length that was not sampled."""
+    reach, search = candidate.reach, candidate.card.search
+    if nominal(reach.window or length) < length:
+        return state_cell("past_window")
+    if search and is_judged and reach.fails_at < length:
+        return state_cell("not_held")
+    return state_cell("stopped" if candidate.card.model.problem or candidate.is_paused else "untested")
 
 
-def _task_cell(change: TaskChange | None) -> Cell:
-    return _change_cell(change.change, change.strata) if change else MISSING
-
-
-def _method(change: LengthChange) -> Cell:
-    some = any(task.paired for task in change.tasks.values())
-    return Cell("paired" if change.paired else "mixed" if some else "unpaired") if change.tasks else MISSING
-
-
-def change_table(pair: Pair, with_tasks: bool) -> Table:
-    names = dict.fromkeys(name for change in pair.lengths for name in change.tasks) if with_tasks else {}
-    rows = [Row(name, [_task_cell(change.tasks.get(name)) for change in pair.lengths]) for name in names]
-    rows.append(Row("average", [_change_cell(change.change, change.strata) for change in pair.lengths], strong=True))
-    rows.append(Row("tasks in it", [Cell(str(len(change.tasks))) for change in pair.lengths]))
-    rows.append(Row("interval", list(map(_method, pair.lengths))))
-    header = ["task", *(short_length(change.base.length) for change in pair.lengths)]
-    return Table(f"Change from {pair.base.model.name} to {pair.new.model.name}{tag(pair.base.suite)}", header, rows)
-
-
-def flip_lines(pair: Pair) -> list[str]:
-    lines = []
-    for change in pair.lengths:
-        worse = {name: task.worse for name, task in change.tasks.items() if task.worse}
-        better = {name: task.better for name, task in change.tasks.items() if task.better}
-        for word, flips in (("worse", worse), ("better", better)):
-            if flips:
-                each = max(2, _FLIPS_SHOWN // len(flips))
-                named = [
-                    f"{name} {', '.join(map(str, found[:each]))}{' ...' * (len(found) > each)}"
-                    for name, found in flips.items()
-                ]
-                at, count = short_length(change.base.length), sum(map(len, flips.values()))
-                lines.append(f"At {at}, {count} samples got {word}: {'; '.join(named)}")
-    lines += ["`ruler show BASE NEW --failed` shows them side by side."] if lines else []
-    if any(not task.paired for change in pair.lengths for task in change.tasks.values()):
-        lines.append(
-            "Unpaired where the runs did not see the same prompts, or left no replies: those intervals are wider."
-        )
-    return lines
+def gate_lines(comparison: Comparison) -> list[str]:
+    is_duel = len(comparison.pairs) == 1
+    each = (
+        findings.gate_lines(gate, comparison.suite, "" if is_duel else pair.new.model.name)
+        for pair, gate in comparison.gated
+    )
+    return [line for lines in each for line in lines]
 
 
 def model_notes(comparison: Comparison) -> list[str]:
     grouped: dict[str, list[str]] = {}
     for card in comparison.cards:
-        for note in result_notes(card):
+        for note in measuring_notes(card) if comparison.is_only_a_gate else result_notes(card):
             grouped.setdefault(note, []).append(card.model.name)
     everyone = len(comparison.cards)
     return [note if len(names) == everyone else f"{', '.join(names)}: {note}" for note, names in grouped.items()]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ruler.analyse.gates import min_effective_gate
 from ruler.analyse.scorecard import scorecard
-from ruler.analyse.search_plan import ControlledSearchPlan, RelativeSearchPlan
+from ruler.analyse.search_plan import ControlledSearchPlan, Precision, RelativeSearchPlan
 from ruler.record.layout import LengthPaths
 from ruler.record.manifest import Manifest, TaskEntry
 from ruler.record.reading import LengthResult, ModelResult, TaskResult
@@ -84,7 +84,7 @@ def gate_is_wrong(model, samples, rng):
 def search(model, samples, rng):
     """The finished plan."""
     scores = model.scores(samples, rng)
-    plan = RelativeSearchPlan(LENGTHS, dict.fromkeys(TASKS, samples), LENGTHS[0], KEEP, model.chance, 0.95)
+    plan = RelativeSearchPlan(LENGTHS, dict.fromkeys(TASKS, samples), LENGTHS[0], KEEP, model.chance, Precision())
     return _finished(plan, scores)
 
 
@@ -114,7 +114,7 @@ def controlled_search_is_wrong(model, samples, rng):
         for length, tasks in reading.scores(samples, rng).items()
     }
     control = dict(enumerate(known.astype(float).tolist()))
-    plan = _finished(ControlledSearchPlan(LENGTHS, {"a": len(known)}, LENGTHS[0], KEEP, control, 0.95), scores)
+    plan = _finished(ControlledSearchPlan(LENGTHS, {"a": len(known)}, LENGTHS[0], KEEP, control, Precision()), scores)
     return not plan.passes <= model.effective < (plan.fails or math.inf)
 
 

@@ -7,18 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from ruler.analyse.changes import changes
-from ruler.analyse.gates import drop_gate
+from ruler.analyse.drop_plan import DropPlan, most_samples
+from ruler.analyse.drops import drop_gate
 from ruler.analyse.intervals import Stratum, averaged, interval
 from ruler.analyse.scorecard import scorecard
 from ruler.core.records import Reply
+from ruler.record.comparison_file import Limits, PairedSearch
 from ruler.record.layout import LengthPaths
 from ruler.record.manifest import Manifest, TaskEntry
 from ruler.record.reading import LengthResult, ModelResult, TaskResult
 from ruler.scoring.answers import AnswerFinder
 from ruler.suites.catalog import DEFAULT_SUITE
 from ruler.suites.suite import Bar
-from tests.support.official import OFFICIAL_TASKS
-from tests.support.simulated_models import draw_scores, task_means
+from tests.support.official import OFFICIAL_SAMPLES, OFFICIAL_TASKS
+from tests.support.simulated_models import ANCHOR_TOKENS, draw_scores, full_run, task_means
 
 REROLLED = 0.2  # the share of samples whose outcome a harmless change draws afresh
 
@@ -82,5 +84,40 @@ def gate_outcomes(drops, samples, paired, runs, max_drop=2):
                     before.tolist(),
                     (after * (rng.random(samples) >= drop / 90)).tolist(),
                 )
-        outcomes[drop_gate(changes(_scorecard(base, replies), _scorecard(new, replies)), max_drop, None).outcome] += 1
+        outcomes[drop_gate(changes(_scorecard(base, replies), _scorecard(new, replies)), Limits(max_drop)).outcome] += 1
     return {outcome: outcomes[outcome] / runs for outcome in ("pass", "fail", "undecided")}
+
+
+def searched_gate(averages, drops, limits, seed, rerolled=REROLLED, threads=4):
+    """The outcome of the real paired search, and its share of two full runs' tokens.
+
+    `drops` are the true drops in points, by length or by length and task. Every score loses the same share.
+    """
+    rng, lengths = np.random.default_rng(seed), sorted(averages)
+    most = dict.fromkeys(OFFICIAL_TASKS, max(OFFICIAL_SAMPLES, most_samples(limits, len(OFFICIAL_TASKS), 0.95)))
+    plan, saved = DropPlan(limits, PairedSearch(0.95, lengths, most), lambda length: most), {}
+
+    def draw(length):
+        for task, mean in task_means(averages[length], rng).items():
+            lost = (
+                drops[length, task] / 100 / mean
+                if (length, task) in drops
+                else drops.get(length, 0) / max(1e-9, averages[length])
+            )
+            before, fresh = (np.array(draw_scores(task, mean, most[task], rng)) for _ in range(2))
+            after = np.where(rng.random(most[task]) < rerolled, fresh, before) * (rng.random(most[task]) >= lost)
+            yield task, (before, after)
+
+    while step := plan.next_round():
+        length, wanted = step
+        saved[length] = saved.get(length) or dict(draw(length))
+        both = (
+            {task: saved[length][task][side][at.start : at.stop].tolist() for task, at in wanted.items()}
+            for side in (0, 1)
+        )
+        plan.record(length, wanted, *both)
+    verdicts = {test.verdict for tests in plan.tests.values() for test in tests.values()}
+    tokens = ANCHOR_TOKENS + sum(2 * at * (sum(counts.values()) + threads) for at, counts in plan.taken().items())
+    return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "undecided", tokens / (
+        2 * full_run(lengths)
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ruler.analyse.search_plan import RelativeSearchPlan, SearchPlan
+from ruler.analyse.search_plan import Precision, RelativeSearchPlan, SearchPlan
 from ruler.core.records import Reply
 from ruler.cost.prices import Price
 from ruler.record.layout import LengthPaths
@@ -26,7 +26,7 @@ class Model:
     samples: int = 60
     window: int | None = None
     is_searched: bool = False
-    bracket: float | None = None
+    tolerance: float = 0
     stops_after: int | None = None  # tasks, counted through the lengths
 
     def __post_init__(self):
@@ -64,9 +64,9 @@ class Model:
     def _search(self, bar, fitting):
         most = dict.fromkeys(TASKS, self.samples)
         if bar.keep:
-            plan = RelativeSearchPlan(LENGTHS, most, LENGTHS[0], bar.keep, 0, 0.95, None, self.bracket)
+            plan = RelativeSearchPlan(LENGTHS, most, LENGTHS[0], bar.keep, 0, Precision(tolerance=self.tolerance))
         else:
-            plan = SearchPlan(LENGTHS, most, bar.threshold, 0.95, None, self.bracket)
+            plan = SearchPlan(LENGTHS, most, bar.threshold, Precision(tolerance=self.tolerance))
         scores = {length: {task: self.scores(length, task) for task in TASKS} for length in fitting}
         while (length := plan.next_length()) is not None:
             if length not in fitting:
@@ -106,6 +106,6 @@ def random_model(name, rng):
         samples=rng.choice([1, 20, 60, 60, 150]),
         window=rng.choice([None, None, None, 4096, 8192, 16384]),
         is_searched=rng.random() < 0.4,
-        bracket=rng.choice([None, 2]),
+        tolerance=rng.choice([0, 1]),
         stops_after=rng.choice([None] * 6 + [1, 2, 5]),
     )

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruler.analyse.bracket import most_samples
-from ruler.analyse.search_plan import SearchPlan, finer_lengths
+from ruler.analyse.search_plan import Precision, SearchPlan
 from tests.support.official import BAR, OFFICIAL_SAMPLES, OFFICIAL_TASKS, PAPER_LENGTHS
 
 # The shape of a real model: Phi-3-mini-128k at 16K (average 90.7), as RULER's maintainer posted it in the discussion
@@ -14,7 +13,6 @@ from tests.support.official import BAR, OFFICIAL_SAMPLES, OFFICIAL_TASKS, PAPER_
 _REAL_SCORES = (99.9, 99.9, 99.9, 95.4, 99.9, 98.6, 92.8, 98.0, 99.3, 78.7, 86.7, 78.8, 50.2)
 DIFFICULTY = {task: math.log(100 / score - 1) for task, score in zip(OFFICIAL_TASKS, _REAL_SCORES, strict=True)}
 REFERENCES = {"niah_multivalue": 4, "niah_multiquery": 4, "vt": 5, "cwe": 10, "fwe": 3}
-FULL_MATRIX = len(OFFICIAL_TASKS) * OFFICIAL_SAMPLES * sum(PAPER_LENGTHS)
 ANCHOR_TOKENS = 20 * PAPER_LENGTHS[0]
 
 
@@ -35,80 +33,53 @@ def draw_scores(task, mean, count, rng):
     return (rng.binomial(references, chances, count) / references).tolist()
 
 
+def halves(rows):
+    """Those that the search's constants were chosen on, and those held out. Each has half of the makers' rows."""
+    groups = [[row for row in rows if row.by_maker is by_maker] for by_maker in (False, True)]
+    return [[row for group in groups for row in group[start::2]] for start in (0, 1)]
+
+
+def full_run(lengths):
+    return len(OFFICIAL_TASKS) * OFFICIAL_SAMPLES * sum(lengths)
+
+
+def sent_ahead(samples, threads):
+    """Past a verdict, and never taken."""
+    return min(threads, samples, len(OFFICIAL_TASKS) * OFFICIAL_SAMPLES - samples)
+
+
 @dataclass
 class Searched:
-    saving: float
     tokens: int
-    right: bool  # the exact effective length, with nothing left open
-    wrong: bool  # the truth lies outside the bracket that it called certain
+    full: int
+    answered: bool  # no length is left open up to the first that fails
+    wrong: bool  # a length that it says is held is under the bar, or the next is not, by more than the tolerance
+    names_dip: bool
+
+    @property
+    def saving(self):
+        return self.full / self.tokens
 
 
-def simulate_search(averages, seed, unevenness=1.0, resolution=None):
+def simulate_search(averages, seed, unevenness=1.0, threads=4, **precision):
     """`averages` gives each candidate's true average; lengths between them are interpolated."""
-    rng = np.random.default_rng(seed)
-    lengths = sorted(averages)
-    plan = SearchPlan(lengths, dict.fromkeys(OFFICIAL_TASKS, OFFICIAL_SAMPLES), BAR, 0.95, resolution)
-    truth, means, tokens = dict(averages), {}, ANCHOR_TOKENS
+    rng, lengths, precision = np.random.default_rng(seed), sorted(averages), Precision(**{"tolerance": 1} | precision)
+    plan = SearchPlan(lengths, dict.fromkeys(OFFICIAL_TASKS, OFFICIAL_SAMPLES), BAR, precision)
+    truth, means = dict(averages), {}
     while (length := plan.next_length()) is not None:
         truth.setdefault(length, np.interp(length, lengths, [averages[known] for known in lengths]))
         if length not in means:
             means[length] = task_means(truth[length], rng, unevenness)
         test = plan.tests[length]
-        scores = {
-            task: draw_scores(task, means[length][task], len(taken), rng) for task, taken in test.next_round().items()
-        }
-        tokens += length * sum(map(len, scores.values()))
-        test.record(scores)
-    effective = max((length for length, average in truth.items() if average >= BAR), default=0)
-    fails = plan.fails or math.inf
-    closed = not any(plan.passes < length < fails for length in truth)
+        test.record(
+            {task: draw_scores(task, means[length][task], len(taken), rng) for task, taken in test.next_round().items()}
+        )
+    tokens = ANCHOR_TOKENS + sum(at * (t.samples + sent_ahead(t.samples, threads)) for at, t in plan.tests.items())
+    verdicts = {length: test.verdict for length, test in plan.tests.items()}
+    under = [length for length in truth if length < (plan.fails or math.inf)]
+    too_long = any(truth[length] < BAR - precision.tolerance for length in under if verdicts[length] == "pass")
+    too_short = plan.fails is not None and truth[plan.fails] >= BAR + precision.tolerance
+    answered = all(verdicts[length] == "pass" for length in under)
     return Searched(
-        FULL_MATRIX / tokens, tokens, closed and plan.passes == effective, not plan.passes <= effective < fails
+        tokens, full_run(lengths), answered, too_long or too_short, verdicts.get(plan.past_the_cliff) == "pass"
     )
-
-
-@dataclass
-class Bracketed:
-    tokens: int
-    closed: bool
-    wrong: bool
-
-    @property
-    def saving(self):
-        return FULL_MATRIX / self.tokens
-
-
-def simulate_bracket(averages, seed, unevenness=1.0, threads=4, is_sharp=False):
-    """Scores between the given lengths are interpolated on a logarithmic scale, or fall at once if `is_sharp`."""
-    rng, known, lengths = np.random.default_rng(seed), sorted(averages), finer_lengths(PAPER_LENGTHS[-1])
-    truth = {at: np.interp(np.log(at), np.log(known), [averages[each] for each in known]) for at in lengths}
-    if is_sharp:
-        truth = {at: averages[min(each for each in known if each >= at)] for at in lengths}
-    plan = SearchPlan(
-        lengths,
-        lambda at: dict.fromkeys(OFFICIAL_TASKS, most_samples(OFFICIAL_SAMPLES, at, lengths[-1])),
-        BAR,
-        0.95,
-        bracket=2,
-    )
-    means, tokens = {}, ANCHOR_TOKENS
-    while (length := plan.next_length()) is not None:
-        if length not in means:
-            means[length] = task_means(truth[length], rng, unevenness)
-        test = plan.tests[length]
-        scores = {
-            task: draw_scores(task, means[length][task], len(taken), rng) for task, taken in test.next_round().items()
-        }
-        tokens += length * sum(map(len, scores.values()))
-        test.record(scores)
-    tokens += sum(at * min(threads, test.samples) for at, test in plan.tests.items())  # sent ahead, and never taken
-    effective, fails = max((at for at in lengths if truth[at] >= BAR), default=0), plan.fails or math.inf
-    closed = fails <= 2.002 * plan.passes or plan.passes == lengths[-1] or fails == lengths[0]
-    return Bracketed(tokens, closed, not plan.passes <= effective < fails)
-
-
-def deciding_gap(averages):
-    """How far the last passing length and the one after it are from the bar, whichever is nearer."""
-    lengths = sorted(averages)
-    last = max((place for place, length in enumerate(lengths) if averages[length] >= BAR), default=-1)
-    return round(min(abs(averages[length] - BAR) for length in lengths[max(0, last) : last + 2]), 6)

@@ -5,15 +5,17 @@ from typing import NoReturn
 
 from ruler.analyse.search_plan import JUST_UNDER
 from ruler.ask.backend import PastWindow
-from ruler.core.errors import KEPT, RulerError
+from ruler.core.errors import KEPT, RulerError, UsageError
 from ruler.core.records import SampleKey
 from ruler.cost.caps import OverBudget
+from ruler.engine.anchor import LONGEST_ANCHOR, anchor_task, check_anchor
 from ruler.engine.job import Job
 from ruler.engine.policy import Step
 from ruler.engine.refusals import failure_advice, refusal_at
 
 RoundSteps = Generator[Step, None, dict[str, list[float | None]]]
 _FEWEST_TRIED = 20  # to judge a rate of failure by
+_ANCHOR_SAMPLES = 20
 
 
 class LengthRefused(RulerError):
@@ -24,11 +26,55 @@ class LengthRefused(RulerError):
         self.length, self.longest_fitting, self.why_untestable = length, longest_fitting, why_untestable
 
 
+def open_for_rounds(job: Job, length: int) -> None:
+    job.open([length])
+    if len(job.store.generated_tasks(length)) < len(job.plan.tasks):
+        raise UsageError(
+            f"Another harness made the samples at {length}, and they are no fair draw. Add --run_name NAME."
+        )
+
+
+def most_at(job: Job, length: int) -> dict[str, int]:
+    """The samples that each task has. Those that must be downloaded are so only when a search reaches their length."""
+    if job.plan.takes_samples_whole:
+        open_for_rounds(job, length)
+        job.samples.fetch([length], job.target.window)
+    return {name: job.samples.count(name, length) for name in job.plan.measured}
+
+
+def enter_counts(job: Job, length: int, counts: Mapping[str, int]) -> None:
+    """Only the samples that the rounds took are scored; those sent ahead wait for a later job."""
+    folder = job.store.lengths[length]
+    for task, count in counts.items():
+        if count > folder.manifest.tasks[task].finished:
+            folder.request(task, count, stopped_early=count < job.samples.count(task, length))
+
+
+def take_anchor(job: Job) -> Generator[Step, None, dict[int, dict[str, int]]]:
+    """The anchor gate's few samples. Returns how many it took, by length and task."""
+    task = anchor_task(job.plan)
+    if not (task and job.plan.settings.anchor_gate):
+        return {}
+    length, count = min(LONGEST_ANCHOR, job.plan.settings.lengths[0]), min(_ANCHOR_SAMPLES, job.plan.samples[task])
+    try:
+        yield from take_round(job, length, {task: range(count)}, looks_ahead=False)
+    except LengthRefused:
+        return {}  # the first candidate is then refused too, with the reason
+    return {length: {task: count}}
+
+
+def check_taken_anchor(job: Job, taken: Mapping[int, Mapping[str, int]]) -> None:
+    for length, counts in taken.items():
+        keys = [key for task, count in counts.items() for key in job.samples.keys(length, task, range(count))]
+        check_anchor(job, length, filter(None, map(job.samples.reply, keys)))
+
+
 def take_round(job: Job, length: int, wanted: Mapping[str, range], looks_ahead: bool = True) -> RoundSteps:
     """Use it with `yield from`. A score is None for another shard's sample, or one that --allow_failures lets pass.
 
     Raises LengthRefused, OverBudget or RulerError. One that the policy does not catch ends the job with its message.
     """
+    open_for_rounds(job, length)
     samples = job.samples
     keys = [key for name, indexes in wanted.items() for key in samples.keys(length, name, indexes)]
     _check_whole(job, length)

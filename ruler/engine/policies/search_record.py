@@ -1,6 +1,6 @@
 """What a search leaves in the folder: its verdict on each length, and what it spent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ruler.analyse.search_plan import SearchPlan
 from ruler.analyse.standing import average_of
@@ -20,11 +20,17 @@ def taken_average(job: Job, length: int, counts: Mapping[str, int]) -> float | N
 
 
 def search_record(
-    job: Job, bar: Bar, planner: SearchPlan, taken: Mapping[int, dict[str, int]], full: Demand, stop: str | None
+    job: Job,
+    bar: Bar,
+    planner: SearchPlan,
+    taken: Mapping[int, dict[str, int]],
+    full: Demand,
+    stop: str | None,
+    remarks: Sequence[str],
 ) -> SearchRecord:
     """`full` is the run that it stands in for, and `stop` says why it is unfinished."""
     lengths, tested = {}, planner.taken()
-    for length in sorted({*planner.tests, *taken} & job.store.lengths.keys()):
+    for length in sorted({*planner.tests, *planner.refused, *taken} & job.store.lengths.keys()):
         folder, test = job.store.lengths[length], planner.tests.get(length)
         tasks = [task for task in score_tasks(folder.manifest, folder.replies).values() if task.score is not None]
         lengths[str(length)] = SearchedLength(
@@ -36,25 +42,22 @@ def search_record(
                 for task in tasks
                 if task.entry.suite == job.books.searched_suite and not task.entry.is_control
             },
+            strict=not (test and test.verdict in ("pass", "fail")) or planner.is_strict(length),
         )
     notes = [f"{length} does not pass, as the server refuses it as too long." for length in sorted(planner.refused)]
-    notes += [
-        f"Against that assumption, {longer} scores clearly higher than {shorter}."
-        for shorter, longer in planner.contrary_evidence()
-    ]
-    if stop:
-        notes.append(stop)
-    elif planner.bracket and planner.is_wider_than(planner.bracket):
-        notes.append(
-            f"The bracket is wider than --bracket {planner.bracket:g}, as the lengths in it are too near the bar."
-        )
+    notes += [f"{longer} scores clearly higher than {shorter}." for shorter, longer in planner.contrary_evidence()]
+    notes += [*remarks, *filter(None, [stop])]
+    low, high = planner.passes, planner.fails
+    if not stop and low and high and planner.precision.step_between(low, high):
+        notes.append("The bracket is wider than was asked for, as the lengths in it are too near the bar.")
     searched = job.books.searched()
     return SearchRecord(
         claimed=job.plan.model.claimed,
         threshold=bar.threshold,
         keep=bar.keep,
         baseline=bar.baseline,
-        confidence=planner.confidence,
+        confidence=planner.precision.confidence,
+        tolerance=planner.precision.tolerance,
         passes=planner.passes,
         fails=planner.fails,
         finished=stop is None,
