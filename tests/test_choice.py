@@ -205,7 +205,7 @@ def test_a_model_with_only_a_baseline_changes_no_verdict(made):
     third = made("x", {4096: 100, 8192: 100})
     rewrite_log(third / "synthetic/8192", lambda row: row | {"unscored": True})
     with_third = verdict(a, b, third, keep=85)
-    assert with_third.replace("x has no result: it has no score beyond its baseline. ", "") == verdict(a, b, keep=85)
+    assert with_third.replace(" x has no result: it has no score beyond its baseline.", "") == verdict(a, b, keep=85)
 
 
 def test_a_model_that_collapses_after_its_baseline_does_not_stand_first(made):

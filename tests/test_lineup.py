@@ -168,7 +168,7 @@ def test_a_model_that_ran_out_of_money_is_a_lower_bound(cli, market, lineup, tmp
 def test_models_that_the_money_stops_at_one_length_are_tied(cli, market, lineup):
     vendors = {"dear": market(dear=Model(9999, 10)), "cheap": market(cheap=Model(9999, 8))}
     ran = cli(config=lineup(vendors, max_cost=0.8, num_samples=30))
-    assert "cheap leads so far." in ran.out and "cheap and dear are tied" in ran.out, ran.text
+    assert "cheap leads so far." in ran.out and "is tied with dear, and costs less" in ran.out, ran.text
 
 
 def test_a_model_that_got_further_on_the_same_money_only_leads(cli, market, lineup):
@@ -234,6 +234,7 @@ def test_every_format_has_the_same_figures(cli, market, lineup, tmp_path):
     shown = {name: cli("compare", tmp_path / "results", format=name).out for name in ("table", "markdown", "html")}
     for text in shown.values():
         columns = ("claimed", "effective", "price of a request at 4K", "latency at 4K", "money spent")
+        columns = " ".join(columns).split() if text is shown["table"] else columns  # its headings are wrapped
         assert (
             all(words in text for words in (*columns, "128K", "128,000")) and "131072" not in text.partition("<det")[0]
         )
@@ -245,12 +246,13 @@ def test_every_format_has_the_same_figures(cli, market, lineup, tmp_path):
 
 
 def verdict_of(out):
-    """The sentences that follow the ranking's table."""
-    return out.partition("\nRanked")[2].split("\n\n")[1].splitlines()
+    """The answer, and then the other sentences that follow the ranking's table."""
+    parts = [part for part in out.partition("\nRanked")[2].split("\n\n")[1:] if not part.startswith("The page is")]
+    return [line for part in reversed(parts) for line in part.splitlines() if not line.startswith("Nothing was sent")]
 
 
-@pytest.mark.parametrize(("bracket", "third"), [(2, None), slow(None, "weak"), slow(None, "small")])
-def test_a_model_that_collapses_is_not_tied_with_one_that_holds(cli, tokenizer, tmp_path, third, bracket):
+@pytest.mark.parametrize("third", [None, slow("weak"), slow("small")])
+def test_a_model_that_collapses_is_not_tied_with_one_that_holds(cli, tokenizer, tmp_path, third):
     count = toy_tokenizers.counter(tokenizer)
     curves = {"sprinter": lambda tokens: 100 if tokens < 2100 else 6, "steady": lambda tokens: 98}
     curves |= {"weak": lambda tokens: 60 if tokens < 1100 else 10, "small": lambda tokens: 100}
@@ -264,7 +266,7 @@ def test_a_model_that_collapses_is_not_tied_with_one_that_holds(cli, tokenizer, 
 
     with Server(answer) as server:
         prices = {"sprinter": 1, "steady": 5, **({third: 0.1} if third else {})}
-        config = {"tokenizer_path": str(tokenizer), "tasks": "hard_needle", "baseline_length": "1k", "bracket": bracket}
+        config = {"tokenizer_path": str(tokenizer), "tasks": "hard_needle", "baseline_length": "1k"}
         config |= {"max_seq_length": "1k-8k", "result_dir": "results", "no_save_prompts": True}
         config["models"] = [{"url": server.url, "model": name, "price": price} for name, price in prices.items()]
         (tmp_path / "vendors.yaml").write_text(yaml.safe_dump(config))

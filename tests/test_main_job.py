@@ -189,11 +189,11 @@ def test_a_dry_run_prices_what_is_missing_and_sends_nothing(run, server, tmp_pat
     assert not list(tmp_path.rglob("2048"))
 
 
-def test_a_run_starts_with_its_estimate_and_ends_with_its_usage(run, folder, server):
+def test_a_run_starts_with_its_estimate_and_gives_its_usage_before_the_answer(run, folder, server):
     server.on_post = lambda request: completion(request, "x", prompt_tokens=880)
     ran = run(price="1000,10000")
     assert ran.err.startswith("To send: 4 requests, 3,584 input tokens")
-    assert ran.out.splitlines()[-1] == "Used: 4 requests, 3,520 input tokens, 28 output tokens, $3.80"
+    assert ran.out.split("\n\n")[-2].endswith("\nUsed: 4 requests, 3,520 input tokens, 28 output tokens, $3.80")
     saved = manifest(folder())
     assert saved["usage"] == {"replies": 4, "input_tokens": 3520, "output_tokens": 28}
     assert saved["tasks"]["niah_single_1"]["achieved_length"]["max"] == max(row["length"] for row in replies(folder()))

@@ -73,7 +73,7 @@ def test_an_answer_cut_off_in_reasoning_is_one_request_and_a_null(run, server, f
     )
     ran = run(reasoning=True)
     assert (ran.code, len(server.posts), summary(folder())) == (0, 4, {"niah_single_1": (0, "4/4")})
-    assert "n4 c4" in ran.out and "--tokens_to_generate" in ran.out.splitlines()[-2]
+    assert "n4 c4" in ran.out and "--tokens_to_generate" in ran.out.partition("Results are in")[2]
 
 
 def test_reasoning_with_neither_tag_is_known_from_the_template(run, server, folder, tmp_path):

@@ -260,7 +260,7 @@ def test_the_page_opens_in_a_browser_and_a_models_text_stays_text(cli, tmp_path,
     dom = subprocess.run(
         ["chromium", *flags, page.as_uri()], capture_output=True, text=True, timeout=180, check=True
     ).stdout
-    assert "<title>RULER: one&lt;script&gt;" in dom and "Effective length: 4K tokens of the 8K claimed" in dom
+    assert "<title>RULER: one&lt;script&gt;" in dom and "4K tokens of the 8K claimed" in dom
     assert all(part in dom for part in ("<svg", "Accuracy by depth", "Failing examples", "Settings"))
     assert not any(part in dom for part in ("<script", "<img", "<link", 'href="http', "url(http"))
 

@@ -103,12 +103,17 @@ def test_it_finds_the_cliff_and_a_full_run_reuses_its_replies(search, fading, ru
     assert ran.code == 0, ran.text
     assert "effective length: 8192 (largest length with avg >= 85.6)\ncliff at 16384" in ran.out
     assert "search bracket  : at least 8192 and below 16384 (95% confidence)" in ran.out
-    assert "assumes that scores fall with length" in ran.out
-    assert len(server.posts) < 400 and not folder(32768).exists()
+    at_the_cliff = saved_search(folder)["lengths"]["16384"]["estimate"]
+    assert ran.out.splitlines()[-3:] == [
+        "acme/small holds to 8K tokens of the 32K claimed.",
+        f"It scores 100.0 at 8K and {at_the_cliff:.1f} at 16K, against a bar of 85.6.",
+        "With 95% confidence, no pass or fail is wrong, except where the true score is within 1 point of the bar.",
+    ]
+    assert len(server.posts) < 400 and sum(saved_search(folder)["lengths"]["32768"]["taken"].values()) <= 26
     assert (folder(8192) / "pred/summary.csv").exists() and (folder(8192) / "pred/qa_2.jsonl").exists()
 
     report = cli("report", job["result_dir"]).out
-    assert report in ran.out and "stopped early by a search" in report
+    assert report == re.sub(r"Results are in .*\nUsed: .*\n\n", "", ran.out) and "stopped early by a search" in report
     assert cli("report", job["result_dir"], min_effective="8k").code == 0
     assert cli("report", job["result_dir"], min_effective="16k").code == 3
 
@@ -220,7 +225,11 @@ def test_a_search_that_measured_nothing_gives_no_effective_length(search, server
     ("flags", "message"),
     [
         ({"claimed": None}, "needs --claimed"),
-        ({"bracket": 1.2}, "--bracket must be"),
+        ({"bracket": 1}, "--bracket must be"),
+        ({"tolerance": -1}, "--tolerance must be"),
+        ({"need": "much"}, "--need takes"),
+        ({"max_drop": 3}, "lists `models`"),
+        ({"output": "gate.pdf"}, "no format for .pdf"),
         ({"bracket": 2, "resolution": "1k"}, "Give one of the two"),
         ({"batch": True}, "A search cannot use --batch"),
         ({"confidence": 95}, "such as 0.95"),

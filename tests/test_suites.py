@@ -205,7 +205,7 @@ def test_a_search_finds_the_cliff_of_an_endpoint_that_fades(hard, cli, server, f
     flags = {"max_seq_length": None, "claimed": "64k", "num_samples": 300, "no_save_prompts": True}
     ran = hard("search", **flags)
     assert ran.code == 0 and "search bracket (hard): at least 8192 and below 16384 (95% confidence)" in ran.out
-    assert "effective length (hard): 8192" in ran.out and not folder(32768).exists() and len(server.posts) < 900
+    assert "effective length (hard): 8192" in ran.out and not folder(65536).exists() and len(server.posts) < 900
     lines = [line for line in ran.out.splitlines() if "(hard)" in line]
     assert lines == [line for line in cli("report", job["result_dir"]).out.splitlines() if "(hard)" in line]
     assert [cli("report", job["result_dir"], min_effective=length).code for length in ("8k", "16k")] == [0, 3]

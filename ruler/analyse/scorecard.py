@@ -106,7 +106,9 @@ class Scorecard:
 
     @property
     def paper_averages(self) -> dict[str, float] | None:
-        return self.suite.paper_averages({card.length: card.average or 0 for card in self.counted})
+        return self.suite.paper_averages(
+            {card.length: card.average or 0 for card in self.counted if not self.is_past_the_cliff(card)}
+        )
 
     @property
     def quoted_averages(self) -> dict[str, float]:

@@ -25,8 +25,9 @@ def plan_text(models: Sequence[ListedModel], caps: Mapping[str, float], is_dry: 
         Row(each.name, [Cell(own[name]) if name in own else MISSING for name in _COLUMNS])
         for each, own in texts.items()
     ]
-    unknown = "" if all(each.is_priced for each in forecasts.values()) else ", without the models that have no price"
-    total = f"In all, {Forecast.total(list(forecasts.values())).amounts()}{unknown}."
+    priced = [each.is_priced for each in forecasts.values()]
+    unknown = ", without the models that have no price" if any(priced) and not all(priced) else ""
+    total = f"In all, {Forecast.total(list(forecasts.values())).amounts(in_money=any(priced) or not priced)}{unknown}."
     lines = [total + "".join(f" {name} allows {Cap(name, amount)}." for name, amount in caps.items())]
     if is_dry and not caps:
         lines += dry_run_lines(

@@ -82,10 +82,15 @@ def _text_table(table: Table) -> str:
     for wraps, stack in _LAYOUTS:
         lines = _table_lines(table, wraps, stack)
         if max(map(cell_len, lines)) <= WIDTH or (stack and len(table.header) <= 2):
-            return "\n".join([*textwrap.wrap(_one_line(table.title), WIDTH), *filter(None, lines)])
+            return "\n".join([*_title_lines(_one_line(table.title)), *filter(None, lines)])
     middle = len(table.header) // 2
     left, right = _columns(table, slice(middle)), replace(_columns(table, slice(middle, None)), title="")
     return f"{_text_table(left)}\n\n{_text_table(right)}"
+
+
+def _title_lines(title: str) -> list[str]:
+    parts = re.split(r"(?<=\.) ", title) if len(title) > WIDTH else [title]
+    return [line for part in parts for line in textwrap.wrap(part, WIDTH)]
 
 
 def _columns(table: Table, part: slice) -> Table:

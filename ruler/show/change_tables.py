@@ -1,7 +1,6 @@
 """How the models of a comparison differ from its baseline."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 
 from ruler.analyse.changes import LengthChange, TaskChange, direction
@@ -82,8 +81,8 @@ def averages_table(pairs: Sequence[Pair]) -> Table:
     """For several models at once. They have one base."""
 
     def cell(change: LengthChange) -> Cell:
-        method = "" if change.paired or not change.tasks else _method(change).text
-        return replace(_change_cell(change.change, change.strata), flags=method)
+        mark = _MARKS[direction([change], among=len(pairs) * len(pairs[0].lengths))]
+        return MISSING if change.change is None else Cell(f"{change.change:+.1f}", flags=mark)
 
     base, header = pairs[0].base, ["model", *(short_length(change.base.length) for change in pairs[0].lengths)]
     rows = [Row(pair.new.model.name, list(map(cell, pair.lengths))) for pair in pairs]

@@ -41,6 +41,8 @@ def _on_the_reach(candidate: Candidate) -> Answer:
         found = f"reaches the bar at {tokens}, but {shown}"
     elif reach.unchecked(effective):
         found = f"holds at {tokens}"
+    elif card.claimed and nominal(effective) == nominal(card.claimed):
+        found = f"holds to {short_length(effective)} tokens, which is all that is {given.split()[-1]}"
     else:
         found = f"holds to {'at least ' * card.is_lower_bound}{tokens}"
     at = reach.held or effective
@@ -96,7 +98,7 @@ def _scores(candidate: Candidate, held: int) -> Iterator[str]:
         passing = [each.length for each in card.counted if each.passes and each.length > card.dips[0].length]
         yield (
             f"{listed_lengths(each.length for each in card.dips)} is a dip, as {short_length(passing[0])} passes, "
-            "which points to a fault in serving"
+            "which often means a fault in serving"
         )
 
 

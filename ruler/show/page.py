@@ -55,7 +55,8 @@ def _heat(score: float) -> str:
 
 
 def _rule(card: Scorecard) -> str:
-    rule = "The effective length is the largest length tested whose average score"
+    tested = "tested, short of the first that fails," if card.search else "tested"
+    rule = f"The effective length is the largest length {tested} whose average score"
     if card.bar.keep is None:
         return f"{rule} reaches {card.threshold:g}."
     rule += f" keeps {card.bar.keep:g}% of the model's own score at a short length, both measured above chance."

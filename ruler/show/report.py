@@ -59,7 +59,13 @@ class Report:
     @property
     def gate_reasons(self) -> list[str]:
         """What the gate's outcome rests on, with one line per length."""
-        return [reason for gate in self._all_gates() for reason in gate.reasons]
+        named = [
+            f"{pair.new.model.name} {reason}" if len(each.pairs) > 1 else reason
+            for each in self._comparisons
+            for pair, gate in each.gated
+            for reason in gate.reasons
+        ]
+        return named + [reason for model in self._models if model.gate for reason in model.gate.reasons]
 
     def to_dict(self) -> dict[str, Any]:
         """All of it, as in the JSON format."""
