@@ -94,7 +94,8 @@ def test_the_python_function_takes_overrides(config, plain):
         ruler.run_config(config(plain), thread=2)
 
 
-def test_the_example_is_valid():
+def test_the_examples_are_valid():
+    assert load_config(ROOT / "data/examples/ab.yaml", {}).baseline.name == "old"
     example = load_config(ROOT / "data/examples/vendors.yaml", {})
     assert (len(example.entries), example.caps, example.entries[2].settings.prices) == (
         4,

@@ -140,6 +140,18 @@ def test_a_window_that_is_too_small_settles_the_need_for_nothing(search, scoring
     assert ran.out.splitlines()[-2:] == ["acme/small does not hold 16K tokens.", "Its window is 8,192 tokens."]
 
 
+def test_a_need_keeps_what_an_earlier_search_found_past_it(search, scoring, cli, job):
+    scoring({2048: 100, 4096: 0, 8192: 100}, window=8192)
+
+    def verdict():
+        return cli("report", job["result_dir"]).out.splitlines()[-3:]
+
+    search()
+    before = verdict()
+    assert [search(need=need, max_seq_length="1k").code for need in ("1k", "16k")] == [0, 3]
+    assert verdict() == before and "4K is a dip" in before[1]
+
+
 def test_a_round_window_meets_the_need(job, scoring):
     scoring({8192: 100}, window=8000)
     settings = ruler.Settings(**{name: job[name] for name in job if name != "max_seq_length"} | {"num_samples": 20})

@@ -2,9 +2,7 @@
 # The keys are the flags' names. Those at the top hold for every model, and a model may set its own.
 result_dir: results
 max_cost: 200 # dollars, for all the models together
-bracket: 2 # for each model, a length that passes and one that fails, at most this factor apart
-claimed: 128k # the longest length to try
-need: 64k # the length that you want to use
+need: 64k # the length that you want to use. To see how far each model holds, put claimed: 128k in its place
 models:
   - {url: "https://api.anthropic.com", model: claude-haiku-5-5, reasoning: true}
   - {url: "https://api.openai.com", model: gpt-6-luna, reasoning: true}

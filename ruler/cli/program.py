@@ -20,7 +20,7 @@ INTERRUPTED = 130
 _SECONDS_TO_END = 6  # of the ten that `docker stop` allows
 COMMANDS = {
     "run": "generate the tasks, ask the model and report (the default)",
-    "search": "find the effective length for a fraction of the tokens",
+    "search": "answer one question for a fraction of the tokens",
     "report": "report on a result folder, or gate on its effective length",
     "compare": "rank models, or gate on a regression",
     "show": "print one sample with its reply, or the wrong answers",

@@ -33,7 +33,6 @@ class SearchRecord:
     baseline: int | None = None  # its own verdict says whether it is clearly above chance
     confidence: float
     tolerance: float = 0  # in points
-    need: int | None = None
     passes: int
     fails: int | None
     finished: bool

@@ -41,7 +41,7 @@ def points(amount: float) -> str:
     return f"{amount:g} point{'' if amount == 1 else 's'}"
 
 
-def how_sure(cards: Sequence[Scorecard], doubts: Sequence[str]) -> str:
+def how_sure(cards: Sequence[Scorecard], doubts: Sequence[str], is_strict: bool = False) -> str:
     """The guarantee, in one sentence. `doubts` are clauses that limit it."""
     searches = [card.search for card in cards if card.search]
     confidence = min([*(search.confidence for search in searches), *(0.95 for card in cards if not card.search)])
@@ -49,7 +49,7 @@ def how_sure(cards: Sequence[Scorecard], doubts: Sequence[str]) -> str:
         sure = f"Each pass and fail is judged at {100 * confidence:g}% confidence"
     else:
         sure = f"With {100 * confidence:g}% confidence{' for each model' * (len(cards) > 1)}, no pass or fail is wrong"
-    if tolerance := max((search.tolerance for search in searches), default=0):
+    if not is_strict and (tolerance := max((search.tolerance for search in searches), default=0)):
         sure += f", except where the true score is within {points(tolerance)} of the bar"
     if any(card.is_screening for card in cards):
         doubts = [*doubts, "this is a first look, with fewer tasks or samples than a full test has"]

@@ -57,13 +57,14 @@ def _on_the_reach(candidate: Candidate) -> Answer:
 def _on_the_need(candidate: Candidate, need: int, outcome: str) -> Answer:
     card, reach = candidate.card, candidate.reach
     name, needed = card.model.name, f"{short_length(need)} tokens{_in_suite(card)}"
+    is_strict = all(each.searched.strict for each in card.lengths if each.searched and each.length <= nominal(need))
     if outcome == "pass":
         at = min(length for length in reach.outcomes if nominal(length) >= nominal(need))
         why = _sentence([f"it {_against_the_bar(card, candidate.lengths[nominal(at)])}", *_costs(candidate, at)])
         facts = facts_at(at, candidate.cost_at(at), candidate.lengths[nominal(at)])
-        return Answer(f"{name} holds {needed}", why, _sure(candidate, need), facts)
+        return Answer(f"{name} holds {needed}", why, _sure(candidate, need, is_strict), facts)
     if outcome == "fail":
-        sure = _sure(candidate, 0) if card.counted else ""
+        sure = _sure(candidate, 0, is_strict) if any(each.length == reach.fails_at for each in card.counted) else ""
         return Answer(f"{name} does not hold {needed}", _sentence(list(_scores(candidate, reach.held))), sure)
     own = candidate.lengths.get(nominal(need))
     if card.doubted or not card.level:
@@ -112,7 +113,7 @@ def _costs(candidate: Candidate, length: int) -> list[str]:
     return [f"a request at {short_length(length)} costs {dollars(cost)}"] if cost else []
 
 
-def _sure(candidate: Candidate, longest: int) -> str:
+def _sure(candidate: Candidate, longest: int, is_strict: bool = False) -> str:
     card, doubts = candidate.card, []
     if close := [length.length for length in card.counted if length.too_close and not card.is_past_the_cliff(length)]:
         doubts.append(f"it is too close to call at {listed_lengths(close)}")
@@ -120,7 +121,7 @@ def _sure(candidate: Candidate, longest: int) -> str:
         doubts.append(f"it was not checked at {listed_lengths(unchecked)}")
     if candidate.is_cut_short:
         doubts.append("the job is unfinished, so it may hold more")
-    return how_sure([card], doubts)
+    return how_sure([card], doubts, is_strict)
 
 
 def _sentence(clauses: list[str]) -> str:

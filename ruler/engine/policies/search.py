@@ -27,11 +27,12 @@ from ruler.engine.policies.rounds import (
     take_anchor,
     take_round,
 )
-from ruler.engine.policies.search_record import search_record, taken_average
+from ruler.engine.policies.search_record import search_record, taken_average, with_earlier
 from ruler.engine.policy import Policy, Step
 from ruler.engine.redo import redo
 from ruler.engine.samples import Demand
 from ruler.plan.prompts import TooSmall
+from ruler.record.search_file import load_search
 from ruler.suites.suite import Bar, Suite
 
 _QUICK_SAMPLES = 70  # about what a length far from the bar takes
@@ -234,7 +235,10 @@ class Search(Policy):
             stop = f"The search stopped at its budget of {cap}. A larger {cap.flag} goes on from here."
         if (taken := self._anchor | planner.taken()) or planner.refused:
             record = search_record(job, self._bar, planner, taken, self.most(), stop, self._notes)
-            job.store.save_search(self._suite.name, replace(record, capped=cap is not None, need=self._searching.need))
+            record = replace(record, capped=cap is not None)
+            if self._need:
+                record = with_earlier(record, load_search(job.store.path, self._suite.name), self._lengths[-1])
+            job.store.save_search(self._suite.name, record)
         problem = error if isinstance(error, RulerError) else self._no_verdict()
         return Outcome(problem, cap, is_broken=cap is None)
 

@@ -1,6 +1,7 @@
 """What a search leaves in the folder: its verdict on each length, and what it spent."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ruler.analyse.search_plan import SearchPlan
 from ruler.analyse.standing import average_of
@@ -66,4 +67,24 @@ def search_record(
         lost_tokens=lost_tokens(searched),
         full_tokens=sum(load.requests * load.input_tokens for load in job.samples.loads(full)),
         notes=notes,
+    )
+
+
+def with_earlier(record: SearchRecord, earlier: SearchRecord | None, longest: int) -> SearchRecord:
+    """A search for a need ends at its `longest` length. What an earlier one found past that is paid for, and stays."""
+    if not earlier or (earlier.bar, earlier.confidence) != (record.bar, record.confidence):
+        return record
+    if not record.tasks:  # the window settled it
+        return earlier
+    past = {length: each for length, each in earlier.lengths.items() if int(length) > longest}
+    if not past or earlier.tasks != record.tasks:
+        return record
+    ends = earlier if record.passes == longest <= earlier.passes else record
+    return replace(
+        record,
+        lengths=record.lengths | past,
+        passes=ends.passes,
+        fails=ends.fails,
+        tolerance=max(record.tolerance, earlier.tolerance),
+        full_tokens=earlier.full_tokens,
     )
