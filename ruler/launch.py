@@ -114,9 +114,7 @@ def as_searching(options: Mapping[str, Any]) -> Searching:
     from ruler.engine.policies.question import Searching
 
     lengths = {name: optional_length(options.get(name), f"--{name}") for name in ("resolution", "need")}
-    # One model's need is a gate, and gates are strict.
-    strict = {"tolerance": 0} if lengths["need"] and options.get("tolerance") is None else {}
-    return Searching.of({**options, **lengths, **strict})
+    return Searching.of({**options, **lengths}, is_alone=True)
 
 
 def flags_job(
@@ -163,15 +161,16 @@ def _lineup_job(config: Config, bar: Bar, searches: bool, progress: Progress, dr
     )
     assessed, comparisons = compared(results, [None] * len(results), bar, record.suite, asked, record.baseline)
     report = Report(assessed, comparisons, record.suite)
+    if searches and record.need and len(results) == 1:
+        report = Report(assess(results, None, bar, record.suite, need=record.need), suite=record.suite)
     write_output(page := place_for_page(comparing.result_dir), report.render("html").encode())
     problem = problem or starvation_error(assessed)
     if problem and report.gate == "fail":  # that stands, whatever became of the other builds
         problem = GateFailed(*problem.args)
     elif problem and report.gate and problem.exit_code == 1 and not any(each.problem for each in comparing.models):
         problem = GateUndecided(*problem.args)
-    return Ending(
-        [f"The page is {page}"], report, problem, lineup.reuse_lines(comparing.models, comparing.continues_a_redo)
-    )
+    on_the_baseline, on_reuse = comparing.reuse_lines()
+    return Ending([f"The page is {page}", *on_the_baseline], report, problem, on_reuse)
 
 
 def _base_first(names: Sequence[str], baseline: str | None) -> list[int]:

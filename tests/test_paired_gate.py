@@ -77,7 +77,7 @@ def test_an_equal_build_passes_and_a_nightly_job_pays_only_for_the_new_one(cli, 
     assert nightly.code == 3 and answer(nightly)[0] == "new is worse than old.", nightly.text
     assert " at 2K; the limit is 15." in answer(nightly)[1] and len(new.posts) > sent
     again = cli("compare", tmp_path / "results")
-    assert again.code == 3 and answer(again) == answer(nightly)[:3]
+    assert again.code == 3 and answer(again) == answer(nightly) and "Nothing was sent to the baseline" in nightly.out
 
 
 def test_it_stops_at_the_first_length_that_fails_and_each_build_has_its_own_verdict(cli, builds, tmp_path):
@@ -133,6 +133,45 @@ def test_a_server_that_breaks_is_no_drop(cli, builds, who):
     assert cli("search", config=write()).code == 0
 
 
+@pytest.mark.parametrize(("fault", "code"), [("error", 1), ("window", 4), ("cap", 4)])
+def test_a_night_with_no_reply_does_not_pass_on_the_last_nights(cli, builds, tmp_path, fault, code):
+    write, _, new = builds(new=SOUND)
+    usual = {"max_seq_length": "1k", "max_drop": 30}
+    assert cli("search", config=write(**usual)).code == 0
+    if fault == "error":
+        new.on_post = lambda request: error(402, "no credit")
+    elif fault == "window":
+        new.on_post = lambda request: error(400, "This model's maximum context length is 512 tokens.")
+    ran = cli("search", config=write({"new": {"redo": "all"}}, max_cost=0.01 if fault == "cap" else 9, **usual))
+    assert ran.code == code and "The redo of new got no reply" in answer(ran)[1], ran.text
+    assert cli("compare", tmp_path / "results").code == 4
+
+
+def test_samples_that_kept_failing_are_no_drop(cli, builds):
+    write, _, new = builds(new=SOUND)
+    new.on_post = lambda r: error(422, "bad") if zlib.crc32(r.prompt.encode()) % 25 == 3 else new.post(r)
+    ran = cli("search", config=write(max_drop=3, num_samples=40, allow_failures=10, max_seq_length="1k"))
+    assert ran.code == 4 and "the change is +0.0" in answer(ran)[1] and "kept failing" in answer(ran)[1], ran.text
+
+
+def test_a_baseline_that_is_found_to_reason_late_is_asked_again(cli, builds):
+    write, old, _ = builds(new=SOUND)
+
+    def thinking(request):
+        old.offered["old"].thinks = request.number >= 25
+        return old.post(request)
+
+    old.on_post = thinking
+    assert cli("search", config=write(threads=1)).code == 0
+
+
+def test_a_window_that_only_a_refusal_states_fails_too(cli, builds):
+    write, _, new = builds(new=SOUND)
+    refusal = error(400, "This model's maximum context length is 1024 tokens.")
+    new.on_post = lambda request: refusal if new.count(request.prompt) > 1024 else new.post(request)
+    assert cli("search", config=write(max_drop=30)).code == 3
+
+
 def test_two_broken_set_ups_are_not_equal(cli, builds):
     write, _, new = builds(old=BROKEN, new=BROKEN)
     ran = cli("search", config=write())
@@ -142,7 +181,9 @@ def test_two_broken_set_ups_are_not_equal(cli, builds):
 def test_a_smaller_window_fails_and_the_baselines_own_is_left_out(cli, builds):
     write, _, _ = builds(old=Model(SOUND, 1, 2048), new=Model(SOUND, 1, 1024))
     ran = cli("search", config=write(max_seq_length="1k-4k"))
-    assert ran.code == 3 and "the new build's window is only 1,024 tokens" in answer(ran)[1], ran.text
+    assert ran.code == 3 and "does not take this length: the server's context window is 1024" in answer(ran)[1], (
+        ran.text
+    )
     assert "The gate leaves out 4K" in ran.err
 
 

@@ -35,6 +35,12 @@ def test_the_tolerance_ends_a_search_that_is_on_the_bar():
     assert all(run.answered for run in tolerant) and sum(run.answered for run in strict) <= 1
 
 
+@pytest.mark.slow
+def test_a_pass_after_a_length_that_is_too_close_does_not_renew_the_error():
+    runs = [simulate_search(curve(*[BAR - 0.01, 97] * 3), seed, tolerance=0) for seed in range(400)]
+    assert sum(run.wrong for run in runs) <= 26
+
+
 @pytest.mark.parametrize("precision", [{}, {"resolution": 128}, {"bracket": 1.05}])
 def test_a_search_costs_no_more_than_its_full_run(precision):
     runs = [simulate_search(curve(BAR + 1, BAR - 1), seed, threads=0, tolerance=0.2, **precision) for seed in range(4)]
@@ -74,7 +80,7 @@ def test_a_dip_is_named_and_nothing_past_it_is_held(search, scoring, cli, job, f
     assert ran.code == 0 and "effective length: 1024 (largest length with avg >= 85.6, short of a dip)" in ran.out
     assert "dip at 2048" in ran.out and "cliff at" not in ran.out and lengths_asked(folder) == [1024, 2048, 4096]
     headline, why, _ = ran.out.splitlines()[-3:]
-    assert headline == "acme/small holds to 1K tokens." and "2K is a dip, as 4K passes" in why
+    assert headline == "acme/small holds to 1K tokens." and "a dip at 2K, as 4K passes" in why
     assert ruler.report(job["result_dir"]).effective_length == 1024
 
 
@@ -120,6 +126,7 @@ def test_a_verdict_that_needed_the_tolerance_decides_no_gate(search, scoring, cl
         ({4096: 100, 8192: 0}, 3, [4096, 8192], "acme/small does not hold 8K tokens."),
         ({4096: 0, 8192: 100}, 3, [4096], "acme/small does not hold 8K tokens."),
         ({4096: 100, 8192: 50}, 4, [4096, 8192], "It is not shown whether acme/small holds 8K tokens."),
+        ({4096: 50, 8192: 100}, 4, [4096, 8192], "It is not shown whether acme/small holds 8K tokens."),
     ],
 )
 def test_a_need_is_a_gate_and_sends_nothing_longer(search, scoring, folder, tmp_path, scores, code, asked, headline):
@@ -149,7 +156,25 @@ def test_a_need_keeps_what_an_earlier_search_found_past_it(search, scoring, cli,
     search()
     before = verdict()
     assert [search(need=need, max_seq_length="1k").code for need in ("1k", "16k")] == [0, 3]
-    assert verdict() == before and "4K is a dip" in before[1]
+    assert verdict() == before and "a dip at 4K" in before[1]
+
+
+def test_an_unfinished_need_does_not_pass_on_a_longer_lengths_tolerant_verdict(search, scoring):
+    scoring({1024: 100, 4096: 65})
+    flags = {"threshold": 50, "threads": 1, "no_anchor_gate": True}
+    first = search(max_seq_length="1k-4k", tolerance=10, **flags)
+    assert "within the tolerance" in first.out and "holds to at least 4K" in first.out
+    ran = search(max_seq_length="1k", need="2k", budget="10k", **flags)
+    assert ran.code == 4 and "The search has no verdict at 2K" in ran.out, ran.text
+
+
+def test_one_listed_model_is_a_gate_too(cli, job, scoring, tmp_path):
+    scoring({1024: 100, 2048: 0})
+    config = {name: str(job[name]) for name in ("tokenizer_path", "tasks", "result_dir")}
+    config |= {"need": "2k", "max_seq_length": "1k", "models": [{"url": job["url"], "model": "small"}]}
+    (tmp_path / "one.yaml").write_text(yaml.safe_dump(config))
+    ran = cli("search", config=tmp_path / "one.yaml")
+    assert ran.code == 3 and "small does not hold 2K tokens." in ran.out
 
 
 def test_a_round_window_meets_the_need(job, scoring):
@@ -183,7 +208,7 @@ def test_a_configs_need_is_settled_and_priced_at_that_length(cli, tokenizer, tmp
     assert "small" not in {request.body["model"] for request in vendor.posts}
     assert ran.out.splitlines()[-3:-1] == [
         "For 8K tokens, choose cheap.",
-        "2 models hold 8K, and its requests cost the least: cheap ($0.0080) and dear ($0.072).",
+        "2 models hold 8K, and cheap costs the least: cheap ($0.0080) and dear ($0.072) for one such request.",
     ]
     assert "small cannot hold 8K: its window is 4,096 tokens." in ran.out
     assert re.search(r"^weak +[\d.]+ \S+ +not held$", ran.out, re.MULTILINE)

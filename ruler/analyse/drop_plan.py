@@ -8,7 +8,7 @@ fails if any one fails, so the fails share it.
 import math
 from collections.abc import Callable, Mapping
 
-from ruler.analyse.intervals import Z_95, Interval, z_for
+from ruler.analyse.intervals import z_for
 from ruler.analyse.length_card import LengthCard
 from ruler.analyse.scorecard import Scorecard
 from ruler.analyse.search_plan import Scores, assuming
@@ -47,7 +47,9 @@ class DropPlan:
 
     def next_round(self) -> tuple[int, Round] | None:
         """A length, and the samples that its open tests want. None when the search is over."""
-        for length in () if self.has_failed else self.search.lengths:
+        if self.has_failed:
+            return None
+        for length in self.search.lengths:
             if length not in self.tests:
                 self.tests[length] = self._new_tests(self._most_at(length))
             wanted: Round = {}
@@ -84,7 +86,7 @@ class DropPlan:
 
     def _new_tests(self, most: Mapping[str, int]) -> dict[str | None, LengthTest]:
         error, average, each = 1 - self.search.confidence, self.limits.max_drop, self.limits.max_task_drop
-        false_fail = error / len(self.search.lengths) / (1 if None in (average, each) else 2)
+        false_fail = error / self.search.builds / len(self.search.lengths) / (1 if None in (average, each) else 2)
 
         def test(counts: Mapping[str, int], limit: float, share: float) -> LengthTest:
             return LengthTest(counts, 50 - limit / 2, error, share * false_fail, guess=0.5, spread=_USUAL_SPREAD)
@@ -93,12 +95,6 @@ class DropPlan:
         if each is not None:
             tests |= {task: test({task: count}, each, 1 / len(most)) for task, count in most.items()}
         return tests
-
-
-def change_of(test: LengthTest) -> Interval:
-    """In points. The interval is only a guide, as the test stops where its scores look decisive."""
-    bounds = test.interval(Z_95)
-    return Interval(round(2 * bounds.value, 6) - 100, 2 * bounds.low - 100, 2 * bounds.high - 100)
 
 
 def replay(limits: Limits, search: PairedSearch, base: Scorecard, new: Scorecard) -> DropPlan:

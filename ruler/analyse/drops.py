@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ruler.analyse.changes import LOOKS, LengthChange
-from ruler.analyse.drop_plan import DropPlan, change_of
+from ruler.analyse.drop_plan import DropPlan
 from ruler.analyse.gates import OUTCOMES, Gate, Outcome, settle_advice
 from ruler.analyse.intervals import Interval, Stratum, interval, joint_z, samples_to_settle
 from ruler.analyse.scorecard import Scorecard
@@ -54,40 +54,46 @@ def drop_gate(lengths: Sequence[LengthChange], limits: Limits) -> Gate:
 
 def searched_drop_gate(plan: DropPlan, lengths: Sequence[LengthChange], base: Scorecard, new: Scorecard) -> Gate:
     """For a search, whose own tests decide. After a fail, it leaves the others unfinished."""
-    drops = {
-        (length, task): _searched_drop(test, length, task)
-        for length, tests in plan.tests.items()
-        for task, test in tests.items()
-        if test.samples and (test.verdict or not plan.has_failed)
-    }
-    rest = [_unfinished(step[0], base, new)] if (step := plan.next_round()) else []
-    averages = [drop for (_, task), drop in drops.items() if task is None]
-    tasks = [drop for (_, task), drop in drops.items() if task]
     searched = [change for change in lengths if change.base.length in plan.tests]
-    needless = [_Drop("undecided", "the other limit was left open")] if plan.has_failed else []
-    return _gate([*averages, *rest] or needless, [*tasks, *rest] or needless, plan.limits, searched)
+    averages: list[_Drop] = []
+    tasks: list[_Drop] = []
+    for change in searched:
+        for task, test in plan.tests[change.base.length].items():
+            if test.samples and (test.verdict or not plan.has_failed):
+                (tasks if task else averages).append(_searched_drop(test, change, task))
+    for drops in (averages, tasks):
+        if step := plan.next_round():
+            drops.append(_unfinished(step[0], base, new))
+        elif not drops:
+            drops.append(_Drop("undecided", "the search stopped before its other limit was settled"))
+    return _gate(averages, tasks, plan.limits, searched)
 
 
-def _searched_drop(test: LengthTest, length: int, task: str | None) -> _Drop:
+def _searched_drop(test: LengthTest, change: LengthChange, task: str | None) -> _Drop:
     outcome: Outcome = test.verdict if test.verdict in ("pass", "fail") else "undecided"
-    change = change_of(test)
-    seen = f"{_at(length, task)}: the change is {change.value:+.1f} after {test.samples:,} pairs of samples"
+    bounds, length = interval(change.tasks[task].strata if task else change.strata), change.base.length
+    seen = f"{_at(length, task)}: the change is {bounds.value:+.1f} after {test.samples:,} pairs of samples"
     ends = {
         "pass": "which rules out a drop past the limit",
         "fail": "which shows a drop past the limit",
         "too_close": "and those are all that the search may take",
         None: "and the search is unfinished",
     }
-    return _Drop(outcome, f"{seen}, {ends[test.verdict]}", task or "The average", length, change)
+    if outcome == "undecided" and (failed := change.base.failed + (change.new.failed if change.new else 0)):
+        return _Drop(outcome, f"{seen}, but {failed:,} samples kept failing, and could hide a drop")
+    return _Drop(outcome, f"{seen}, {ends[test.verdict]}", task or "The average", length, bounds)
 
 
 def _unfinished(length: int, base: Scorecard, new: Scorecard) -> _Drop:
     for card in (new, base):
         manifest = next((each.result.manifest for each in card.lengths if each.length == length), None)
-        if manifest and manifest.given_up_as == "refused" and card is new and (manifest.window or length) < length:
-            return _Drop("fail", f"at {length}: the new build's window is only {manifest.window:,} tokens")
-        if manifest and manifest.given_up:
-            return _Drop("undecided", f"at {length}: {card.model.name} stopped, as {manifest.given_up.rstrip('.')}")
+        if not (manifest and manifest.given_up):
+            continue
+        why = manifest.given_up.partition(". ")[0].rstrip(".")  # without the advice
+        # A refusal that is not the build's own fault, such as a rate limit, is a problem of its job.
+        if card is new and manifest.given_up_as == "refused" and not card.model.problem:
+            return _Drop("fail", f"at {length}: the new build does not take this length: {why}")
+        return _Drop("undecided", f"at {length}: {card.model.name} stopped, as {why}")
     return _Drop("undecided", f"at {length}: the search is unfinished")
 
 

@@ -9,6 +9,7 @@ from ruler.analyse.intervals import ALPHA, averaged, interval, joint_z, samples_
 from ruler.analyse.length_card import LengthCard, stratum_of
 from ruler.analyse.reach import Reach
 from ruler.analyse.scorecard import Scorecard
+from ruler.analyse.sequential import VERDICT_WORDS
 from ruler.core.lengths import nominal, short_length
 
 Outcome = Literal["pass", "fail", "undecided"]
@@ -38,17 +39,23 @@ def unless_in_doubt(gate: Gate, cards: Sequence[Scorecard], extremes: Sequence[G
     doubts = [f"{card.model.name} at {each.length}: {each.doubt}" for card in cards for each in card.doubted]
     if any(other.outcome != gate.outcome for other in extremes) and gate.outcome != "undecided":
         doubts.append("it does not hold both with the failed samples as all wrong and as all right")
+    if old := [card.model.name for card in cards if card.model.awaits_redo]:
+        return Gate("undecided", gate.claim, [], f"The redo of {old[0]} got no reply, so its scores are the old ones.")
     return Gate("undecided", gate.claim, [*doubts, *gate.reasons], "The scores are in doubt.") if doubts else gate
 
 
 def need_gate(card: Scorecard, need: int) -> Gate:
-    """By the rule with which a comparison says who holds a length."""
+    """It fails by the rule of a comparison. It passes only if the search has settled every length up to the need."""
     reach, needed = Reach.of(card), short_length(need)
-    outcome: Outcome = "pass" if reach.holds(need) == "yes" else "fail" if reach.holds(need) == "no" else "undecided"
-    words = {"pass": "passes", "fail": "fails", "too_close": "is too close to call"}
+    is_held = reach.holds(need) == "yes" and not unsettled_for(card, need)
+    outcome: Outcome = "pass" if is_held else "fail" if reach.holds(need) == "no" else "undecided"
     reasons = [
         f"at {each.length}: "
-        + (f"avg {each.average:.1f} {words[reach.outcomes[each.length]]}" if each.counted else "the server refuses it")
+        + (
+            f"avg {each.average:.1f} {VERDICT_WORDS[reach.outcomes[each.length]]}"
+            if each.counted
+            else "the server refuses it"
+        )
         for each in card.lengths
         if each.length in reach.outcomes
     ]
@@ -58,6 +65,17 @@ def need_gate(card: Scorecard, need: int) -> Gate:
         "undecided": "It is not shown whether it holds",
     }
     return unless_in_doubt(Gate(outcome, f"the model holds {need}", reasons, f"{found[outcome]} {needed}."), [card], [])
+
+
+def unsettled_for(card: Scorecard, need: int) -> list[int]:
+    """The lengths that a search for the need has begun, and that are not shown to pass."""
+    search, outcomes = card.model.searches.get(card.suite.name), Reach.of(card).outcomes
+    lengths = sorted(map(int, search.lengths)) if search else []
+    last = next((length for length in lengths if nominal(length) >= nominal(need)), need)
+    anchored = {each.length for each in card.lengths if each.average is not None and not (each.counted or each.doubt)}
+    return [
+        length for length in lengths if length <= last and length not in anchored and outcomes.get(length) != "pass"
+    ]
 
 
 def min_effective_gate(card: Scorecard, wanted: int) -> Gate:

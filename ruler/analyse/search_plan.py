@@ -117,8 +117,7 @@ class SearchPlan:
         if self._has_looked_past or not (length := min(longer, default=None)):
             return None
         if length not in self.tests:
-            error = self._error * _SPARE_SHARE * self._shares[length]
-            self.past_the_cliff, self.tests[length] = length, self._new_test(self._most_at(length), error, error)
+            self.past_the_cliff, self.tests[length] = length, self._candidate_test(length)
         test = self.tests[length]
         is_hopeless = test.samples and test.gap < (0 if test.samples >= _GLANCE else -_FAR / math.sqrt(test.samples))
         return None if test.verdict or is_hopeless else length
@@ -177,11 +176,10 @@ class SearchPlan:
 
     def _candidate_test(self, length: int) -> LengthTest:
         shorter = [other for other in sorted(self._shares) if other < length]
-        main, spare = self._error * (1 - _SPARE_SHARE), self._error * _SPARE_SHARE
-        if not shorter or self.tests[shorter[-1]].verdict == "pass":
-            false_pass = main * (1 - sum(self._shares[other] for other in shorter))
-        else:
-            false_pass = spare * self._shares[length]
+        main, spare = self._error * (1 - _SPARE_SHARE), self._error * _SPARE_SHARE * self._shares[length]
+        if not set(shorter) <= set(self._with("pass")):
+            return self._new_test(self._most_at(length), spare, spare)
+        false_pass = main * (1 - sum(self._shares[other] for other in shorter))
         return self._new_test(self._most_at(length), false_pass, main * self._shares[length])
 
     def _new_test(self, most: Mapping[str, int], false_pass: float, false_fail: float) -> LengthTest:

@@ -20,6 +20,7 @@ from ruler.analyse.intervals import Interval, Stratum, averaged, interval, z_for
 
 Verdict = Literal["pass", "fail", "too_close"]
 Round = dict[str, range]
+VERDICT_WORDS = {"pass": "passes", "fail": "fails", "too_close": "is too close to call"}
 
 # These change only how fast a verdict comes, never how often it is wrong. benchmarks/search.py measures them.
 _BETTING_SHARE = 0.85  # of the error
@@ -111,12 +112,12 @@ class LengthTest:
         # A verdict against the plain estimate would baffle; waiting for the two to agree only lowers the error.
         side = 1 if self._estimate(1) >= 100 * self._bar else -1
         is_last = self.counts == self._most
-        self.is_strict = self._is_shown(side, 0, is_last)
-        may_tolerate = is_last or abs(self.gap) < 100 * max(_CLEAR_GAP, 2 * self._tolerance)
-        if self.is_strict or (may_tolerate and self._is_shown(side, self._tolerance, is_last)):
-            self.verdict = "pass" if side == 1 else "fail"
-        elif is_last:
-            self.verdict = "too_close"
+        is_strict = self._is_shown(side, 0, is_last)
+        may_end = is_strict or is_last or abs(self.gap) < 100 * max(_CLEAR_GAP, 2 * self._tolerance)
+        if may_end and self._is_shown(side, self._tolerance, is_last):
+            self.verdict, self.is_strict = "pass" if side == 1 else "fail", is_strict
+        elif is_last:  # only now may an average that is a hair under the bar pass, within the tolerance
+            self.verdict = "pass" if self._tolerance and self._is_shown(1, self._tolerance, is_last) else "too_close"
 
     def _is_shown(self, side: int, slack: float, is_last: bool) -> bool:
         if side == -1 and self._estimate(-1) >= 100 * self._bar:

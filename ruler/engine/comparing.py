@@ -11,6 +11,7 @@ from ruler.core.progress import Progress
 from ruler.cost.caps import Cap
 from ruler.engine import consent, lineup
 from ruler.engine.lineup_plan import plan_text
+from ruler.engine.outcome import reuse_text
 from ruler.engine.policies.paired import Orders
 from ruler.engine.policies.paired_goal import Pairing
 from ruler.engine.shares import SharedCaps
@@ -33,7 +34,10 @@ class Comparing:
         self._limits = Limits(config.options.get("max_drop"), config.options.get("max_task_drop"))
         if self._limits.given and len(config.entries) < 2:
             raise UsageError("A limit on the drop needs two models: the baseline, and a new build.")
-        self._pairing = Pairing(self._limits, bar) if searches and self._limits.given else None
+        self._pairing = Pairing(self._limits, bar, len(config.entries) - 1) if searches and self._limits.given else None
+        unused = {name for each in config.entries for name in each.options} & {"tolerance", "resolution", "bracket"}
+        if self._pairing and unused:
+            progress.warn(f"{min(unused)} has no effect on a gate, whose limits are strict.")
         self.models = lineup.check(config, bar, searches, self._pairing, ledger, progress, is_dry)
         listed = [each.folder for each in lineup.compared_models(self.models, self.result_dir)]
         self._paid_for = dict(earlier.paid_for) if earlier else {}
@@ -41,7 +45,7 @@ class Comparing:
         self._paid_for[config.file_name] = [*former, *listed]
         self._caps = SharedCaps(config.caps, self.models, [self.result_dir / each for each in former], ledger, searches)
         self._redo = self._take_up_redo(earlier.redo if earlier else None)
-        self.continues_a_redo = bool(earlier and earlier.redo and self._redo is earlier.redo)
+        self._continues_a_redo = bool(earlier and earlier.redo and self._redo is earlier.redo)
         if is_dry:
             self._caps.check()
 
@@ -89,9 +93,20 @@ class Comparing:
 
     def _run_paired(self, orders: Orders, models: Sequence[lineup.ListedModel]) -> None:
         baseline = self._config.baseline
-        if len(models) > 1 and any(each.entry is baseline for each in models):
+        if len(models) < 2 or not any(each.entry is baseline for each in models):
+            return
+        for _ in range(2):  # a baseline that is found to reason starts afresh, and the builds must then catch up
             orders.open(len(models) - 1)
             lineup.side_by_side(models, lambda each: orders.leave(each.entry is baseline))
+            if orders.starts < 2 or any(each.problem for each in models):
+                return
+
+    def reuse_lines(self) -> tuple[list[str], list[str]]:
+        """On a gate's baseline, whose scores are meant to be old; and on any others, which qualify the answer."""
+        baseline = [each for each in self.models if self._pairing and each.entry is self._config.baseline]
+        times = [at for each in baseline if each.outcome for at in each.outcome.reused or ()]
+        others = lineup.reuse_lines(self.models, self._continues_a_redo, without=baseline)
+        return [f"Nothing was sent to the baseline: {reuse_text(times)}."] if times else [], others
 
     def record(self) -> ComparisonRecord:
         options, suites = self._config.options, {each.job.goal.suite for each in self.models if each.job}

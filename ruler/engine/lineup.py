@@ -69,6 +69,7 @@ def compared_models(models: Sequence[ListedModel], result_dir: Path) -> list[Com
             each.entry.options.get("claimed"),
             [task.name for task in each.job.goal.tasks] if each.job and isinstance(each.job.goal, SearchGoal) else [],
             each.problem,
+            bool(each.job.plan.redone if each.job else each.entry.settings.redo),
         )
         for each in models
     ]
@@ -82,7 +83,7 @@ def check(
     for_all = NamedProgress(progress, "")  # it says each thing once
     for each in sorted(models, key=lambda each: pairing is not None and each.entry is not config.baseline):
         settings, options = each.entry.settings, each.entry.options
-        searching = Searching.of(options) if searches else None
+        searching = Searching.of(options, is_alone=len(models) == 1) if searches else None
         own = Progress() if is_dry else progress.named(each.entry.name)
         try:
             tasks = choose_tasks(settings, for_all)
@@ -183,9 +184,13 @@ def failed_checks(models: Sequence[ListedModel]) -> RulerError | None:
     )
 
 
-def reuse_lines(models: Sequence[ListedModel], continues_a_redo: bool) -> list[str]:
+def reuse_lines(models: Sequence[ListedModel], continues_a_redo: bool, without: Sequence[ListedModel]) -> list[str]:
     """Names the models whose scores are all old ones."""
-    reused = {each.name: each.outcome.reused for each in models if each.outcome and each.outcome.reused is not None}
+    reused = {
+        each.name: each.outcome.reused
+        for each in models
+        if each.outcome and each.outcome.reused is not None and each not in without
+    }
     if not reused:
         return []
     to_whom = "" if len(reused) == len(models) else f" to {', '.join(reused)}"

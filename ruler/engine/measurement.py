@@ -67,7 +67,7 @@ class Measurement:
         return outcome
 
     def result(self) -> ModelResult:
-        return self.goal.result(read_model(self.path))
+        return replace(self.goal.result(read_model(self.path)), awaits_redo=bool(self.plan.redone))
 
     def _again(self, caps: Sequence[Cap]) -> tuple[Job, Outcome]:
         """With a new plan, from what the last attempt has shown."""

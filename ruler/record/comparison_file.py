@@ -28,6 +28,7 @@ class ComparedModel:
     claimed: int | None
     searched_tasks: list[str]  # a search's verdict leaves out any others that the folder has
     problem: str | None  # why its job broke off
+    awaits_redo: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class PairedSearch:
     confidence: float
     lengths: list[int]
     samples: dict[str, int]  # the most of each task
+    builds: int = 1  # any one of them can fail the gate, so they share that error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +108,7 @@ class ComparisonRecord:
             return result
         if self.suite:
             result = result.without_others(suite_named(self.suite), model.searched_tasks)
-        return replace(result, problem=model.problem)
+        return replace(result, problem=model.problem, awaits_redo=model.awaits_redo and bool(result.lengths))
 
 
 def place_for_page(result_dir: Path) -> Path:

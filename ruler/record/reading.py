@@ -114,6 +114,7 @@ class ModelResult:
     searches: Mapping[str, SearchRecord] = field(default_factory=dict)  # by suite
     is_being_written: bool = False
     problem: str | None = None  # why its job in a lineup broke off
+    awaits_redo: bool = False  # whether its job was to replace these scores, and got no reply
     claimed: int | None = None  # as a config file gives it, which may be newer than the folder
 
     def stored(self, name: Literal["claimed", "window"]) -> int | None:

@@ -48,7 +48,8 @@ def how_sure(cards: Sequence[Scorecard], doubts: Sequence[str], is_strict: bool 
     if len(searches) < len(cards):
         sure = f"Each pass and fail is judged at {100 * confidence:g}% confidence"
     else:
-        sure = f"With {100 * confidence:g}% confidence{' for each model' * (len(cards) > 1)}, no pass or fail is wrong"
+        each = " for each model" if len(cards) > 1 else ""
+        sure = f"With {100 * confidence:g}% confidence{each}, no pass or fail is wrong"
     if not is_strict and (tolerance := max((search.tolerance for search in searches), default=0)):
         sure += f", except where the true score is within {points(tolerance)} of the bar"
     if any(card.is_screening for card in cards):

@@ -71,8 +71,13 @@ def _suite_lines(card: Scorecard) -> list[str]:
 def _effective(card: Scorecard) -> str:
     if card.effective_length is None:
         return f"n/a ({why_no_verdict(card)})"
-    has_dip_above = any(dip.length > card.effective_length for dip in card.dips)
-    text = f"{card.effective_length} (largest length with {bar_text(card)}{', short of a dip' * has_dip_above})"
+    rule = bar_text(card)
+    own = next((each for each in card.counted if each.length == card.effective_length), None)
+    if own and own.searched and not own.searched.strict:
+        rule += ", within the tolerance"
+    if any(dip.length > card.effective_length for dip in card.dips):
+        rule += ", short of a dip"
+    text = f"{card.effective_length} (largest length with {rule})"
     if card.is_lower_bound:
         why = "no longer length is shown to fail" if card.search else "the longest length tested passes"
         why = (

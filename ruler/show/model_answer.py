@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ruler.analyse.assessment import Assessment
 from ruler.analyse.candidate import Candidate
+from ruler.analyse.gates import Gate, unsettled_for
 from ruler.analyse.length_card import LengthCard
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import nominal, short_length
@@ -20,7 +21,7 @@ _GATE_HEADLINES = {"pass": "The gate passes", "fail": "The gate fails", "undecid
 def answer_of(model: Assessment, card: Scorecard) -> Answer:
     candidate, gate = Candidate(card), model.gate if card.suite is model.gated else None
     if gate and model.need:
-        return _on_the_need(candidate, model.need, gate.outcome)
+        return _on_the_need(candidate, model.need, gate)
     answer = _on_the_reach(candidate)
     if gate:  # it has its own, strict, confidence
         return replace(answer, headline=_GATE_HEADLINES[gate.outcome], why=gate.summary, sure="")
@@ -31,51 +32,56 @@ def _on_the_reach(candidate: Candidate) -> Answer:
     card, reach, effective = candidate.card, candidate.reach, candidate.card.effective_length
     if effective is None:
         return Answer(f"There is no effective length{_in_suite(card)}: {why_no_verdict(card)}")
-    given = f"{short_length(card.claimed or 0)} {'served' if card.claim_is_window else 'claimed'}"
-    tokens = f"{short_length(effective)} tokens{f' of the {given}' * bool(card.claimed)}"
-    if not effective:
-        found = f"reaches the bar at no length tested{f' ({given})' * bool(card.claimed)}"
-        found = f"fails at the shortest length tested{f' ({given})' * bool(card.claimed)}" if card.dips else found
-    elif reach.held < effective:
-        shown = f"is shown to hold only {short_length(reach.held)}" if reach.held else "is not shown to hold any length"
-        found = f"reaches the bar at {tokens}, but {shown}"
-    elif reach.unchecked(effective):
-        found = f"holds at {tokens}"
-    elif card.claimed and nominal(effective) == nominal(card.claimed):
-        found = f"holds to {short_length(effective)} tokens, which is all that is {given.split()[-1]}"
-    else:
-        found = f"holds to {'at least ' * card.is_lower_bound}{tokens}"
     at = reach.held or effective
-    facts = facts_at(at, candidate.cost_at(at), candidate.lengths.get(nominal(at))) if at else []
-    why = _sentence([*_scores(candidate, at), *_costs(candidate, at)])
-    facts = (
-        [("Effective length", f"{'at least ' * card.is_lower_bound}{short_length(effective)}"), *facts] if at else []
-    )
-    return Answer(f"{card.model.name} {found}{_in_suite(card)}", why, _sure(candidate, effective), facts)
+    headline = f"{card.model.name} {_how_far(candidate, effective)}{_in_suite(card)}"
+    why, sure = _sentence([*_scores(candidate, at), *_costs(candidate, at)]), _sure(candidate, effective)
+    if not at:
+        return Answer(headline, why, sure)
+    length = f"at least {short_length(effective)}" if card.is_lower_bound else short_length(effective)
+    facts = facts_at(at, candidate.cost_at(at), candidate.lengths.get(nominal(at)))
+    return Answer(headline, why, sure, [("Effective length", length), *facts])
 
 
-def _on_the_need(candidate: Candidate, need: int, outcome: str) -> Answer:
+def _how_far(candidate: Candidate, effective: int) -> str:
+    card, reach = candidate.card, candidate.reach
+    kind, tokens = "served" if card.claim_is_window else "claimed", f"{short_length(effective)} tokens"
+    of_the_claim = f" of the {short_length(card.claimed)} {kind}" if card.claimed else ""
+    if not effective:
+        found = "fails at the shortest length tested" if card.dips else "reaches the bar at no length tested"
+        return f"{found} ({short_length(card.claimed)} {kind})" if card.claimed else found
+    if reach.held < effective:
+        shown = f"is shown to hold only {short_length(reach.held)}" if reach.held else "is not shown to hold any length"
+        return f"reaches the bar at {tokens}{of_the_claim}, but {shown}"
+    if reach.unchecked(effective) or any(each.too_close for each in card.counted if each.length < effective):
+        return f"holds at {tokens}{of_the_claim}"
+    if nominal(effective) == nominal(card.claimed or 0):
+        return f"holds to {tokens}, which is all that is {kind}"
+    return f"holds to at least {tokens}{of_the_claim}" if card.is_lower_bound else f"holds to {tokens}{of_the_claim}"
+
+
+def _on_the_need(candidate: Candidate, need: int, gate: Gate) -> Answer:
     card, reach = candidate.card, candidate.reach
     name, needed = card.model.name, f"{short_length(need)} tokens{_in_suite(card)}"
-    is_strict = all(each.searched.strict for each in card.lengths if each.searched and each.length <= nominal(need))
-    if outcome == "pass":
-        at = min(length for length in reach.outcomes if nominal(length) >= nominal(need))
+    at = min((length for length in reach.outcomes if nominal(length) >= nominal(need)), default=need)
+    is_strict = all(each.searched.strict for each in card.lengths if each.searched and each.length <= at)
+    if gate.outcome == "pass":
         why = _sentence([f"it {_against_the_bar(card, candidate.lengths[nominal(at)])}", *_costs(candidate, at)])
         facts = facts_at(at, candidate.cost_at(at), candidate.lengths[nominal(at)])
         return Answer(f"{name} holds {needed}", why, _sure(candidate, need, is_strict), facts)
-    if outcome == "fail":
+    if gate.outcome == "fail":
         sure = _sure(candidate, 0, is_strict) if any(each.length == reach.fails_at for each in card.counted) else ""
         return Answer(f"{name} does not hold {needed}", _sentence(list(_scores(candidate, reach.held))), sure)
-    own = candidate.lengths.get(nominal(need))
-    if card.doubted or not card.level:
-        why = why_no_verdict(card)
+    unsettled = next(iter(unsettled_for(card, need)), need)
+    own = candidate.lengths.get(nominal(unsettled))
+    if card.model.awaits_redo:
+        why = gate.summary
+    elif card.doubted or not card.level:
+        why = _sentence([why_no_verdict(card)])
     elif own and own.too_close:
-        why = (
-            f"it {_against_the_bar(card, own)}, which is too close to call; --tolerance 1 or more samples may settle it"
-        )
+        why = f"It {_against_the_bar(card, own)}, which is too close to call without more samples or --tolerance."
     else:
-        why = f"the search has no verdict at {short_length(need)}, and the notes above say why"
-    return Answer(f"It is not shown whether {name} holds {needed}", _sentence([why]))
+        why = f"The search has no verdict at {short_length(unsettled)}, and the notes above say why."
+    return Answer(f"It is not shown whether {name} holds {needed}", why)
 
 
 def _scores(candidate: Candidate, held: int) -> Iterator[str]:
@@ -97,10 +103,8 @@ def _scores(candidate: Candidate, held: int) -> Iterator[str]:
         )
     if card.dips:
         passing = [each.length for each in card.counted if each.passes and each.length > card.dips[0].length]
-        yield (
-            f"{listed_lengths(each.length for each in card.dips)} is a dip, as {short_length(passing[0])} passes, "
-            "which often means a fault in serving"
-        )
+        where, longer = listed_lengths(each.length for each in card.dips), short_length(passing[0])
+        yield f"it has a dip at {where}, as {longer} passes, which often means a fault in serving"
 
 
 def _against_the_bar(card: Scorecard, length: LengthCard) -> str:

@@ -35,7 +35,7 @@ def _on_the_gate(comparison: Comparison) -> Answer:
     lengths = search.lengths if search else [change.base.length for change in worst.lengths]
     sure = {
         "pass": f"With {confidence} confidence, no drop at {listed_lengths(lengths)} is larger than its limit.",
-        "fail": f"With {confidence} confidence, the true drop is larger than the limit.",
+        "fail": f"With {confidence} confidence, that is more than the luck of the samples.",
         "undecided": "",
     }[gate.outcome]
     stopped = [f"{card.model.name} stopped. {card.model.problem}" for card in comparison.cards if card.model.problem]
@@ -150,8 +150,8 @@ def _on_need(ranking: Ranking, need: int) -> Iterator[str]:
     elif holding:
         prices = listed(f"{each.name} ({_price(each, need)})" for each in holding)
         is_cheapest = all(is_cheaper(holding[0], other, need) for other in holding[1:])
-        why = "its requests cost the least" if is_cheapest else "no other is known to cost less"
-        yield f"{len(holding)} models hold {needed}, and {why}: {prices}."
+        why = "costs the least" if is_cheapest else "stands first, as no other is known to cost less"
+        yield f"{len(holding)} models hold {needed}, and {holding[0].name} {why}: {prices} for one such request."
     elif ranking.ranked and (best := max(ranking.ranked, key=lambda each: each.reach.held)).reach.held:
         yield f"{best.name} comes nearest, and is shown to hold {short_length(best.reach.held)}."
     if better := [each for each in holding[1:] if ranking.outcome(holding[0], each).winner is each]:

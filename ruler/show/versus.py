@@ -145,8 +145,8 @@ def lengths_table(comparison: Comparison) -> Table:
 
 def lengths_legend(comparison: Comparison) -> str:
     has_implied = any(cell.state == "not_held" for row in lengths_table(comparison).rows for cell in row.cells)
-    implied = ' A length is "not held" if a shorter one fails, so the search did not pay for it.' * has_implied
-    return legend(comparison.cards) + implied
+    implied = ' A length is "not held" if a shorter one fails, so the search did not pay for it.'
+    return legend(comparison.cards) + (implied if has_implied else "")
 
 
 def _label(standing: Standing, comparison: Comparison) -> str:

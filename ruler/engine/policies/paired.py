@@ -10,10 +10,11 @@ from concurrent.futures import Future
 
 from ruler.analyse.drop_plan import DropPlan
 from ruler.analyse.search_plan import Scores
-from ruler.analyse.sequential import Round
+from ruler.analyse.sequential import VERDICT_WORDS, Round
 from ruler.core.errors import RulerError
 from ruler.core.lengths import short_length
 from ruler.core.records import SampleKey
+from ruler.cost.caps import OverBudget
 from ruler.engine.job import Job
 from ruler.engine.outcome import Outcome
 from ruler.engine.policies.rounds import (
@@ -41,9 +42,10 @@ class Orders:
         self._changed = threading.Condition()
         self._waiting: deque[Order] = deque()
         self._builds, self._is_open = 0, False
+        self.starts = 0  # how often the baseline has begun to answer
 
     def open(self, builds: int) -> None:
-        self._builds, self._is_open = builds, True
+        self._builds, self._is_open, self.starts = builds, True, 0
 
     def place(self, length: int, wanted: Round) -> Future[Scores | None]:
         future: Future[Scores | None] = Future()
@@ -57,6 +59,7 @@ class Orders:
 
     def __iter__(self) -> Iterator[Order]:
         """Until every build has left. An order stays until it is answered, as the baseline's job may start again."""
+        self.starts += 1
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or not self._builds)
@@ -82,6 +85,7 @@ class _Paired(Policy):
         job.books.searched_suite = suite
         self._orders, self._outlook = orders, outlook
         self._taken: dict[int, dict[str, int]] = {}
+        self._stop: OverBudget | None = None
 
     def begin(self) -> Sequence[SampleKey]:
         for length in self.job.plan.settings.lengths:
@@ -115,6 +119,8 @@ class _Paired(Policy):
             yield from self._rounds()
             if job.plan.redone:
                 job.store.end_redo()
+        except OverBudget as fault:
+            self._stop = fault
         finally:
             for length, counts in self._taken.items():
                 enter_counts(job, length, counts)
@@ -127,8 +133,9 @@ class _Paired(Policy):
         counts |= {task: max(indexes.stop, counts.get(task, 0)) for task, indexes in wanted.items()}
 
     def conclude(self, error: BaseException | None) -> Outcome:
-        cap = self.job.failures.cap
-        return Outcome(error if isinstance(error, RulerError) else None, cap, is_broken=cap is None)
+        if self._stop and not error:
+            return Outcome(RulerError(f"The job stopped, as {self._stop}."), self._stop.cap, is_broken=False)
+        return super().conclude(error)
 
 
 class Baseline(_Paired):
@@ -170,6 +177,6 @@ class Build(_Paired):
             plan.record(length, wanted, baselines, own)
             verdicts = {test.verdict for test in plan.tests[length].values()}
             if "fail" in verdicts or None not in verdicts:
-                found = "fails" if "fail" in verdicts else "passes" if verdicts == {"pass"} else "is too close to call"
+                found = VERDICT_WORDS["fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "too_close"]
                 pairs = sum(plan.taken()[length].values())
                 self.job.progress.note(f"{short_length(length)} {found} after {pairs:,} pairs of samples")

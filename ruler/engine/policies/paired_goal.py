@@ -28,10 +28,11 @@ _USUAL = 2  # times the fewest samples: equal builds seldom give quite the same 
 class Pairing:
     """It makes the baseline's goal first, and then each build's."""
 
-    def __init__(self, limits: Limits, bar: Bar) -> None:
+    def __init__(self, limits: Limits, bar: Bar, builds: int) -> None:
         if 0 in limits.given.values():
             raise UsageError("No search can show a drop of exactly 0. Give a limit above that, such as max_drop: 1.")
         self.orders, self._limits, self._bar = Orders(), limits, bar
+        self._count = builds
         self.search: PairedSearch | None = None
         self._baseline: tuple[Suite, Settings] | None = None
         self._builds: list[Settings] = []
@@ -49,7 +50,8 @@ class Pairing:
         if past := [short_length(length) for length in settings.lengths if length not in lengths]:
             progress.warn(f"The gate leaves out {', '.join(past)}, as the baseline's window is {window:,} tokens.")
         settings = replace(settings, max_seq_length=lengths)
-        self.search, self._baseline = PairedSearch(searching.confidence, lengths, dict(plan.samples)), (suite, settings)
+        self.search = PairedSearch(searching.confidence, lengths, dict(plan.samples), self._count)
+        self._baseline = suite, settings
         policy = partial(Baseline, suite=suite.name, orders=self.orders, outlook=lambda: self._outlook(self._builds))
         return SearchGoal(settings, tasks, self._bar, policy, suite.name)
 

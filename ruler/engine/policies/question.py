@@ -17,8 +17,11 @@ class Searching(Precision):
     need: int | None = None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Searching:
-        return cls(**{each.name: options[each.name] for each in fields(cls) if options.get(each.name) is not None})
+    def of(cls, options: Mapping[str, Any], is_alone: bool) -> Searching:
+        given = {each.name: options[each.name] for each in fields(cls) if options.get(each.name) is not None}
+        if is_alone and "need" in given:  # one model's need is a gate, and gates are strict
+            given.setdefault("tolerance", 0)
+        return cls(**given)
 
     def __post_init__(self) -> None:
         if not 0.5 <= self.confidence <= 0.999999:

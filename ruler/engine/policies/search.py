@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from statistics import fmean
 
 from ruler.analyse.search_plan import ControlledSearchPlan, RelativeSearchPlan, SearchPlan
+from ruler.analyse.sequential import VERDICT_WORDS
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.lengths import nominal, short_length
 from ruler.core.records import SampleKey
@@ -36,7 +37,6 @@ from ruler.record.search_file import load_search
 from ruler.suites.suite import Bar, Suite
 
 _QUICK_SAMPLES = 70  # about what a length far from the bar takes
-_VERDICTS = {"pass": "passes", "fail": "fails", "too_close": "is too close to call"}
 
 
 class Search(Policy):
@@ -188,7 +188,7 @@ class Search(Policy):
             return
         planner.record(length, scores)
         if test.verdict:
-            verdict = "is the baseline" if length == planner.baseline else _VERDICTS[test.verdict]
+            verdict = "is the baseline" if length == planner.baseline else VERDICT_WORDS[test.verdict]
             average = taken_average(self.job, length, planner.taken().get(length, {}))
             self.job.progress.note(f"{length} {verdict}: avg {average or 0:.1f} after {test.samples} samples")
 

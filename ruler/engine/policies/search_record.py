@@ -74,7 +74,7 @@ def with_earlier(record: SearchRecord, earlier: SearchRecord | None, longest: in
     """A search for a need ends at its `longest` length. What an earlier one found past that is paid for, and stays."""
     if not earlier or (earlier.bar, earlier.confidence) != (record.bar, record.confidence):
         return record
-    if not record.tasks:  # the window settled it
+    if record.finished and not record.tasks:  # the window settled it
         return earlier
     past = {length: each for length, each in earlier.lengths.items() if int(length) > longest}
     if not past or earlier.tasks != record.tasks:
