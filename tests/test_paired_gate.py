@@ -65,7 +65,7 @@ def test_an_equal_build_passes_and_a_nightly_job_pays_only_for_the_new_one(cli, 
     write, old, new = builds(new=SOUND)
     ran = cli("search", config=write(), output=tmp_path / "gate.xml")
     assert ran.code == 0 and answer(ran)[0] == "new is as good as old, within the limit.", ran.text
-    assert "max_drop 15 needs about 18 samples per task" in ran.err and 72 <= len(new.posts) < 110
+    assert "max_drop 15 needs about 18 of each task's samples" in ran.err and 72 <= len(new.posts) < 110
     assert len({each.prompt for each in old.posts} & {each.prompt for each in new.posts}) >= 72
     (case,) = ElementTree.parse(tmp_path / "gate.xml").iter("testcase")
     assert (case.get("classname"), case[0].tag) == ("ruler.new", "system-out")
@@ -145,6 +145,16 @@ def test_a_night_with_no_reply_does_not_pass_on_the_last_nights(cli, builds, tmp
     ran = cli("search", config=write({"new": {"redo": "all"}}, max_cost=0.01 if fault == "cap" else 9, **usual))
     assert ran.code == code and "The redo of new got no reply" in answer(ran)[1], ran.text
     assert cli("compare", tmp_path / "results").code == 4
+
+
+def test_a_night_after_an_unfinished_one_starts_afresh(cli, builds):
+    write, _, new = builds(new=SOUND)
+    usual = {"max_drop": 30, "threads": 1}
+    assert cli("search", config=write(**usual)).code == 0
+    new.on_post = lambda request: error(402, "no credit") if new.count(request.prompt) > 1024 else new.post(request)
+    assert cli("search", config=write({"new": {"redo": "all"}}, **usual)).code == 1
+    new.on_post = lambda request: new.post(request) if new.count(request.prompt) > 1024 else "?"
+    assert cli("search", config=write({"new": {"redo": "all"}}, **usual)).code == 3
 
 
 def test_samples_that_kept_failing_are_no_drop(cli, builds):

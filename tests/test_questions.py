@@ -155,7 +155,7 @@ def test_a_need_keeps_what_an_earlier_search_found_past_it(search, scoring, cli,
 
     search()
     before = verdict()
-    assert [search(need=need, max_seq_length="1k").code for need in ("1k", "16k")] == [0, 3]
+    assert [search(need=need, max_seq_length="1k").code for need in ("1k", "8k", "16k")] == [0, 3, 3]
     assert verdict() == before and "a dip at 4K" in before[1]
 
 

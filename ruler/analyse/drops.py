@@ -135,7 +135,7 @@ def _gate_on(drops: Sequence[_Drop], limit: float, subject: str) -> Gate:
     reasons = [drop.reason for drop in sorted(shown or [worst], key=lambda drop: OUTCOMES.index(drop.outcome))]
     summary = f"At worst, {str(worst).replace('The', 'the', 1)}" if worst.outcome == "pass" else str(worst)
     claim = f"{subject} by at most {limit:g} at every length"
-    return Gate(worst.outcome, claim, reasons, f"{summary}; the limit is {limit:g}.")
+    return Gate(worst.outcome, claim, reasons, f"{summary}; the limit is {limit:g}." if worst.bounds else f"{summary}.")
 
 
 def _at(length: int, task: str | None) -> str:

@@ -70,7 +70,7 @@ class Scorecard:
     def is_past_the_cliff(self, card: LengthCard) -> bool:
         """Whether a search only looked at it for a dip. It went no further, so a pass there is no effective length."""
         under = (each for each in self.counted if each.length < card.length and each.searched)
-        return bool(card.searched) and any(each.passes is False for each in under)
+        return bool(card.searched or card.stopped_early) and any(each.passes is False for each in under)
 
     @property
     def _longest_pass(self) -> int:

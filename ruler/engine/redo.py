@@ -9,8 +9,8 @@ from ruler.record.manifest import Manifest
 from ruler.scoring.generation_check import ungenerated
 
 
-def redo(job: Job) -> None:
-    """At the lengths that are open. If a redo of these tasks was interrupted, what it has withdrawn is left alone."""
+def redo(job: Job, resumes: bool = True) -> None:
+    """At the lengths that are open. If it `resumes` an interrupted redo, what that has withdrawn is left alone."""
     plan, folders = job.plan, {length: (each.manifest, each.log) for length, each in job.store.lengths.items()}
     reason = "empty" if plan.redoes_empty else "all"
     begun = {
@@ -24,10 +24,10 @@ def redo(job: Job) -> None:
         for name in plan.redone
         for item, row in log.withdrawals[name].items()
         if row.reason == reason and item not in log.replies[name] and _is_due(manifest, name, item.sample)
-        if row.begun > manifest.redo_ended
+        if resumes and row.begun > manifest.redo_ended
     }
     found: dict[int, list[Withdrawal]] = {length: [] for length in folders}
-    resumed = max(unfinished, default=plan.redo_begun)
+    resumed = max(unfinished, default=plan.redo_begun if resumes else None)
     now = resumed or time.time()
     for (length, name), earlier in begun.items():
         manifest, log = folders[length]

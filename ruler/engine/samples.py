@@ -26,6 +26,7 @@ def demand_of(keys: Iterable[SampleKey]) -> Demand:
 class Samples:
     def __init__(self, plan: Plan, prompts: Prompts, store: Store) -> None:
         self._plan, self._prompts, self._store = plan, prompts, store
+        self.most_checked = MAX_SAMPLES  # by `check_fit`. A later one that does not fit is refused when it is built
         self._kept: dict[SampleKey, Sample] = {}  # from when they are answered until their files are written
         self._sizes: dict[tuple[int, str], int] = {}  # of rows that are at hand: the most that they have on average
 
@@ -152,7 +153,8 @@ class Samples:
         """Refuse a length that is too small for some of the samples."""
         manifest, tasks = self._store.lengths[length].manifest, self._plan.tasks
         at_hand = [n for n in self._store.generated_tasks(length) if manifest.tasks[n].rows or not tasks[n].lengths]
-        self._prompts.check_fit(length, [(tasks[n], self._plan.samples[n], manifest.scale(n)) for n in at_hand])
+        counts = {name: min(self._plan.samples[name], self.most_checked) for name in at_hand}
+        self._prompts.check_fit(length, [(tasks[name], count, manifest.scale(name)) for name, count in counts.items()])
 
     def longest_instead_of(self, length: int) -> int | None:
         """The longest length that the tasks' material can fill, if it cannot fill this one."""

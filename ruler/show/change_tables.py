@@ -16,9 +16,15 @@ _FLIPS_SHOWN = 20
 _MARKS = {1: "better", -1: "worse", 0: ""}
 
 
-def tasks_table(comparison: Comparison) -> Table | None:
+def tasks_tables(comparison: Comparison) -> list[Table]:
+    """A gate stops each build at another length, so each has its own."""
+    groups = [[pair.base, pair.new] for pair in comparison.pairs] if comparison.is_only_a_gate else [comparison.cards]
+    tables = (_tasks_table(comparison, [card for card in cards if card.counted]) for cards in groups)
+    return list(filter(None, tables))
+
+
+def _tasks_table(comparison: Comparison, cards: Sequence[Scorecard]) -> Table | None:
     """Each task's mean over the lengths that all the models have, as a search takes few samples at each."""
-    cards = [card for card in comparison.cards if card.counted]
     shared = set.intersection(*({nominal(each.length) for each in card.counted} for card in cards)) if cards else set()
     if len(cards) < 2 or not shared:
         return None

@@ -1,5 +1,6 @@
 """One model's answer in one suite: how far it holds, or whether it holds the length that is needed."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -48,6 +49,7 @@ def _how_far(candidate: Candidate, effective: int) -> str:
     of_the_claim = f" of the {short_length(card.claimed)} {kind}" if card.claimed else ""
     if not effective:
         found = "fails at the shortest length tested" if card.dips else "reaches the bar at no length tested"
+        found = "is not shown either to pass or to fail" if card.counted[0].too_close else found
         return f"{found} ({short_length(card.claimed)} {kind})" if card.claimed else found
     if reach.held < effective:
         shown = f"is shown to hold only {short_length(reach.held)}" if reach.held else "is not shown to hold any length"
@@ -67,9 +69,9 @@ def _on_the_need(candidate: Candidate, need: int, gate: Gate) -> Answer:
     if gate.outcome == "pass":
         why = _sentence([f"it {_against_the_bar(card, candidate.lengths[nominal(at)])}", *_costs(candidate, at)])
         facts = facts_at(at, candidate.cost_at(at), candidate.lengths[nominal(at)])
-        return Answer(f"{name} holds {needed}", why, _sure(candidate, need, is_strict), facts)
+        return Answer(f"{name} holds {needed}", why, _sure(candidate, need, is_strict, at), facts)
     if gate.outcome == "fail":
-        sure = _sure(candidate, 0, is_strict) if any(each.length == reach.fails_at for each in card.counted) else ""
+        sure = _sure(candidate, 0, is_strict, at) if any(each.length == reach.fails_at for each in card.counted) else ""
         return Answer(f"{name} does not hold {needed}", _sentence(list(_scores(candidate, reach.held))), sure)
     unsettled = next(iter(unsettled_for(card, need)), need)
     own = candidate.lengths.get(nominal(unsettled))
@@ -88,7 +90,7 @@ def _scores(candidate: Candidate, held: int) -> Iterator[str]:
     """At the length that it holds, and at the first that it does not."""
     card, fails_at = candidate.card, candidate.reach.fails_at
     failing = next((each for each in card.lengths if each.length == fails_at), None)
-    scored = [each for each in card.counted if each.length in (held, fails_at)]
+    scored = [each for each in card.counted if each.length in (held, fails_at)] or card.counted[:1]
     if scored:
         each = " and ".join(
             f"{score_text(at.average or 0, card.threshold)} at {short_length(at.length)}" for at in scored
@@ -117,9 +119,10 @@ def _costs(candidate: Candidate, length: int) -> list[str]:
     return [f"a request at {short_length(length)} costs {dollars(cost)}"] if cost else []
 
 
-def _sure(candidate: Candidate, longest: int, is_strict: bool = False) -> str:
+def _sure(candidate: Candidate, longest: int, is_strict: bool = False, up_to: float = math.inf) -> str:
     card, doubts = candidate.card, []
-    if close := [length.length for length in card.counted if length.too_close and not card.is_past_the_cliff(length)]:
+    relevant = [each for each in card.counted if each.length <= up_to and not card.is_past_the_cliff(each)]
+    if close := [each.length for each in relevant if each.too_close]:
         doubts.append(f"it is too close to call at {listed_lengths(close)}")
     if longest and (unchecked := candidate.reach.unchecked(longest)):
         doubts.append(f"it was not checked at {listed_lengths(unchecked)}")

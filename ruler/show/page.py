@@ -140,7 +140,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "lengths": replace(versus.lengths_table(comparison), title=""),
         "chart": inline_svg(draw_curves([(scored, published)], "svg")) if scored else None,
         "lengths_legend": versus.lengths_legend(comparison),
-        "by_task": change_tables.tasks_table(comparison),
+        "by_task": change_tables.tasks_tables(comparison),
         "by_task_legend": change_tables.tasks_legend(comparison),
         "costs": costs and inline_svg(costs),
         "tasks": _descriptions(comparison.cards),

@@ -183,10 +183,10 @@ def _comparison_blocks(comparison: Comparison) -> list[Block]:
     pairs = [pair for pair in comparison.pairs if pair.lengths and pair.new.task_set]
     if len(pairs) == 1:
         blocks += [change_tables.change_table(pairs[0]), Lines(change_tables.flip_lines(pairs[0]))]
-    elif pairs:
+    elif pairs and not comparison.is_only_a_gate:
         blocks.append(change_tables.averages_table(pairs))
-    if tasks := change_tables.tasks_table(comparison):
-        blocks += [tasks, Lines([change_tables.tasks_legend(comparison)])]
+    if tasks := change_tables.tasks_tables(comparison):
+        blocks += [*tasks, Lines([change_tables.tasks_legend(comparison)])]
     if not comparison.is_only_a_gate:
         blocks.append(versus.ranking_table(comparison))
     return [*blocks, Lines(versus.gate_lines(comparison), verbatim=True)]

@@ -35,7 +35,7 @@ def _on_the_gate(comparison: Comparison) -> Answer:
     lengths = search.lengths if search else [change.base.length for change in worst.lengths]
     sure = {
         "pass": f"With {confidence} confidence, no drop at {listed_lengths(lengths)} is larger than its limit.",
-        "fail": f"With {confidence} confidence, that is more than the luck of the samples.",
+        "fail": f"With {confidence} confidence, a build that is within the limit does not fail.",
         "undecided": "",
     }[gate.outcome]
     stopped = [f"{card.model.name} stopped. {card.model.problem}" for card in comparison.cards if card.model.problem]

@@ -31,6 +31,7 @@ from ruler.engine.redo import redo
 from ruler.engine.samples import Demand
 from ruler.record.comparison_file import Limits, PairedSearch
 
+_USUAL_MOST = 500  # samples. A limit may allow thousands, which are seldom taken and slow to check
 Order = tuple[int, Round, Future[Scores | None]]
 Outlook = Callable[[], Mapping[int, int]]  # the samples of each task that each open length will probably take
 
@@ -80,9 +81,12 @@ class Orders:
 
 
 class _Paired(Policy):
+    resumes_a_redo = True
+
     def __init__(self, job: Job, suite: str, orders: Orders, outlook: Outlook) -> None:
         super().__init__(job)
         job.books.searched_suite = suite
+        job.samples.most_checked = _USUAL_MOST
         self._orders, self._outlook = orders, outlook
         self._taken: dict[int, dict[str, int]] = {}
         self._stop: OverBudget | None = None
@@ -90,7 +94,7 @@ class _Paired(Policy):
     def begin(self) -> Sequence[SampleKey]:
         for length in self.job.plan.settings.lengths:
             open_for_rounds(self.job, length)
-        redo(self.job)
+        redo(self.job, self.resumes_a_redo)
         return []
 
     def most(self) -> Demand:
@@ -156,6 +160,8 @@ class Baseline(_Paired):
 
 
 class Build(_Paired):
+    resumes_a_redo = False  # the next night's build is another one, and must not pass on this one's replies
+
     def __init__(
         self, job: Job, suite: str, orders: Orders, outlook: Outlook, limits: Limits, search: PairedSearch
     ) -> None:

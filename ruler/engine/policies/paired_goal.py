@@ -77,8 +77,8 @@ class Pairing:
         lines, most = [], min(self.search.samples.values())
         for name, fewest in self._fewest().items():
             lines.append(
-                f"{name} {self._limits.given[name]:g} needs about {fewest:,} samples per task at each length if the "
-                "builds give the same answers, and more if they differ."
+                f"{name} {self._limits.given[name]:g} needs about {fewest:,} of each task's samples at each length "
+                "if the builds give the same answers, and more if they differ."
             )
         if max(self._fewest().values()) > most:
             return [*lines, f"With only {most:,} samples in a task, the gate can fail but is unlikely to pass."]

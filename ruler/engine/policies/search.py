@@ -233,7 +233,7 @@ class Search(Policy):
             stop = f"The search {how}: the same command goes on with it."
         elif cap:
             stop = f"The search stopped at its budget of {cap}. A larger {cap.flag} goes on from here."
-        if (taken := self._anchor | planner.taken()) or planner.refused:
+        if (taken := self._anchor | planner.taken()) or planner.refused or (self._need and planner.tests):
             record = search_record(job, self._bar, planner, taken, self.most(), stop, self._notes)
             record = replace(record, capped=cap is not None)
             if self._need:

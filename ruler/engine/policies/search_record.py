@@ -71,13 +71,14 @@ def search_record(
 
 
 def with_earlier(record: SearchRecord, earlier: SearchRecord | None, longest: int) -> SearchRecord:
-    """A search for a need ends at its `longest` length. What an earlier one found past that is paid for, and stays."""
+    """A search for a need ends early. What an earlier one found past its end is paid for, and stays."""
     if not earlier or (earlier.bar, earlier.confidence) != (record.bar, record.confidence):
         return record
     if record.finished and not record.tasks:  # the window settled it
         return earlier
-    past = {length: each for length, each in earlier.lengths.items() if int(length) > longest}
-    if not past or earlier.tasks != record.tasks:
+    end = max(map(int, record.lengths), default=0)
+    past = {length: each for length, each in earlier.lengths.items() if int(length) > end}
+    if not past or record.tasks not in (set(), earlier.tasks):
         return record
     ends = earlier if record.passes == longest <= earlier.passes else record
     return replace(
