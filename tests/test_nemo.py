@@ -211,6 +211,16 @@ def test_a_search_reports_the_effective_length(evaluate, server, output):
     assert values == {"effective_length": 2048, "longest_pass": 2048, "shortest_fail": 8192, "finished": 1}
 
 
+@pytest.mark.slow
+def test_a_search_with_a_need_fails_the_job_unless_the_model_holds_it(evaluate, server, output):
+    server.on_post = lambda request: reader.reading(request) if len(request.prompt) < 10_000 else "no"
+    extra = {"max_seq_length": "1k", "subtasks": "niah_single_1", "tolerance": 2}
+    ran = evaluate("ruler-search-completions", {"limit_samples": 200}, extra | {"need": "2k"})
+    assert ran.returncode == 0 and "holds 2K tokens" in ran.stdout and results(output)["tasks"], ran.stdout
+    ran = evaluate("ruler-search-completions", {"limit_samples": 200}, extra | {"need": "8k"})
+    assert ran.returncode and "does not hold 8K tokens" in ran.stdout and not (output / "results.yml").exists()
+
+
 def test_an_unknown_type_is_an_error(evaluate, server, output):
     ran = evaluate("ruler.ruler-4kk-chat", extra={"max_seq_length": 4000})
     assert (ran.returncode, server.posts, (output / "results.yml").exists()) == (1, [], False)

@@ -201,7 +201,7 @@ def test_a_searchs_baseline_is_named_where_it_is_not_used_and_kept_in_the_comman
 
 
 def test_a_search_finds_the_cliff_of_an_endpoint_that_fades(hard, cli, server, fades, folder, job):
-    fades({4096: 90, 8192: 90, 16384: 35})
+    fades({4096: 90, 8192: 90, 32768: 35})
     flags = {"max_seq_length": None, "claimed": "64k", "num_samples": 300, "no_save_prompts": True}
     ran = hard("search", **flags)
     assert ran.code == 0 and "search bracket (hard): at least 8192 and below 16384 (95% confidence)" in ran.out

@@ -24,8 +24,11 @@ _NOT_OFFERED = {
     "dry_run",
     "version",
     "config",
-    "need",
     "baseline",
+    "max_drop",
+    "max_task_drop",
+    "format",
+    "output",
     *(name for name, declared in DECLARED.items() if declared.nemo is False),
 }
 _MODES = {"chat": "chat", "completions": "completion"}
@@ -87,10 +90,11 @@ def known_types() -> list[str]:
 
 def flags_of(command: str) -> dict[str, click.Option]:
     """The flags that a config can set, by their keys under `config.params`."""
+    left_out = _NOT_OFFERED if command == "search" else {*_NOT_OFFERED, "need"}
     return {
         RENAMED.get(flag.name, f"extra.{flag.name}"): flag
         for flag in load_command(command).params
-        if isinstance(flag, click.Option) and flag.expose_value and flag.name not in _NOT_OFFERED
+        if isinstance(flag, click.Option) and flag.expose_value and flag.name not in left_out
     }
 
 
