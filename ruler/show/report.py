@@ -177,8 +177,9 @@ def _model_blocks(model: Assessment) -> list[Block]:
 
 
 def _comparison_blocks(comparison: Comparison) -> list[Block]:
-    blocks: list[Block] = [Lines(versus.caveats(comparison)), versus.lengths_table(comparison)]
-    notes = [*versus.fine_print(comparison), *versus.model_notes(comparison)]
+    caveats = versus.caveats(comparison)
+    blocks: list[Block] = [Lines(caveats), versus.lengths_table(comparison)]
+    notes = [note for note in (*versus.fine_print(comparison), *versus.model_notes(comparison)) if note not in caveats]
     blocks.append(Lines([versus.lengths_legend(comparison), *notes]))
     pairs = [pair for pair in comparison.pairs if pair.lengths and pair.new.task_set]
     if len(pairs) == 1:

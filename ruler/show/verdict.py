@@ -31,11 +31,12 @@ def _on_the_gate(comparison: Comparison) -> Answer:
         "fail": f"{names} {verb} worse than {base}",
         "undecided": f"It is not shown whether {names} {verb} as good as {base}",
     }[gate.outcome]
-    confidence = f"{100 * (search.confidence if search else 0.95):g}%"
+    level = search.confidence if search else 0.95
+    confidence = f"{100 * level:g}%"
     lengths = search.lengths if search else [change.base.length for change in worst.lengths]
     sure = {
         "pass": f"With {confidence} confidence, no drop at {listed_lengths(lengths)} is larger than its limit.",
-        "fail": f"With {confidence} confidence, a build that is within the limit does not fail.",
+        "fail": f"A build that is within the limit would fail in at most {100 * (1 - level):g}% of runs.",
         "undecided": "",
     }[gate.outcome]
     stopped = [f"{card.model.name} stopped. {card.model.problem}" for card in comparison.cards if card.model.problem]
