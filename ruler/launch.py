@@ -155,14 +155,14 @@ def _lineup_job(config: Config, bar: Bar, searches: bool, progress: Progress, dr
     if dry_run:
         return Ending(comparing.plan_lines(), None, lineup.failed_checks(comparing.models))
     problem, record = comparing.run(), comparing.record()
-    results, asked = (
-        record.results(comparing.result_dir),
-        ComparisonOptions(limits=record.limits, need=record.need, paired=record.paired),
-    )
-    assessed, comparisons = compared(results, [None] * len(results), bar, record.suite, asked, record.baseline)
-    report = Report(assessed, comparisons, record.suite)
+    results = record.results(comparing.result_dir)
     if searches and record.need and len(results) == 1:
-        report = Report(assess(results, None, bar, record.suite, need=record.need), suite=record.suite)
+        assessed = assess(results, None, bar, record.suite, need=record.need)
+        report = Report(assessed, suite=record.suite)
+    else:
+        asked = ComparisonOptions(limits=record.limits, need=record.need, paired=record.paired)
+        assessed, comparisons = compared(results, [None] * len(results), bar, record.suite, asked, record.baseline)
+        report = Report(assessed, comparisons, record.suite)
     write_output(page := place_for_page(comparing.result_dir), report.render("html").encode())
     problem = problem or starvation_error(assessed)
     if problem and report.gate == "fail":  # that stands, whatever became of the other builds

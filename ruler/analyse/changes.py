@@ -13,7 +13,7 @@ from ruler.record.compatibility import differences, suite_changes
 from ruler.record.reading import TaskResult
 
 _NOT_A_DIFFERENCE = ("model",)
-LOOKS = 10  # a search stops where its scores look decisive, so they are held to the error of this many comparisons
+_LOOKS = 10  # a search stops where its scores look decisive, so they are held to the error of this many comparisons
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,10 @@ class LengthChange:
         each = [task.strata for task in self.tasks.values()]
         return averaged([stratum for strata in each for stratum in strata], len(each)) if all(each) else []
 
+    def strata_of(self, task: str | None) -> Sequence[Stratum]:
+        """None stands for the average."""
+        return self.tasks[task].strata if task else self.strata
+
     @property
     def interval(self) -> Interval | None:
         return interval(self.strata) if self.strata else None
@@ -71,15 +75,19 @@ def changes(base: Scorecard, new: Scorecard) -> list[LengthChange]:
     return result
 
 
+def looks_at(lengths: Sequence[LengthChange]) -> int:
+    """How many comparisons one of these scores counts as."""
+    return _LOOKS if any(change.is_searched for change in lengths) else 1
+
+
 def direction(lengths: Sequence[LengthChange], task: str | None = None, among: int = 1) -> int:
     """1 if the new run is shown to be better, in a task or on average; -1 if worse; and 0 if neither.
 
     That is at some length with the opposite at none, or else over all the lengths. It is one `among` so many tests.
     """
-    each = [change.tasks[task].strata if task else change.strata for change in lengths]
-    if not (each := list(filter(None, each))):
+    if not (each := [strata for change in lengths if (strata := change.strata_of(task))]):
         return 0
-    tests = among * (LOOKS if any(change.is_searched for change in lengths) else 1)
+    tests = among * looks_at(lengths)
     gains = [interval(strata, joint_z(tests * len(each))) for strata in each]
     if any(gain.low > 0 for gain in gains) == any(gain.high < 0 for gain in gains):
         gains = [interval(averaged([stratum for strata in each for stratum in strata], len(each)), joint_z(tests))]

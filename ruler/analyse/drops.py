@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ruler.analyse.changes import LOOKS, LengthChange
+from ruler.analyse.changes import LengthChange, looks_at
 from ruler.analyse.drop_plan import DropPlan
 from ruler.analyse.gates import OUTCOMES, Gate, Outcome, settle_advice
-from ruler.analyse.intervals import Interval, Stratum, interval, joint_z, samples_to_settle
+from ruler.analyse.intervals import Interval, interval, joint_z, samples_to_settle
 from ruler.analyse.scorecard import Scorecard
 from ruler.analyse.sequential import LengthTest
 from ruler.core.lengths import short_length
@@ -61,8 +61,9 @@ def searched_drop_gate(plan: DropPlan, lengths: Sequence[LengthChange], base: Sc
         for task, test in plan.tests[change.base.length].items():
             if test.samples and (test.verdict or not plan.has_failed):
                 (tasks if task else averages).append(_searched_drop(test, change, task))
+    step = plan.next_round()
     for drops in (averages, tasks):
-        if step := plan.next_round():
+        if step:
             drops.append(_unfinished(step[0], base, new))
         elif not drops:
             drops.append(_Drop("undecided", "the search stopped before its other limit was settled"))
@@ -71,7 +72,7 @@ def searched_drop_gate(plan: DropPlan, lengths: Sequence[LengthChange], base: Sc
 
 def _searched_drop(test: LengthTest, change: LengthChange, task: str | None) -> _Drop:
     outcome: Outcome = test.verdict if test.verdict in ("pass", "fail") else "undecided"
-    bounds, length = interval(change.tasks[task].strata if task else change.strata), change.base.length
+    bounds, length = interval(change.strata_of(task)), change.base.length
     seen = f"{_at(length, task)}: the change is {bounds.value:+.1f} after {test.samples:,} pairs of samples"
     ends = {
         "pass": "which rules out a drop past the limit",
@@ -114,7 +115,7 @@ def _gate(averages: Sequence[_Drop], tasks: Sequence[_Drop], limits: Limits, len
 def _remarks_on_a_pass(lengths: Sequence[LengthChange], limits: Limits) -> Iterator[str]:
     if limits.max_task_drop is None:
         cells = [(change, name) for change in lengths for name in change.base.result.scored]
-        z = joint_z(len(cells) * (LOOKS if any(change.is_searched for change in lengths) else 1))
+        z = joint_z(len(cells) * looks_at(lengths))
         drops = (_drop(change, name, limits.max_drop or 0, z) for change, name in cells)
         fallen = sorted((drop for drop in drops if drop.outcome == "fail"), key=_severity)
         yield from (f"But {drop}. --max_task_drop makes that a gate too." for drop in fallen[:5])
@@ -146,7 +147,7 @@ def _drop(change: LengthChange, task: str | None, limit: float, z: float) -> _Dr
     at = _at(change.base.length, task)
     if change.new is None or not change.tasks or (task and task not in change.tasks):
         return _Drop("undecided", f"{at}: the new run has no score to compare")
-    strata: Sequence[Stratum] = change.tasks[task].strata if task else change.strata
+    strata = change.strata_of(task)
     if not strata:
         return _Drop("undecided", f"{at}: a summary does not give its number of samples")
     bounds = interval(strata, z)

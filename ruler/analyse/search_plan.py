@@ -77,7 +77,7 @@ class SearchPlan:
         self.tests: dict[int, LengthTest] = {}
         self.refused: set[int] = set()
         self.past_the_cliff: int | None = None  # the length that shows whether the one which fails is a dip
-        self._has_looked_past = not precision.looks_for_dip
+        self._looks_for_dip = precision.looks_for_dip
 
     @property
     def passes(self) -> int:
@@ -114,7 +114,7 @@ class SearchPlan:
         """The next candidate is sampled for as long as it looks like passing. The answer does not rest on it."""
         failed = min((length for length in self._with("fail") if length in self._shares), default=math.inf)
         longer = (each for each in self._shares if failed < each < min(self.refused, default=math.inf))
-        if self._has_looked_past or not (length := min(longer, default=None)):
+        if not (self._looks_for_dip and (length := min(longer, default=None))):
             return None
         if length not in self.tests:
             self.past_the_cliff, self.tests[length] = length, self._candidate_test(length)
@@ -123,7 +123,7 @@ class SearchPlan:
         return None if test.verdict or is_hopeless else length
 
     def stop_looking(self) -> None:
-        self._has_looked_past = True
+        self._looks_for_dip = False
 
     def lengths_for(self, length: int) -> list[int]:
         """The lengths at which a round of this length's test takes its samples."""

@@ -35,7 +35,7 @@ _FORMAT_OF_SUFFIX |= {".markdown": "markdown", **dict.fromkeys(("", ".txt", ".te
 
 @dataclass(frozen=True)
 class Output:
-    """Making one checks it, so that a job is not run for a report that cannot be written."""
+    """`of` checks the format, so that a job is not run for a report in one that does not exist."""
 
     format: str = "table"
     path: Path | None = None

@@ -92,10 +92,7 @@ def _scores(candidate: Candidate, held: int) -> Iterator[str]:
     failing = next((each for each in card.lengths if each.length == fails_at), None)
     scored = [each for each in card.counted if each.length in (held, fails_at)] or card.counted[:1]
     if scored:
-        each = " and ".join(
-            f"{score_text(at.average or 0, card.threshold)} at {short_length(at.length)}" for at in scored
-        )
-        yield f"it scores {each}, against a bar of {round(card.threshold or 0, 1):g}"
+        yield f"it {_against_the_bar(card, *scored)}"
     if failing and not failing.counted:
         window = candidate.reach.window
         yield (
@@ -109,9 +106,9 @@ def _scores(candidate: Candidate, held: int) -> Iterator[str]:
         yield f"it has a dip at {where}, as {longer} passes, which often means a fault in serving"
 
 
-def _against_the_bar(card: Scorecard, length: LengthCard) -> str:
-    score = score_text(length.average or 0, card.threshold)
-    return f"scores {score} at {short_length(length.length)}, against a bar of {round(card.threshold or 0, 1):g}"
+def _against_the_bar(card: Scorecard, *lengths: LengthCard) -> str:
+    each = " and ".join(f"{score_text(at.average or 0, card.threshold)} at {short_length(at.length)}" for at in lengths)
+    return f"scores {each}, against a bar of {round(card.threshold or 0, 1):g}"
 
 
 def _costs(candidate: Candidate, length: int) -> list[str]:

@@ -26,12 +26,16 @@ def result_notes(card: Scorecard, completing: Callable[[Scorecard], list[str]] =
         *_scope_notes(card, completing),
     ]
     found += card.search.notes if card.search else _unused_search(card)
-    return list(dict.fromkeys([*found, *measuring_notes(card)]))
+    return list(dict.fromkeys([*found, *_notes_by_length(card)]))
 
 
 def measuring_notes(card: Scorecard) -> list[str]:
     """On how the scores came about, whatever they are held against."""
-    found = list(_mixture_notes(card))
+    return list(dict.fromkeys([*_mixture_notes(card), *_notes_by_length(card)]))
+
+
+def _notes_by_length(card: Scorecard) -> list[str]:
+    found: list[str] = []
     grouped: dict[str, list[int]] = {}
     for length in card.lengths:
         for note in (*cautions(card, length), *_length_notes(card, length)):
@@ -39,7 +43,7 @@ def measuring_notes(card: Scorecard) -> list[str]:
         found += length.result.manifest.adaptations
     found += [*count_cautions(card), *queueing_notes(card)]
     found += [f"At {', '.join(map(short_length, lengths))}: {note}" for note, lengths in grouped.items()]
-    return list(dict.fromkeys(found))
+    return found
 
 
 def explanation(card: Scorecard) -> list[str]:

@@ -126,7 +126,7 @@ def _examples(card: Scorecard) -> list[dict[str, Any]]:
 def _comparison(comparison: Comparison) -> dict[str, Any]:
     published = [standing for standing in comparison.standings if standing.candidate is None]
     ranking, scored = comparison.ranking, [card for card in comparison.cards if card.counted]
-    costs = draw_costs(ranking, scored)
+    costs, lengths = draw_costs(ranking, scored), versus.lengths_table(comparison)
     return {
         "title": ("Long-context gate" if comparison.gate else "Long-context comparison")
         + ("" if comparison.suite is DEFAULT_SUITE else f", suite {comparison.suite.name}"),
@@ -137,9 +137,9 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "ranking": None if comparison.is_only_a_gate else replace(versus.ranking_table(comparison), title=""),
         "terms": _terms(comparison),
         "reaches": [] if comparison.is_only_a_gate else _reaches(comparison),
-        "lengths": replace(versus.lengths_table(comparison), title=""),
+        "lengths": replace(lengths, title=""),
         "chart": inline_svg(draw_curves([(scored, published)], "svg")) if scored else None,
-        "lengths_legend": versus.lengths_legend(comparison),
+        "lengths_legend": versus.lengths_legend(comparison, lengths),
         "by_task": change_tables.tasks_tables(comparison),
         "by_task_legend": change_tables.tasks_legend(comparison),
         "costs": costs and inline_svg(costs),

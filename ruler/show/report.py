@@ -177,10 +177,10 @@ def _model_blocks(model: Assessment) -> list[Block]:
 
 
 def _comparison_blocks(comparison: Comparison) -> list[Block]:
-    caveats = versus.caveats(comparison)
-    blocks: list[Block] = [Lines(caveats), versus.lengths_table(comparison)]
+    caveats, lengths = versus.caveats(comparison), versus.lengths_table(comparison)
+    blocks: list[Block] = [Lines(caveats), lengths]
     notes = [note for note in (*versus.fine_print(comparison), *versus.model_notes(comparison)) if note not in caveats]
-    blocks.append(Lines([versus.lengths_legend(comparison), *notes]))
+    blocks.append(Lines([versus.lengths_legend(comparison, lengths), *notes]))
     pairs = [pair for pair in comparison.pairs if pair.lengths and pair.new.task_set]
     if len(pairs) == 1:
         blocks += [change_tables.change_table(pairs[0]), Lines(change_tables.flip_lines(pairs[0]))]

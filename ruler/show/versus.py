@@ -143,8 +143,8 @@ def lengths_table(comparison: Comparison) -> Table:
     return Table(f"Average score{tag(comparison.suite)} by length", header, rows)
 
 
-def lengths_legend(comparison: Comparison) -> str:
-    has_implied = any(cell.state == "not_held" for row in lengths_table(comparison).rows for cell in row.cells)
+def lengths_legend(comparison: Comparison, table: Table) -> str:
+    has_implied = any(cell.state == "not_held" for row in table.rows for cell in row.cells)
     implied = ' A length is "not held" if a shorter one fails, so the search did not pay for it.'
     return legend(comparison.cards) + (implied if has_implied else "")
 

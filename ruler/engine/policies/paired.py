@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import threading
-from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future
 
 from ruler.analyse.drop_plan import DropPlan
@@ -13,21 +12,10 @@ from ruler.analyse.search_plan import Scores
 from ruler.analyse.sequential import VERDICT_WORDS, Round
 from ruler.core.errors import RulerError
 from ruler.core.lengths import short_length
-from ruler.core.records import SampleKey
-from ruler.cost.caps import OverBudget
 from ruler.engine.job import Job
 from ruler.engine.outcome import Outcome
-from ruler.engine.policies.rounds import (
-    LengthRefused,
-    check_taken_anchor,
-    enter_counts,
-    most_at,
-    open_for_rounds,
-    take_anchor,
-    take_round,
-)
-from ruler.engine.policy import Policy, Step
-from ruler.engine.redo import redo
+from ruler.engine.policies.rounds import InRounds, LengthRefused, enter_counts, most_at, take_anchor, take_round
+from ruler.engine.policy import Step
 from ruler.engine.samples import Demand
 from ruler.record.comparison_file import Limits, PairedSearch
 
@@ -80,22 +68,12 @@ class Orders:
                 self._changed.notify()
 
 
-class _Paired(Policy):
-    resumes_a_redo = True
-
+class _Paired(InRounds):
     def __init__(self, job: Job, suite: str, orders: Orders, outlook: Outlook) -> None:
-        super().__init__(job)
-        job.books.searched_suite = suite
+        super().__init__(job, suite)
         job.samples.most_checked = _USUAL_MOST
         self._orders, self._outlook = orders, outlook
         self._taken: dict[int, dict[str, int]] = {}
-        self._stop: OverBudget | None = None
-
-    def begin(self) -> Sequence[SampleKey]:
-        for length in self.job.plan.settings.lengths:
-            open_for_rounds(self.job, length)
-        redo(self.job, self.resumes_a_redo)
-        return []
 
     def most(self) -> Demand:
         return self._missing(dict.fromkeys(self.job.plan.settings.lengths, max(self.job.plan.samples.values())))
@@ -104,33 +82,24 @@ class _Paired(Policy):
         return self._missing(self._outlook())
 
     def _missing(self, samples: Mapping[int, int]) -> Demand:
-        job = self.job
-        each = (job.samples.requests(at, dict.fromkeys(job.plan.tasks, count)) for at, count in samples.items())
         return {
-            (length, name): max(0, requests - len(job.store.lengths[length].replies[name]))
-            for demand in each
-            for (length, name), requests in demand.items()
+            (length, name): max(0, requests - len(self.job.store.lengths[length].replies[name]))
+            for (length, name), requests in self._demand(samples).items()
         }
 
     def steps(self) -> Generator[Step, None, None]:
         job = self.job
-        if job.store.is_preview:  # no other job runs beside a rehearsal
-            wanted = [column for column, requests in self.likely().items() if requests]
-            for length, name in wanted:
-                yield Step(job.samples.keys(length, name, [len(job.store.lengths[length].replies[name])]))
+        if not job.store.is_preview:
+            yield from super().steps()
             return
-        try:
-            yield from self._rounds()
-            if job.plan.redone:
-                job.store.end_redo()
-        except OverBudget as fault:
-            self._stop = fault
-        finally:
-            for length, counts in self._taken.items():
-                enter_counts(job, length, counts)
+        # No other job runs beside a rehearsal, so it can take no rounds.
+        for (length, name), requests in self.likely().items():
+            if requests:
+                yield Step(job.samples.keys(length, name, [len(job.store.lengths[length].replies[name])]))
 
-    @abstractmethod
-    def _rounds(self) -> Generator[Step, None, None]: ...
+    def _enter_counts(self) -> None:
+        for length, counts in self._taken.items():
+            enter_counts(self.job, length, counts)
 
     def _note_taken(self, length: int, wanted: Round) -> None:
         counts = self._taken.setdefault(length, {})
@@ -146,8 +115,7 @@ class Baseline(_Paired):
     """It alone takes the anchor gate: two broken set-ups would be equal, but a broken build is only worse."""
 
     def _rounds(self) -> Generator[Step, None, None]:
-        self._taken = yield from take_anchor(self.job)
-        check_taken_anchor(self.job, self._taken)
+        yield from take_anchor(self.job, self._taken)
         for length, wanted, answer in self._orders:
             self.job.samples.fetch([length], self.job.target.window)
             try:

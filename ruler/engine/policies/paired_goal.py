@@ -94,12 +94,12 @@ class Pairing:
         """For the lengths that the saved scores leave open. One that has taken more than usual takes as many again."""
         assert self._baseline and self.search
         (suite, baseline), usual = self._baseline, _USUAL * max(self._fewest().values())
+        if any(baseline.redo or build.redo for build in builds):
+            return dict.fromkeys(self.search.lengths, usual)
+        base, *cards = (scorecard(read_model(folder_of(each)), suite, None, suite.bar) for each in (baseline, *builds))
         outlook: dict[int, int] = {}
-        for build in builds:
-            if baseline.redo or build.redo:
-                return dict.fromkeys(self.search.lengths, usual)
-            cards = (scorecard(read_model(folder_of(each)), suite, None, suite.bar) for each in (baseline, build))
-            plan = replay(self._limits, self.search, *cards)
+        for card in cards:
+            plan = replay(self._limits, self.search, base, card)
             if step := plan.next_round():
                 outlook = {length: usual for length in self.search.lengths if length >= step[0]} | outlook
                 outlook[step[0]] = max(outlook[step[0]], *(2 * indexes.stop for indexes in step[1].values()))

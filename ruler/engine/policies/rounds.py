@@ -1,6 +1,7 @@
 """For policies that decide round by round: the scores of exactly some samples, from the folder or from the model."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import NoReturn
 
 from ruler.analyse.search_plan import JUST_UNDER
@@ -10,8 +11,10 @@ from ruler.core.records import SampleKey
 from ruler.cost.caps import OverBudget
 from ruler.engine.anchor import LONGEST_ANCHOR, anchor_task, check_anchor
 from ruler.engine.job import Job
-from ruler.engine.policy import Step
+from ruler.engine.policy import Policy, Step
+from ruler.engine.redo import redo
 from ruler.engine.refusals import failure_advice, refusal_at
+from ruler.engine.samples import Demand
 
 RoundSteps = Generator[Step, None, dict[str, list[float | None]]]
 _FEWEST_TRIED = 20  # to judge a rate of failure by
@@ -26,7 +29,47 @@ class LengthRefused(RulerError):
         self.length, self.longest_fitting, self.why_untestable = length, longest_fitting, why_untestable
 
 
-def open_for_rounds(job: Job, length: int) -> None:
+class InRounds(Policy):
+    """What every kind of search does around its rounds."""
+
+    resumes_a_redo = True
+
+    def __init__(self, job: Job, suite: str) -> None:
+        super().__init__(job)
+        job.books.searched_suite = suite
+        self._stop: OverBudget | None = None  # if a cap stopped it
+
+    def begin(self) -> Sequence[SampleKey]:
+        for length in self.job.plan.settings.lengths:
+            _open(self.job, length)
+        redo(self.job, self.resumes_a_redo)
+        return []
+
+    def steps(self) -> Generator[Step, None, None]:
+        try:
+            yield from self._rounds()
+            if self.job.plan.redone:
+                self.job.store.end_redo()
+        except OverBudget as fault:
+            self._stop = fault
+        finally:
+            self._enter_counts()
+
+    @abstractmethod
+    def _rounds(self) -> Generator[Step, None, None]: ...
+
+    @abstractmethod
+    def _enter_counts(self) -> None:
+        """Have each length scored on the samples that its rounds took, however they ended."""
+
+    def _demand(self, samples: Mapping[int, int]) -> Demand:
+        """The requests for so many samples of each task, by length."""
+        job = self.job
+        each = (job.samples.requests(at, dict.fromkeys(job.plan.measured, count)) for at, count in samples.items())
+        return {column: requests for demand in each for column, requests in demand.items()}
+
+
+def _open(job: Job, length: int) -> None:
     job.open([length])
     if len(job.store.generated_tasks(length)) < len(job.plan.tasks):
         raise UsageError(
@@ -37,7 +80,7 @@ def open_for_rounds(job: Job, length: int) -> None:
 def most_at(job: Job, length: int) -> dict[str, int]:
     """The samples that each task has. Those that must be downloaded are so only when a search reaches their length."""
     if job.plan.takes_samples_whole:
-        open_for_rounds(job, length)
+        _open(job, length)
         job.samples.fetch([length], job.target.window)
     return {name: job.samples.count(name, length) for name in job.plan.measured}
 
@@ -50,23 +93,18 @@ def enter_counts(job: Job, length: int, counts: Mapping[str, int]) -> None:
             folder.request(task, count, stopped_early=count < job.samples.count(task, length))
 
 
-def take_anchor(job: Job) -> Generator[Step, None, dict[int, dict[str, int]]]:
-    """The anchor gate's few samples. Returns how many it took, by length and task."""
+def take_anchor(job: Job, taken: dict[int, dict[str, int]]) -> Generator[Step, None, None]:
+    """The anchor gate, on a few samples. It enters their number in `taken`, even if it then fails."""
     task = anchor_task(job.plan)
     if not (task and job.plan.settings.anchor_gate):
-        return {}
+        return
     length, count = min(LONGEST_ANCHOR, job.plan.settings.lengths[0]), min(_ANCHOR_SAMPLES, job.plan.samples[task])
     try:
         yield from take_round(job, length, {task: range(count)}, looks_ahead=False)
     except LengthRefused:
-        return {}  # the first candidate is then refused too, with the reason
-    return {length: {task: count}}
-
-
-def check_taken_anchor(job: Job, taken: Mapping[int, Mapping[str, int]]) -> None:
-    for length, counts in taken.items():
-        keys = [key for task, count in counts.items() for key in job.samples.keys(length, task, range(count))]
-        check_anchor(job, length, filter(None, map(job.samples.reply, keys)))
+        return  # the first candidate is then refused too, with the reason
+    taken[length] = {task: count}
+    check_anchor(job, length, filter(None, map(job.samples.reply, job.samples.keys(length, task, range(count)))))
 
 
 def take_round(job: Job, length: int, wanted: Mapping[str, range], looks_ahead: bool = True) -> RoundSteps:
@@ -74,7 +112,7 @@ def take_round(job: Job, length: int, wanted: Mapping[str, range], looks_ahead: 
 
     Raises LengthRefused, OverBudget or RulerError. One that the policy does not catch ends the job with its message.
     """
-    open_for_rounds(job, length)
+    _open(job, length)
     samples = job.samples
     keys = [key for name, indexes in wanted.items() for key in samples.keys(length, name, indexes)]
     _check_whole(job, length)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from statistics import fmean
@@ -14,23 +14,14 @@ from ruler.core.errors import RulerError, UsageError
 from ruler.core.lengths import nominal, short_length
 from ruler.core.records import SampleKey
 from ruler.core.settings import MAX_SAMPLES
-from ruler.cost.caps import Cap, OverBudget
+from ruler.cost.caps import Cap
 from ruler.cost.spending import dollars
 from ruler.engine.job import Job
 from ruler.engine.outcome import Outcome
 from ruler.engine.policies.question import Searching
-from ruler.engine.policies.rounds import (
-    LengthRefused,
-    check_taken_anchor,
-    enter_counts,
-    most_at,
-    open_for_rounds,
-    take_anchor,
-    take_round,
-)
+from ruler.engine.policies.rounds import InRounds, LengthRefused, enter_counts, most_at, take_anchor, take_round
 from ruler.engine.policies.search_record import search_record, taken_average, with_earlier
-from ruler.engine.policy import Policy, Step
-from ruler.engine.redo import redo
+from ruler.engine.policy import Step
 from ruler.engine.samples import Demand
 from ruler.plan.prompts import TooSmall
 from ruler.record.search_file import load_search
@@ -39,10 +30,9 @@ from ruler.suites.suite import Bar, Suite
 _QUICK_SAMPLES = 70  # about what a length far from the bar takes
 
 
-class Search(Policy):
+class Search(InRounds):
     def __init__(self, job: Job, suite: Suite, bar: Bar, searching: Searching) -> None:
-        super().__init__(job)
-        job.books.searched_suite = suite.name
+        super().__init__(job, suite.name)
         self._suite, self._bar, self._searching = suite, bar, searching
         self._lengths, need = job.plan.settings.lengths, searching.need
         # With longer candidates than the need, the question is how far the model holds.
@@ -51,7 +41,6 @@ class Search(Policy):
         self._anchor: dict[int, dict[str, int]] = {}
         self._unmeasured: list[tuple[int, dict[str, int]]] = []  # asked once, and no part of a length's test
         self._tested_now: int | None = None
-        self._cap: Cap | None = None  # the one that stopped it
         self._notes: list[str] = []
 
     @cached_property
@@ -66,7 +55,7 @@ class Search(Policy):
         return RelativeSearchPlan(self._lengths, most, bar.baseline, bar.keep, chance, how)
 
     def most(self) -> Demand:
-        return self._demand(self._lengths, MAX_SAMPLES)
+        return self._demand(dict.fromkeys(self._lengths, MAX_SAMPLES))
 
     def likely(self) -> Demand:
         """The lengths that are still open pass easily. One that has taken more than that takes as many again."""
@@ -81,14 +70,10 @@ class Search(Policy):
         if window and lengths[-1] > window and not (job.plan.takes_samples_whole or job.plan.reasons):
             lengths = sorted({*lengths, window})  # it is tested in place of those that it refuses
         likely = {}
-        for (length, name), quick in self._demand(lengths, each).items():
+        for (length, name), quick in self._demand(dict.fromkeys(lengths, each)).items():
             saved = len(job.store.lengths[length].replies[name]) if length in job.store.lengths else 0
             likely[length, name] = max(quick - saved, saved if length == self._tested_now else 0)
         return likely
-
-    def _demand(self, lengths: Iterable[int], most: int) -> Demand:
-        each = (self.job.samples.requests(at, dict.fromkeys(self.job.plan.measured, most)) for at in lengths)
-        return {column: requests for demand in each for column, requests in demand.items()}
 
     def dry_run(self) -> list[str]:
         job, likely = self.job, self.likely()
@@ -119,9 +104,7 @@ class Search(Policy):
 
     def begin(self) -> Sequence[SampleKey]:
         job = self.job
-        for length in self._lengths:
-            open_for_rounds(job, length)
-        redo(job)
+        super().begin()
         if not job.store.is_preview:
             for line in [*self.dry_run(), *job.meter.cap_lines()]:
                 job.progress.note(line)
@@ -129,20 +112,13 @@ class Search(Policy):
         job.store.check_storage(saved_tokens, sum(job.plan.samples.values()))
         return []
 
-    def steps(self) -> Generator[Step, None, None]:
-        try:
-            if not (yield from self._is_need_refused()):
-                self._anchor = yield from take_anchor(self.job)
-                check_taken_anchor(self.job, self._anchor)
-                yield from self._measure_chance()
-                while (length := self._planner.next_length()) is not None:
-                    yield from self._take_round(length)
-            if self.job.plan.redone:
-                self.job.store.end_redo()
-        except OverBudget as fault:
-            self._cap = fault.cap
-        finally:
-            self._enter_counts()
+    def _rounds(self) -> Generator[Step, None, None]:
+        if (yield from self._is_need_refused()):
+            return
+        yield from take_anchor(self.job, self._anchor)
+        yield from self._measure_chance()
+        while (length := self._planner.next_length()) is not None:
+            yield from self._take_round(length)
 
     def _window_rules_out_the_need(self) -> bool:
         window = self.job.target.known_window
@@ -225,6 +201,10 @@ class Search(Policy):
             return error
         flag = "--baseline_length" if self._bar.baseline else "--max_seq_length"
         return UsageError(f"{error} Start the search there or later, with {flag}.")
+
+    @property
+    def _cap(self) -> Cap | None:
+        return self._stop.cap if self._stop else None
 
     def conclude(self, error: BaseException | None) -> Outcome:
         job, planner, cap, stop = self.job, self._planner, self._cap, None
