@@ -76,7 +76,9 @@ def run_nvidia(**flags):
     home = TOOLS / "nvidia"
     if not (home / "bin/long_context_eval").exists():
         venv.create(home, with_pip=True)
-        subprocess.run([home / "bin/pip", "install", "-q", datafiles.REQUIREMENT, "transformers", "pandas"], check=True)
+        subprocess.run(
+            [home / "bin/pip", "install", "-q", datafiles.WHEEL.requirement, "transformers", "pandas"], check=True
+        )
     environment = {
         "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "NLTK_DATA": str(static_files() / "nltk_cache"),

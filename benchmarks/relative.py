@@ -15,9 +15,7 @@ SAMPLES = (20, 100, 500)
 def main(runs):
     cases = list(itertools.islice(itertools.cycle(itertools.product(KINDS, SAMPLES)), runs))
     print(f"{runs} runs of each model, shared evenly among {len(KINDS)} kinds and {SAMPLES} samples per task")
-    print(
-        "| Model | Report | Gate | Search | With a control | Search's median saving at 500 |\n|---|---|---|---|---|---|"
-    )
+    print("| Model | Report | Gate | Search | Search's median saving at 500 |\n|---|---|---|---|---|")
     for name, kept in simulated.SHAPES.items():
         shares = [
             statistics.fmean(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ruler.core.messages import Request
     from ruler.show.report import Report
     from ruler.suites.family import Budget, Draft, Family
+    from ruler.suites.grading.rules import grade
     from ruler.suites.scoring import Scorer
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "__version__",
     "compare",
     "generate",
+    "grade",
     "report",
     "run",
     "run_config",
@@ -46,6 +48,7 @@ _HOMES = {
     "LoadedModel": "ruler.ask.loaded_model",
     "Request": "ruler.core.messages",
     "Scorer": "ruler.suites.scoring",
+    "grade": "ruler.suites.grading.rules",
 }
 
 

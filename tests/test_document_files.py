@@ -1,11 +1,11 @@
 """Which of a user's files are read, how they are cut, and how questions find their evidence."""
 
-import json
+import datetime
 import os
 import socket
 
+import docx
 import openpyxl
-import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,12 +13,9 @@ from hypothesis import strategies as st
 from ruler.core.errors import UsageError
 from ruler.core.progress import Progress
 from ruler.suites.documents import library as libraries
-from ruler.suites.documents.evidence import usable_questions
 from ruler.suites.documents.library import open_library
-from ruler.suites.documents.matching import WORDS_FOUND
 from ruler.suites.documents.passages import passages_of
-from ruler.suites.documents.question_file import read_question_file
-from ruler.suites.scoring import AnswerKey
+from ruler.text.words import holds
 from tests.support import office
 
 CODE = "def f(x):\n\tif x:\n        return  1\n\n| a | b |\n|---|---|"
@@ -115,120 +112,73 @@ def test_passages_end_with_a_paragraph_and_never_with_a_heading():
     assert all(passage.endswith("The end.") for passage in passages_of("\n\n".join(sections), 110))
 
 
-@pytest.mark.parametrize(
-    ("reference", "answer", "score"),
-    [
-        ("35 days", "**35 DAYS.**", 1),
-        ("35", "350 days", 0),
-        ("3", "About 3.5", 0),
-        ("35", "3, 5", 0),
-        ("1000", "$1,000", 1),
-        ("art", "a party", 0),
-        ("U.S.", "the US", 1),
-        ("e-mail", "By email", 1),
-        ("the Nile", "Nile", 1),
-        ("C++", "C#", 0),
-        ("A320", "B-320", 0),
-        ("A-12", "B-12", 0),
-        ("A320", "an A-320", 1),
-        ("SN123", "SN123B", 0),
-        ("10 MB", "10MB", 1),
-        ("3 5", "35", 0),
-        ("3.5", "3.5.", 1),
-        ("-5", "5", 0),
-        ("5", "\u22125", 0),
-        ("5", "3-5", 1),
-        ("$500", "€500", 0),
-        ("$500", "500 dollars", 1),
-        ("<10", "> 10", 0),
-        ("राम", "रोम", 0),
-        ("--max_cost", "Use `--max-cost`.", 1),
-        ("北京", "首都是北京市", 1),
-        ("Backups run nightly and stay for thirty days offsite", "backups stay thirty days", 8 / 11),
-    ],
-)
-def test_an_answer_is_matched_by_whole_words(reference, answer, score):
-    assert WORDS_FOUND.score(answer, AnswerKey([reference])) == pytest.approx(score)
+def read(root):
+    library = open_library(root, 256, [], notes := Notes())
+    return [library.text(number) for number in range(len(library))], notes.text
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("q.csv", 'Question,Answer,Source\n"Who, then?",35,a.md\n,,\n'),
-        ("q.csv", "Our test set\n\nQUERY ; Ground Truth ; file\nWho, then?; 35; a.md"),
-        ("q.csv", 'Question #,Question,Answer,File\n49,"Who, then?",35,a.md'),
-        ("q.tsv", "id\tuser_input\tanswer\treference\treference_contexts\n1\tWho, then?\tsaid\t35\t['a.md']"),
-        ("q.jsonl", '{"question": "Who, then?", "answers": [35], "documents": ["a.md"]}\n\n'),
-        ("q.json", '[{"query": "Who, then?", "answers": {"text": ["35"]}, "contexts": [{"text": "a.md"}]}]'),
-        ("q.json", '{"question": ["Who, then?"], "ground_truth": [35.0], "contexts": [["a.md"]]}'),
-        ("q.json", '{"version": 1, "data": [{"Question": "Who, then?", "Answer": "35", "Documents": "a.md"}]}'),
-        ("q.xlsx", None),
-    ],
-)
-def test_questions_are_read_as_people_save_them(tmp_path, name, content):
-    if content:
-        (tmp_path / name).write_text(content)
-    else:
-        pandas.DataFrame({"Question": ["Who, then?"], "Answer": [35], "File": ["a.md"]}).to_excel(
-            tmp_path / name, startrow=2
-        )
-    (row,), _ = read_question_file(tmp_path / name)
-    assert (row.question, row.answers, row.evidence) == ("Who, then?", ["35"], ["a.md"])
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_each_passage_of_a_table_has_its_header_and_no_cells_run_together(folder, delimiter):
+    rows = [["part", "least", "most"], *([f"A{number}", str(233 + number), "300"] for number in range(300))]
+    passages, _ = read(folder({"parts.csv": "\r\n".join(map(delimiter.join, rows))}))
+    assert len(passages) > 4 and all(
+        each.startswith("| part | least | most |\n| --- | --- | --- |\n| A") for each in passages
+    )
+    lines = [line for each in passages for line in each.splitlines()[2:]]
+    assert len(lines) == 300 and lines[17] == "| A17 | 250 | 300 |" and holds(passages[0], "250")
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "words"),
-    [
-        ("q.csv", "ask,reply\na,b", "these were found: ask,reply"),
-        ("q.csv", "question,answer\nWho, then?,35", "line 2: there are more cells"),
-        ("q.csv", 'question,answer\n"Who?,35\nWhat?,36', "quotation mark"),
-        ("q.csv", "question,answer\n", "has no questions"),
-        ("q.jsonl", '{"question": "a", "answer": "b"}\n{"question": "a"', "line 2: not valid JSON"),
-        ("q.json", "[1]", "item 1"),
-        ("q.xlsx", "text", "damaged"),
-    ],
-)
-def test_a_fault_in_the_questions_is_named(tmp_path, name, content, words):
-    (tmp_path / name).write_text(content)
-    with pytest.raises(UsageError, match=words):
-        read_question_file(tmp_path / name)
+def test_a_table_in_word_repeats_its_header_and_text_is_not_escaped(folder):
+    root, document = folder({"a.html": "<p>Set HF_TOKEN to 2*3.</p>"}), docx.Document()
+    table = document.add_table(0, 2)
+    for cells in [("Variable", "Meaning"), *((f"MAX_SIZE_{number}", "A limit on something") for number in range(100))]:
+        for cell, text in zip(table.add_row().cells, cells, strict=True):
+            cell.text = text
+    document.save(root / "b.docx")
+    page, *passages = read(root)[0]
+    assert page == "Set HF_TOKEN to 2*3." and "| MAX_SIZE_99 |" in passages[-1]
+    assert len(passages) > 2 and all(each.count("| Variable | Meaning |") == 1 for each in passages)
 
 
-def test_each_question_gets_its_evidence_or_a_reason(folder, tmp_path):
-    files = {f"desk{number:02}.md": f"Desk {number} is blue." for number in range(20)}
-    files |= {"logs.md": "Audit logs are kept for 35 days.", "sub/backups.md": "Backups are kept for 35 days, offsite."}
-    library = open_library(folder(files), 256, [], Progress())
-    rows = [
-        ("How long are backups kept?", "35 days", None, ["sub/backups.md"]),
-        ("How long is that kept?", "35", "Logs", ["logs.md"]),
-        ("Are both kept as long?", "yes", "logs.md; docs/sub/backups.md", ["logs.md", "sub/backups.md"]),
-        ("What colour is it?", "blue", ["desk 7 is BLUE"], ["desk07.md"]),
-        ("Where do they go?", "offsite", "gone.md", ["sub/backups.md"]),
-        ("What about backups?", "They are kept offsite for a period of 35 days", None, ["sub/backups.md"]),
-        ("Which colour do desks have?", "blue", None, "proves nothing"),
-        ("Who is the boss?", "Ada", None, "found in no evidence"),
-        ("how long are backups kept", "35", None, "same question"),
-        ("Why?", "", None, "is empty"),
+def test_a_cell_is_read_as_its_spreadsheet_shows_it(folder):
+    cells = [
+        ("02134", "General", "02134"),
+        ("NA", "General", "NA"),
+        (0.065, "0.0%", "6.5%"),
+        (2134, "00000", "02134"),
+        (-1577, '"$"#,##0.00_);[Red]\\("$"#,##0.00\\)', "($1,577.00)"),
+        (1200, "[$USD] #,##0", "USD 1,200"),
+        (1234.5, "#,##0.00\\ [$€-407]", "1,234.50 €"),
+        (2.675, "0.00", "2.68"),
+        (0.1 + 0.2, "General", "0.3"),
+        (123456789012345, "General", "123456789012345"),
+        (True, "General", "TRUE"),
+        (datetime.date(2024, 3, 4), "d mmmm yyyy", "4 March 2024"),
+        (datetime.date(2024, 3, 4), "mm-dd-yy", "2024-03-04"),
+        (datetime.time(9, 5), "h:mm", "9:05"),
     ]
-    (tmp_path / "q.json").write_text(json.dumps([{"question": q, "answer": a, "documents": d} for q, a, d, _ in rows]))
-    found = usable_questions(tmp_path / "q.json", library, 256, notes := Notes())
-    evidence = {each.text: [library.names[library.file_of[number]] for number in each.evidence] for each in found}
-    assert evidence == {question: names for question, _, _, names in rows if isinstance(names, list)}
-    for number, (question, _, _, reason) in enumerate(rows[6:], start=7):
-        heading, _, rest = notes.text.partition(reason)[2].partition("\n")
-        assert rest.startswith(f"  item {number}: {question}"), heading
+    root, book = folder({"a.md": "Text."}), openpyxl.Workbook()
+    for row in (["Rates for 2024"], [], ["Item", "Value"]):
+        book.active.append(row)
+    for value, number_format, _ in cells:
+        book.active.append(["x", value])
+        book.active.cell(book.active.max_row, 2).number_format = number_format
+    book.create_sheet("Salaries").append(["Not for show"])
+    book["Salaries"].sheet_state = "hidden"
+    book.save(root / "b.xlsx")
+    table = "\n".join(["| Item | Value |", "| --- | --- |", *(f"| x | {shown} |" for _, _, shown in cells)])
+    assert read(root)[0][1:] == [f"## Sheet\nRates for 2024\n\n{table}"]
 
 
-def test_a_question_is_asked_once_whatever_evidence_its_rows_name(folder, tmp_path):
-    library = open_library(folder({f"{name}.md": "Logs are kept for 35 days." for name in "abc"}), 256, [], Progress())
-    (tmp_path / "q.csv").write_text("question,answer,file\n" + "".join(f"How long?,35,{name}.md\n" for name in "abc"))
-    assert len(usable_questions(tmp_path / "q.csv", library, 256, Progress())) == 1
+def test_a_pdf_in_two_columns_is_read_column_by_column(folder):
+    columns = [[f"The {side} column has line {number}." for number in range(9)] for side in ("left", "right")]
+    office.write_pages((root := folder({"a.md": "Text."})) / "paper.pdf", [columns])
+    assert read(root)[0][1].splitlines() == [*columns[0], *columns[1]]
 
 
-def test_an_answer_that_excel_shows_in_another_form_gets_a_warning(tmp_path, caplog):
-    book = openpyxl.Workbook()
-    book.active.append(["Question", "Answer"])
-    book.active.append(["How much?", 0.15])
-    book.active["B2"].number_format = "0%"
-    book.save(tmp_path / "q.xlsx")
-    assert read_question_file(tmp_path / "q.xlsx")[0][0].answers == ["0.15"] and "B2 as 0.15" in caplog.text
+def test_a_long_pdf_is_read_and_its_pages_with_no_text_are_named(folder):
+    pages = [[] if number in (3, 4, 5, 650) else [[f"This is page {number}."]] for number in range(1, 701)]
+    office.write_pages((root := folder({"a.md": "Text."})) / "long.pdf", pages)
+    passages, notes = read(root)
+    assert " ".join(passages).count("This is page") == 696 and passages[-1].endswith("page 700.")
+    assert "4 pages have no text" in notes and "long.pdf: 3-5, 650" in notes

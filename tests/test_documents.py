@@ -29,7 +29,7 @@ def own(job, server, tmp_path):
         (tmp_path / f"docs/part {number}.md").write_text("\n\n".join(text for _, _, text in FACTS[number::8]))
     server.on_post = lambda request: office.reading(request.prompt)
     flags = {"documents": tmp_path / "docs", "questions": write_questions(tmp_path / "q.csv", FACTS[:60])}
-    job.update(flags, max_seq_length="4k,8k", num_samples=60, chunk_size=128)
+    job.update(flags, max_seq_length="4k,8k", num_samples=60, chunk_size=128, repeats=1, no_judge=True)
     del job["tasks"]
     return job
 
@@ -46,6 +46,10 @@ def fading(server, tokenizer):
         server.on_post = answer
 
     return start
+
+
+def settings_of(flags, **changes):
+    return ruler.Settings(**{name: value for name, value in flags.items() if name != "no_judge"} | changes, judge=False)
 
 
 def verdict(cli, folder, **flags):
@@ -67,7 +71,7 @@ def test_six_formats_and_a_spreadsheets_questions_give_the_length_at_which_a_mod
         re.findall(r"[a-z]+", " ".join(text for _, _, text in FACTS).lower() + " ".join(map(str, documents.iterdir())))
     )
     contexts = " ".join(request.prompt.partition("\n")[2].rpartition("Question: ")[0] for request in server.posts)
-    # The converter names slides, sheets and columns.
+    # Slides, sheets and columns have names.
     assert set(re.findall(r"[a-z]+", contexts.lower())) - ours == {"slide", "sheet", "remark", "number"} - ours
 
 
@@ -126,12 +130,6 @@ def test_lengths_are_compared_question_by_question(cli, run, own, server, folder
     assert length["tasks"]["document_questions"]["samples"] == 240
 
 
-def test_few_questions_are_asked_once_and_the_report_says_how_many_more_it_takes(run, own, server, tmp_path):
-    ran = run(questions=write_questions(tmp_path / "few.csv", FACTS[:10]))
-    needed, more = re.search(r"needs about (\d+) questions: (\d+) more", ran.out).groups()
-    assert int(needed) - int(more) == 10 and len(server.posts) == 30
-
-
 @pytest.mark.parametrize("command", ["run", "search"])
 def test_a_length_that_the_documents_cannot_fill_is_not_tested(cli, run, own, server, folder, command):
     ran = run(command, max_seq_length="4k,16k,128k")
@@ -157,6 +155,7 @@ def test_a_folder_alone_gives_a_verdict_from_planted_facts(run, own, server, fol
     server.on_post = answer
     ran = run("search", questions=None, num_samples=200)
     assert ran.code == 0 and "effective length (documents): 4096" in ran.out and "planted_facts" in ran.out, ran.text
+    assert "to 4K tokens, which is only an upper limit." in ran.out and "Context budget" not in ran.out
 
 
 def test_it_shares_a_folder_with_ruler_and_resumes_and_shards(cli, run, own, paste, server, folder, tmp_path):
@@ -168,6 +167,7 @@ def test_it_shares_a_folder_with_ruler_and_resumes_and_shards(cli, run, own, pas
             documents=None,
             questions=None,
             chunk_size=None,
+            repeats=None,
             tasks="vt",
             num_samples=1,
             max_seq_length="4k",
@@ -196,7 +196,11 @@ def test_an_unsaved_prompt_is_built_again_and_generate_writes_both_tasks(cli, ru
 
 
 def test_a_config_file_compares_models_on_the_documents(cli, own, tmp_path):
-    usual = {name: str(value) for name, value in own.items()} | {"documents": "docs", "questions": "q.csv"}
+    usual = {name: str(value) for name, value in own.items()} | {
+        "documents": "docs",
+        "questions": "q.csv",
+        "no_judge": True,
+    }
     (tmp_path / "vendors.yaml").write_text(yaml.safe_dump(usual | {"models": [{"model": "a"}, {"model": "b"}]}))
     ran = cli("search", config=tmp_path / "vendors.yaml")
     assert ran.code == 0 and "a and b are tied" in ran.out and ran.err.count("Read 8 files") == 1, ran.text
@@ -213,9 +217,9 @@ def test_a_scorer_of_ones_own_scores_every_length_and_stays(cli, own, server, fo
     def by_digits(answer, key):
         return float(key.references[0] in answer and "serial" in key.metadata["question"]) / 2
 
-    settings = ruler.Settings(**own | {"num_samples": 4})
+    settings = settings_of(own, num_samples=4)
     ruler.run(settings)
-    report = ruler.run(ruler.Settings(**own | {"num_samples": 4, "max_seq_length": "4k"}), scorer=by_digits)
+    report = ruler.run(settings_of(own, num_samples=4, max_seq_length="4k"), scorer=by_digits)
     assert [each["document_questions"] for each in report.scores.values()] == [50, 50] and len(server.posts) == 12
     assert ruler.score(folder().parent.parent).scores == report.scores
     with pytest.raises(ruler.UsageError, match="scorer: your own"):
@@ -225,7 +229,7 @@ def test_a_scorer_of_ones_own_scores_every_length_and_stays(cli, own, server, fo
 
 
 def test_a_change_deep_inside_a_scorer_scores_the_replies_again(own):
-    settings = ruler.Settings(**own | {"num_samples": 2, "max_seq_length": "4k"})
+    settings = settings_of(own, num_samples=2, max_seq_length="4k")
     scorers = (lambda a, k: any(r in a for r in k.references)), (lambda a, k: any(r not in a for r in k.references))
     assert [ruler.run(settings, scorer=each).scores[4096]["document_questions"] for each in scorers] == [100, 0]
 
@@ -236,7 +240,7 @@ def test_a_reply_outlives_its_scorers_exception(own, server, folder):
     def judge(answer, key):
         return judge_is_up[0] * (key.references[0] in answer)
 
-    settings = ruler.Settings(**own | {"num_samples": 1, "max_seq_length": "4k"})
+    settings = settings_of(own, num_samples=1, max_seq_length="4k")
     with pytest.raises(IndexError):
         ruler.run(settings, scorer=judge)
     assert server.posts and ruler.report(folder(4096)).scores == {4096: {}}

@@ -107,7 +107,24 @@ def test_documents(releases, cli, run, job, vendor, tmp_path):
     assert releases[LATEST](**job, chunk_size=64).code == 0
     check_same(releases[LATEST], cli, job)
     sent = vendor.live
-    assert (run(chunk_size=64, num_samples=7).code, vendor.live) == (0, sent + 3)
+    assert "made by an earlier ruler" in cli("report", job["result_dir"]).out
+    ran = run(chunk_size=64, num_samples=7)
+    assert (ran.code, vendor.live) == (0, sent + 3 + 1) and "earlier ruler" not in ran.text  # the judge fails at once
+
+
+def test_documents_that_gave_an_answer_away(releases, cli, run, job, vendor, folder, tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/all.md").write_text("\n\n".join(text for _, _, text in FACTS))
+    (tmp_path / "docs/copy.md").write_text(FACTS[0][2])
+    vendor.answer = office.reading
+    job.update(tasks=None, documents=tmp_path / "docs", questions=write_questions(tmp_path / "q.csv", FACTS[:6]))
+    assert releases[LATEST](**job, chunk_size=64).code == 0
+    sent, before = vendor.live, contents(job)
+    assert "To send: 2 requests" in run(chunk_size=64, no_judge=True, dry_run=True).out and contents(job) == before
+    assert run(chunk_size=64, no_judge=True, questions=write_questions(tmp_path / "other.csv", FACTS[6:12])).code == 2
+    ran = run(chunk_size=64, no_judge=True)
+    assert (ran.code, vendor.live) == (0, sent + 2) and "At 2048, 1 of the 6 replies" in ran.err, ran.text
+    assert scores(folder(2048)) == {"document_questions": 100} and "Spent in all: 20 requests" in ran.out
 
 
 def test_an_open_batch(releases, run, job, vendor, folder):

@@ -92,5 +92,5 @@ def test_the_images_pins_agree_with_the_project(requirements):
     for entry in needed(requirements, "nemo"):
         assert locked[canonicalize_name(entry.name)] in entry.specifier
     dockerfile = (ROOT / "docker/Dockerfile_oai").read_text()
-    assert f" {datafiles.REQUIREMENT}\n" in dockerfile
+    assert f" {datafiles.WHEEL.requirement}\n" in dockerfile
     assert f"ARG VERSION={ruler.__version__}\n" in dockerfile

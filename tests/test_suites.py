@@ -94,7 +94,7 @@ def test_the_listing_has_a_sentence_for_every_task(cli, tmp_path):
         "custom",
         "documents",
         "frontier",
-        *("mrcr", "mrcr_deepmind", "graphwalks", "babilong"),
+        *("mrcr", "mrcr_deepmind", "graphwalks", "babilong", "aa_lcr"),
     ]
     assert re.findall(r"^  (\w+) +\w+  +[A-Z].*\.$", out, re.MULTILINE) == [
         *OFFICIAL_TASKS,

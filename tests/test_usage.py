@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -148,7 +149,7 @@ def test_help_loads_nothing_heavy():
 @pytest.fixture
 def wheel(tmp_path, monkeypatch):
     """A stand-in for the pinned wheel, with an empty data folder."""
-    path = tmp_path / datafiles.WHEEL_NAME
+    path = tmp_path / datafiles.WHEEL.name
     sources = {
         "constants.py": "TASKS = {'niah': {'template': 'a {context} b '}, 'qa': {}}",
         "niah.py": "needle = 'the needle'\nif x:\n    haystack = needle\nelse:\n    haystack = 'the noise'",
@@ -167,7 +168,8 @@ def wheel(tmp_path, monkeypatch):
         for name, text in {**corpus_files, datafiles.WORDING: wording}.items()
     }
     monkeypatch.setattr(datafiles, "SHA256", sums)
-    monkeypatch.setattr(datafiles, "WHEEL_SHA256", hashlib.sha256(path.read_bytes()).hexdigest())
+    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+    monkeypatch.setattr(datafiles, "WHEEL", replace(datafiles.WHEEL, sha256=checksum))
     monkeypatch.setenv("RULER_DATA_DIR", str(tmp_path / "data"))
     return path
 

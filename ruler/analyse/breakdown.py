@@ -13,7 +13,7 @@ from ruler.suites.family import Measure
 from ruler.suites.scoring import SHARE_FOUND, AnswerKey, cleaned, found, task_score
 
 DEPTH_BINS = 10
-_ANSWERED = 0.3  # a right answer that is scored by its words may get no more
+_ANSWERED = 0.5
 WRONG_KINDS = ("distractor", "partial", "empty", "cut_off", "format", "other")
 
 
@@ -83,8 +83,9 @@ def first_breaks(lengths: Sequence[LengthResult]) -> list[tuple[int, Reply]]:
         before = start.scores_by_index
         for result in (result for result in reversed(lengths[1:]) if name in result.scored):
             task = result.scored[name]
+            now = task.scores_by_index
             for reply, score in task.scored_replies:
-                if _ANSWERED <= before.get(reply.index, 0) > 2 * score:
+                if _ANSWERED <= before.get(reply.index, 0) > 2 * max(score, now[reply.index]):
                     breaks[name, reply.index] = result.length, reply
     return sorted(breaks.values(), key=lambda each: (each[0], each[1].index))
 

@@ -1,6 +1,6 @@
 """Several models side by side in one suite: their ranking, their changes from the first, and a gate on those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -13,6 +13,7 @@ from ruler.analyse.gates import OUTCOMES, Gate, unless_in_doubt
 from ruler.analyse.ranking import Ranking, rank
 from ruler.analyse.scorecard import Scorecard, scorecard
 from ruler.core.lengths import nominal
+from ruler.core.records import RULES, RULES_ALONE, Reply
 from ruler.record.comparison_file import Limits, PairedSearch
 from ruler.record.reading import ModelResult
 from ruler.suites.suite import Bar, Published, Suite
@@ -90,6 +91,7 @@ def compare(
 ) -> Comparison:
     bar = asked.over(suite.bar)  # the same for all, whatever bar a search in one of the folders had
     cards = [scorecard(model, suite, claim, bar) for model, claim in zip(models, claimed, strict=True)]
+    cards = _with_one_judge(cards)
     pairs = [Pair(cards[0], card, setup_differences(cards[0], card), changes(cards[0], card)) for card in cards[1:]]
     ranking = rank([Candidate(card) for card in cards], options.need)
 
@@ -102,6 +104,26 @@ def compare(
     )
     pairs = [replace(pair, gate=_gate(pair, options)) for pair in pairs] if options.limits.given else pairs
     return Comparison(suite, bar, cards, ranking, standings, pairs, options)
+
+
+def _with_one_judge(cards: list[Scorecard]) -> list[Scorecard]:
+    """Judges differ in what they let pass, so a model that another one graded gets no verdict beside the first."""
+    unsure = [{each.grader for each in _replies(card)} - {RULES, None} for card in cards]
+    first = next((place for place, graders in enumerate(unsure) if graders - {RULES_ALONE}), None)
+    if first is None:
+        return cards
+    doubt = (
+        f"{cards[first].model.name} was graded by {min(map(str, unsure[first]))}, and this model was not. Run it again "
+        "with that judge in --judge_url and --judge_model, which reuses its replies."
+    )
+    return [
+        card if graders <= unsure[first] else scorecard(card.model, card.suite, card.claimed, card.bar, doubt=doubt)
+        for card, graders in zip(cards, unsure, strict=True)
+    ]
+
+
+def _replies(card: Scorecard) -> Iterator[Reply]:
+    return (reply for length in card.lengths for task in length.result.scored.values() for reply in task.replies)
 
 
 def _gate(pair: Pair, options: ComparisonOptions) -> Gate:

@@ -78,7 +78,12 @@ def _outcome(card: Scorecard, length: LengthCard) -> Outcome | None:
         return "fail"
     if not (length.counted and card.level):
         return None
-    if card.baseline and length.length == card.baseline.length and length.passes and not length.searched:
+    if (
+        card.baseline
+        and length.length == card.baseline.length
+        and length.passes
+        and not (length.searched or card.is_on_a_sheet)
+    ):
         # It passes its own bar by definition, which shows nothing where a few samples are all that it has.
         samples = sum(stratum.count for stratum in length.strata)
         return "too_close" if length.strata and samples < _FEWEST_SAMPLES else "pass"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import inf
 from statistics import fmean
 from typing import Any
@@ -13,6 +13,7 @@ from ruler.analyse.bar import CLEARLY_ABOVE, Level
 from ruler.analyse.doubts import doubt_of
 from ruler.analyse.intervals import Z_95, joint_z, samples_to_settle
 from ruler.analyse.length_card import LengthCard, length_card
+from ruler.analyse.sheet_verdicts import beats_chance, judged_on_a_sheet
 from ruler.analyse.standing import standing_verdicts
 from ruler.core.lengths import counterpart
 from ruler.record.compatibility import manifest_differences
@@ -44,6 +45,11 @@ class Scorecard:
         return self.model.control_of(self.suite)
 
     @property
+    def is_on_a_sheet(self) -> bool:
+        """Whether its samples are a user's questions, which may be few. A length then passes only if that is shown."""
+        return self.control is not None
+
+    @property
     def threshold(self) -> float | None:
         return self.level.score if self.level else None
 
@@ -59,6 +65,8 @@ class Scorecard:
         passing = [card.length for card in self.counted if card.passes and not self.is_past_the_cliff(card)]
         if self.doubted and not passing:
             return None
+        if self.is_on_a_sheet and not passing and any(card.too_close for card in self.counted[:1]):
+            return None
         if self.search:
             climbed = [card for card in self.counted if not self.is_past_the_cliff(card)]
             is_open = not climbed or any(card.searched and card.searched.verdict == "open" for card in climbed)
@@ -69,8 +77,10 @@ class Scorecard:
 
     def is_past_the_cliff(self, card: LengthCard) -> bool:
         """Whether a search only looked at it for a dip. It went no further, so a pass there is no effective length."""
-        under = (each for each in self.counted if each.length < card.length and each.searched)
-        return bool(card.searched or card.stopped_early) and any(each.passes is False for each in under)
+        under = (each for each in self.counted if each.length < card.length and (each.searched or self.is_on_a_sheet))
+        return (self.is_on_a_sheet or bool(card.searched or card.stopped_early)) and any(
+            each.passes is False for each in under
+        )
 
     @property
     def _longest_pass(self) -> int:
@@ -94,6 +104,13 @@ class Scorecard:
         longer = [card for card in self.lengths if card.length > (self.effective_length or 0)]
         refused = any(card.searched and card.searched.verdict == "refused" for card in longer)
         return bool(self.effective_length) and not refused and not any(card.passes is False for card in longer)
+
+    @property
+    def longest_unrefuted(self) -> int | None:
+        """The longest length with a score that is under all those which are shown to fail."""
+        return max(
+            (card.length for card in takewhile(lambda card: card.passes is not False, self.counted)), default=None
+        )
 
     @property
     def cliff(self) -> LengthCard | None:
@@ -160,13 +177,19 @@ class Scorecard:
 
 
 def scorecard(
-    model: ModelResult, suite: Suite, claimed: int | None, asked: Bar, only: Collection[str] | None = None
+    model: ModelResult,
+    suite: Suite,
+    claimed: int | None,
+    asked: Bar,
+    only: Collection[str] | None = None,
+    doubt: str | None = None,
 ) -> Scorecard:
-    """`only` limits the averages to some of the suite's tasks."""
+    """`only` limits the averages to some of the suite's tasks. `doubt` is one that the folder itself does not show."""
     results = model.only(suite).lengths
     mixed = _mixed_settings(results)
+    doubt = _MIXED if mixed else doubt
     cards = [
-        replace(length_card(result, only), doubt=_MIXED if mixed and result.scored else doubt_of(result, suite))
+        replace(length_card(result, only), doubt=doubt if doubt and result.scored else doubt_of(result, suite))
         for result in results
     ]
     sets = Counter(frozenset(card.averaged_tasks) for card in cards)
@@ -236,7 +259,9 @@ def _judged(card: Scorecard) -> Scorecard:
         baseline = _baseline(cards, bar.baseline, card.suite.baseline_length)
         level = _relative_level(baseline, bar.keep, card) if baseline else None
         z = joint_z(len(card.counted) - 1)
-    if level:
+    if level and card.is_on_a_sheet:
+        cards = judged_on_a_sheet(cards, level, baseline)
+    elif level:
         cards = [replace(each, passes=True) if each is baseline else _against(each, level, z) for each in cards]
     return replace(card, level=level, baseline=baseline, lengths=cards)
 
@@ -280,6 +305,8 @@ def _relative_level(baseline: LengthCard, keep: float, card: Scorecard) -> Level
         level, floor = Level.relative(keep, baseline.average or 0, card.chance, baseline.strata), Level(card.chance)
     if baseline.searched:
         return level if baseline.searched.verdict == "pass" else None
+    if card.is_on_a_sheet:
+        return level if beats_chance(baseline, floor) else None
     bounds = floor.bounds(floor.gap(baseline.strata, baseline.scores), Z_95) if baseline.strata else None
     return level if bounds and bounds.low > floor.score + CLEARLY_ABOVE else None
 

@@ -59,7 +59,7 @@ def assuming(failed: float, scores: Scores) -> dict[str, list[float]]:
 class SearchPlan:
     """For a fixed bar."""
 
-    baseline: int | None = None
+    baseline: int | None = None  # of a relative bar. It is tested first
 
     def __init__(
         self, candidates: Sequence[int], most_samples: MostSamples, threshold: float, precision: Precision
@@ -87,6 +87,8 @@ class SearchPlan:
     @property
     def fails(self) -> int | None:
         """The shortest that is known not to."""
+        if self.baseline and not self.passes:  # there is no bar to fail
+            return None
         return min([*self.refused, *self._with("fail")], default=None)
 
     @property
@@ -104,6 +106,8 @@ class SearchPlan:
 
     def next_length(self) -> int | None:
         """None when the search is over."""
+        if self.baseline and (verdict := self.tests[self.baseline].verdict) != "pass":
+            return None if verdict else self.baseline
         between = [each for each in sorted({*self._shares, *self.tests}) if self.passes < each < self._first_failure]
         length = next((each for each in between if not (each in self.tests and self.tests[each].verdict)), None)
         if length and length not in self.tests:
@@ -127,7 +131,7 @@ class SearchPlan:
 
     def lengths_for(self, length: int) -> list[int]:
         """The lengths at which a round of this length's test takes its samples."""
-        return [length]
+        return sorted({self.baseline or length, length})
 
     def record(self, length: int, scores: Mapping[int, Scores]) -> None:
         self.tests[length].record(assuming(0, scores[length]), assuming(1, scores[length]))
@@ -232,17 +236,6 @@ class RelativeSearchPlan(SearchPlan):
         error = 1 - precision.confidence
         self.tests[baseline] = LengthTest(self._most_at(baseline), chance + CLEARLY_ABOVE, error, error)
 
-    @property
-    def fails(self) -> int | None:
-        return super().fails if self.passes else None
-
-    def next_length(self) -> int | None:
-        verdict = self.tests[self.baseline].verdict
-        return super().next_length() if verdict == "pass" else None if verdict else self.baseline
-
-    def lengths_for(self, length: int) -> list[int]:
-        return sorted({self.baseline, length})
-
     def record(self, length: int, scores: Mapping[int, Scores]) -> None:
         def paired(failed: float) -> dict[str, list[float]]:
             own, base = assuming(failed, scores[length]), assuming(1 - failed, scores[self.baseline])
@@ -259,40 +252,3 @@ class RelativeSearchPlan(SearchPlan):
     def _new_test(self, most: Mapping[str, int], false_pass: float, false_fail: float) -> LengthTest:
         bar = self._threshold
         return LengthTest(most, bar, false_pass, false_fail, bar / 100, self.precision.tolerance / self._scale)
-
-
-class ControlledSearchPlan(RelativeSearchPlan):
-    """For a relative bar whose chance level is measured, by a control that asks each question with no context.
-
-    With the control's score c, the tests are on b - c at the baseline, and on x - kb - (1 - k)c at other lengths.
-    """
-
-    def __init__(
-        self,
-        candidates: Sequence[int],
-        most_samples: MostSamples,
-        baseline: int,
-        keep: float,
-        control: Mapping[int, float | None],
-        precision: Precision,
-    ) -> None:
-        super().__init__(candidates, most_samples, baseline, keep, 0, precision)
-        self._control, self._threshold, self._scale = control, 50, 2
-        error = 1 - precision.confidence
-        self.tests[baseline] = LengthTest(self._most_at(baseline), 50 + CLEARLY_ABOVE / 2, error, error)
-
-    def record(self, length: int, scores: Mapping[int, Scores]) -> None:
-        test, keep = self.tests[length], 0 if length == self.baseline else self._keep
-
-        def gaps(failed: float) -> dict[str, list[float]]:
-            control = {task: [self._control[index] for index in taken] for task, taken in test.next_round().items()}
-            own, base = assuming(failed, scores[length]), assuming(1 - failed, scores[self.baseline])
-            return {
-                task: [
-                    (x - keep * b - (1 - keep) * c + 1) / 2
-                    for x, b, c in zip(own[task], base[task], floor, strict=True)
-                ]
-                for task, floor in assuming(1 - failed, control).items()
-            }
-
-        test.record(gaps(0), gaps(1))

@@ -103,11 +103,7 @@ class LengthTest:
             guesses = self._guesses()
             for side, slack in self._log_wealth:
                 self._log_wealth[side, slack] += self._winnings(side, slack, guesses, seen[side])
-        for task, values in scores.items():
-            self.counts[task] += len(values)
-            for side in seen:
-                self._sums[side][task] += sum(seen[side][task])
-                self._squares[side][task] += sum(value * value for value in seen[side][task])
+        self._count(seen)
 
         # A verdict against the plain estimate would baffle; waiting for the two to agree only lowers the error.
         side = 1 if self._estimate(1) >= 100 * self._bar else -1
@@ -118,6 +114,13 @@ class LengthTest:
             self.verdict, self.is_strict = "pass" if side == 1 else "fail", is_strict
         elif is_last:  # only now may an average that is a hair under the bar pass, within the tolerance
             self.verdict = "pass" if self._tolerance and self._is_shown(1, self._tolerance, is_last) else "too_close"
+
+    def _count(self, seen: Mapping[int, Mapping[str, Sequence[float]]]) -> None:
+        for task, values in seen[1].items():
+            self.counts[task] += len(values)
+            for side in seen:
+                self._sums[side][task] += sum(seen[side][task])
+                self._squares[side][task] += sum(value * value for value in seen[side][task])
 
     def _is_shown(self, side: int, slack: float, is_last: bool) -> bool:
         if side == -1 and self._estimate(-1) >= 100 * self._bar:

@@ -7,7 +7,15 @@ from ruler.cli.output import finish
 from ruler.cli.progress import ConsoleProgress
 
 _FILES = click.Argument(["files"], nargs=-1, required=True, metavar="FILE...")
-_SETTINGS = ("result_dir", "tokenizer_path", "price", "allow_failures", "allow_truncation", "same_endpoint")
+_SETTINGS: tuple[str, ...] = (
+    "result_dir",
+    "tokenizer_path",
+    "price",
+    "allow_failures",
+    "allow_truncation",
+    "same_endpoint",
+)
+_SETTINGS += ("judge_url", "judge_model", "judge_key_env", "judge_price")
 
 
 @flags.command_with([_FILES, *flags.setting_flags(only=_SETTINGS)])

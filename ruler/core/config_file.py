@@ -1,7 +1,7 @@
 """A config file: the flags of one run, or of several models that are to be compared."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -34,9 +34,17 @@ OPTIONS = {
     **dict.fromkeys(LENGTH_OPTIONS, str),
 }
 _FOR_ALL_MODELS = {"result_dir", "threshold", "keep", "baseline_length", "need", "baseline", "shard"}
-_FOR_ALL_MODELS |= {"max_drop", "max_task_drop"}
+_FOR_ALL_MODELS |= {"max_drop", "max_task_drop", "judge", "judge_url", "judge_model", "judge_key_env", "judge_price"}
 _CAPS = ("max_cost", "budget")
-_NAMES = ("model", "run_name", "baseline")  # YAML may take one for a number
+_NAMES = (
+    "model",
+    "judge_model",
+    "run_name",
+    "baseline",
+    "question_column",
+    "answer_column",
+    "evidence_column",
+)  # YAML may take one for a number
 _NO_KEYS = "Keys come from the environment, never from this file: name the variable in api_key_env."
 
 
@@ -140,8 +148,8 @@ def _entry(where: str | None, values: Mapping[str, Any]) -> Entry:
 
 def _values(path: Path, given: Mapping[Any, Any], node: yaml.Node, is_model: bool = False) -> dict[str, Any]:
     values = {}
-    for key, value in given.items():
-        name = str(key).strip().lstrip("-").replace("-", "_").lower()
+    for key, written, value in _pairs(given):
+        name = written.strip().lstrip("-").replace("-", "_").lower()
         try:
             if DEFAULTS.get(name.removeprefix("no_")) is True and name.startswith("no_"):
                 name, value = name.removeprefix("no_"), not checked(name, value, bool)
@@ -150,8 +158,17 @@ def _values(path: Path, given: Mapping[Any, Any], node: yaml.Node, is_model: boo
             if (value := _value(name, value, path.parent)) is not None:
                 values[name] = value
         except UsageError as error:
-            raise UsageError(f"{_at(path, _node_of(node, key, of_key=True))}, {key!s:.60}: {error}") from None
+            raise UsageError(f"{_at(path, _node_of(node, key, of_key=True))}, {written:.60}: {error}") from None
     return values
+
+
+def _pairs(given: Mapping[Any, Any]) -> Iterator[tuple[Any, str, Any]]:
+    """Each key, with the flag that it stands for and its value. Under `judge` are the keys of a model."""
+    for key, value in given.items():
+        if key == "judge" and isinstance(value, dict):
+            yield from ((key, f"judge_{name}".replace("api_key_env", "key_env"), each) for name, each in value.items())
+        else:
+            yield key, str(key), value
 
 
 def _value(name: str, value: Any, folder: Path) -> Any:
@@ -172,7 +189,7 @@ def _value(name: str, value: Any, folder: Path) -> Any:
         return parse_length(value, name) if name in LENGTH_OPTIONS else checked(name, value, OPTIONS[name])
     if name == "header" and isinstance(value, dict):
         value = [f"{header}: {text}" for header, text in value.items()]
-    if name == "price" and isinstance(value, list):
+    if name in ("price", "judge_price") and isinstance(value, list):
         value = ",".join(f"{each}.0" if each == 0 else str(each) for each in value)
     # The other settings are such that no value of this one clashes with them.
     value = getattr(replace(Settings(mode="completion", num_samples=100_000), **{name: value}), name)
@@ -185,11 +202,11 @@ def _value(name: str, value: Any, folder: Path) -> Any:
 
 
 def _holds_a_key(name: str, value: Any) -> bool:
-    if name == "api_key_env":
+    if name in ("api_key_env", "judge_key_env"):
         return not value.isidentifier() or bool(SECRET_SHAPE.search(value))
     if name == "header":
         return any(header_secrets(*re.split("[:=]|$", header, maxsplit=1)) for header in value)
-    if name in ("url", "status_url"):
+    if name in ("url", "status_url", "judge_url"):
         query = parse_qsl(value.partition("?")[2])
         return bool(re.match(r"\w+://[^/]*@", value)) or any(SECRET_NAME.search(key) for key, _ in query)
     return name == "extra_body" and "'***'" in repr(without_secrets(value))

@@ -14,6 +14,7 @@ Share = Annotated[float, Interval(ge=0, le=1)]
 Money = Annotated[float, Interval(ge=0, le=10**9)]  # dollars
 Seconds = Annotated[float, Interval(ge=0, le=10**11)]
 
+RULES, RULES_ALONE = "the rules", "the rules, which were not sure"  # as graders
 _FAR_LOWER = 0.8  # a server's count of a prompt, as a share of ours
 _UNGUESSABLE = 5  # characters
 
@@ -98,7 +99,7 @@ class Completion:
 
 @dataclass(frozen=True)
 class Expense:
-    """A request that may have been billed, and gave no row in the reply log: a probe, or a reply that was lost."""
+    """A request that may have been billed, and gave no row in the reply log: a probe, a grade, or a lost reply."""
 
     task: str
     index: int
@@ -115,6 +116,7 @@ class Expense:
     reply_limit: Count | None = None
     service_tier: str | None = None
     cost: Money | None = None
+    for_judge: bool = False  # its `cost` is then always there, as the judge has a price of its own
 
     def with_completion(self, completion: Completion) -> "Expense":
         return replace(self, **{name: value for name, value in vars(completion).items() if hasattr(self, name)})
@@ -137,6 +139,9 @@ class Score:
     distractors: list[Any] | None = None
     truncated: bool = False
     undercounted: bool = False
+    grader: str | None = None  # RULES, RULES_ALONE or a judge's name, where the task has more than one
+    reason: str | None = None
+    unscored: bool = False  # the judge is yet to grade it, and the score is only the rules' guess
 
     @property
     def item(self) -> Item:
@@ -186,6 +191,8 @@ class Reply:
     reply_limit: Count | None = None
     service_tier: str | None = None
     cost: Money | None = None  # as the server reported it
+    grader: str | None = None
+    reason: str | None = None
 
     @classmethod
     def awaited(cls, task: str, sample: Sample, reply_limit: int) -> "Reply":
@@ -221,6 +228,18 @@ class Reply:
         return False
 
     @property
+    def for_judge(self) -> bool:
+        return False
+
+    @property
+    def awaits_judge(self) -> bool:
+        return self.unscored and self.grader is not None
+
+    @property
+    def is_judged(self) -> bool:
+        return not self.unscored and self.grader not in (None, RULES, RULES_ALONE)
+
+    @property
     def text(self) -> str:
         """All that the model wrote, but for a separate field of reasoning."""
         return self.answer if self.raw is None else self.raw
@@ -231,8 +250,8 @@ class Reply:
 
     def as_score(self) -> Score:
         answer = None if self.raw is None else self.answer
-        flags = self.truncated, self.undercounted
-        return Score(self.task, self.index, self.question, self.received, answer, self.score, self.distractors, *flags)
+        rest = self.truncated, self.undercounted, self.grader, self.reason, self.awaits_judge
+        return Score(self.task, self.index, self.question, self.received, answer, self.score, self.distractors, *rest)
 
     def with_score(self, score: Score) -> "Reply":
         is_whole = score.answer is None
@@ -245,7 +264,9 @@ class Reply:
             distractors_in_raw=None if is_whole else self.distractors_in_text,
             truncated=score.truncated,
             undercounted=score.undercounted,
-            unscored=False,
+            grader=score.grader,
+            reason=score.reason,
+            unscored=score.unscored,
         )
 
     @property

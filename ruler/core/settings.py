@@ -210,8 +210,20 @@ class Settings(ModelSpec):
     documents: PathLike | None = setting(None, "Your documents", "PATH",
         "A file or a folder of your own, to run the suite documents on.", is_path=True, suite="documents")
     questions: PathLike | None = setting(None, "Your documents", "FILE",
-        "Questions on them, with answers, as CSV, TSV, Excel, JSON or JSONL. Without it, facts are planted.",
+        "Questions on them, with answers, as CSV, TSV, Excel, JSON, JSONL or YAML. Without it, facts are planted.",
         is_path=True, suite="documents")
+    question_column: str | None = setting(None, "Your documents", "NAME",
+        "The column with the questions, if its name does not show that.", suite="documents")
+    answer_column: str | None = setting(None, "Your documents", "NAME",
+        "The column with the right answers.", suite="documents")
+    evidence_column: str | None = setting(None, "Your documents", "NAME",
+        "The column with the evidence, as file names or quotations.", suite="documents")
+    max_evidence: int = setting(2000, "Your documents", "TOKENS",
+        "About how long a question's evidence may be. It must fit in the shortest length.",
+        between=(100, 10**6), suite="documents")
+    repeats: int | None = setting(None, "Your documents", "N",
+        "How often each question is asked at a length. Without it, that is up to 5 times on a small sheet.",
+        between=(1, MOST_QUESTIONS), suite="documents")
     chunk_size: int = setting(256, "Your documents", "TOKENS",
         "About how long a passage is.", between=(32, 8192), suite="documents")
     distractors: str = setting("bm25", "Your documents", "bm25|random",
@@ -220,6 +232,18 @@ class Settings(ModelSpec):
     system_prompt: PathLike | None = setting(None, "Your documents", "FILE",
         "Your own instructions, which are sent as a system message and count in the length.",
         is_path=True, suite="documents")
+
+    judge: bool = setting(True, "The judge", None,
+        "Grade by the rules alone, and leave out the questions with long answers.", changes=PROCESS)
+    judge_url: str | None = setting(None, "The judge", "URL",
+        "The endpoint that grades the answers which the rules cannot. Without it, that is the one under test.",
+        changes=PROCESS, secret=True)
+    judge_model: str | None = setting(None, "The judge", "NAME",
+        "The judge's name at that endpoint. A server with one model is asked.", changes=PROCESS)
+    judge_key_env: str | None = setting(None, "The judge", "NAME",
+        "The environment variable that holds the judge's key. The model's key goes to no other host.", changes=PROCESS)
+    judge_price: str | float | None = setting(None, "The judge", "IN,OUT",
+        "The judge's dollars per million tokens, in place of the known price.", changes=PROCESS)
 
     difficulty: str = setting("standard", "The frontier suite", "LEVEL",
         "easy, standard or extreme, for all its tasks.", choices=("easy", "standard", "extreme"), suite="frontier")
@@ -279,6 +303,8 @@ class Settings(ModelSpec):
         object.__setattr__(self, "given", tuple(name for name in DECLARED if name in given))
         if self.renders_template and self.is_chat:
             raise UsageError("--chat_template is for a completions endpoint: add --mode completion, or drop it.")
+        if not self.judge and (self.judge_url or self.judge_model):
+            raise UsageError("--no_judge turns off the judge that --judge_url or --judge_model names. Drop one.")
         _ = self.lengths, self.prices, self.most_tokens, self.share  # so that a mistake shows before any work
 
     def was_given(self, name: str) -> bool:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ruler.core.records import Expense, Reply
-from ruler.cost.estimate import Estimate, Load, Tariff
+from ruler.cost.estimate import Estimate, Load, Size, Tariff
 from ruler.cost.habits import BillingHabits
-from ruler.cost.prices import BATCH_SHARE, input_of
+from ruler.cost.prices import BATCH_SHARE, cost_of, input_of
 
 # A server may bill more than it has let us know, and does so likeliest in a task's first replies at a length.
 _LASTING_DOUBT, _FIRST_DOUBT = 2, 16
@@ -26,7 +26,6 @@ class Purpose(NamedTuple):
 
 
 Covers = Callable[[Purpose], bool]
-Size = tuple[int, int]  # the most input tokens of a request, and its reply limit
 Requests = Counter[tuple[Purpose, Size]]
 
 
@@ -58,7 +57,7 @@ class Account:
         if billed.for_search:
             self.searched.append(billed)
         if billed.is_lost:
-            self.lost[purpose, size_of(billed)] += 1
+            self.lost[purpose, Size.of(billed)] += 1
             return
         limit, price = billed.reply_limit or self.reply_limits.get(billed.task, 0), self.habits.tariff.price
         self.habits.learn(billed, limit if isinstance(billed, Reply) else 0)
@@ -66,11 +65,11 @@ class Account:
         paid.requests += isinstance(billed, Reply)
         paid.input_tokens += input_of(billed)
         paid.output_tokens += limit if billed.output_tokens is None else billed.output_tokens
-        paid.money += price.of(billed, limit) if price else 0
+        paid.money += cost_of(billed, price, limit)
 
     def usage(self, covers: Covers, in_money: bool) -> Usage:
         def total(requests: Requests, cost: Callable[[Purpose, Load], Estimate]) -> float:
-            own = (cost(at, Load(count, *size, at.task)) for (at, size), count in requests.items() if covers(at))
+            own = (cost(at, size.load(count, at.task)) for (at, size), count in requests.items() if covers(at))
             return sum(each.money if in_money else each.tokens for each in own)
 
         paid = sum(each.money if in_money else each.tokens for purpose, each in self._paid.items() if covers(purpose))
@@ -95,7 +94,3 @@ class Account:
         doubt = _LASTING_DOUBT + _FIRST_DOUBT / (replies + 1)
         tokens = max(most.tokens, int(doubt * likely.tokens))
         return Estimate(load.requests, tokens, 0, max(most.money, doubt * likely.money))
-
-
-def size_of(lost: Reply | Expense) -> Size:
-    return lost.input_tokens or 0, lost.output_tokens or 0

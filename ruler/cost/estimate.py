@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
+from ruler.core.records import Expense, Reply
 from ruler.cost.prices import Price
 
 _GROWTH = 1.2  # replies at the next length may be longer than those so far
@@ -26,11 +28,27 @@ class Load:
     task: str | None = None  # None for a probe, which is always sent live
     usual_reply: int = 0  # the tokens to expect of a reply until some have come
     questions: int = 1  # about each context
+    cost: float | None = None  # of one, in dollars, where they go to the judge
 
     @property
     def repeats(self) -> int:
         """The requests that ask a further question about a context."""
         return self.requests - math.ceil(self.requests / self.questions)
+
+
+class Size(NamedTuple):
+    """The most that a request which has given no reply can take."""
+
+    input_tokens: int
+    reply_limit: int
+    cost: float | None = None
+
+    @classmethod
+    def of(cls, lost: Reply | Expense) -> "Size":
+        return cls(lost.input_tokens or 0, lost.output_tokens or 0, lost.cost if lost.for_judge else None)
+
+    def load(self, requests: int, task: str | None = None) -> Load:
+        return Load(requests, self.input_tokens, self.reply_limit, task, cost=self.cost)
 
 
 @dataclass(frozen=True)
@@ -80,6 +98,14 @@ class Estimate:
 def estimate(loads: Iterable[Load], tariff: Tariff, outlook: Outlook) -> Estimate:
     total, price = Estimate(), tariff.price
     for load in loads:
+        if load.cost is not None:
+            total += Estimate(
+                load.requests,
+                load.requests * load.input_tokens,
+                load.requests * load.reply_limit,
+                load.requests * load.cost,
+            )
+            continue
         read, written = load.input_tokens * outlook.overcount, outlook.reply_tokens(load)
         shared = 1 - _QUESTION_TOKENS / max(_QUESTION_TOKENS, load.input_tokens)
         cached = min(outlook.cached, shared) if tariff.has_cache else 0

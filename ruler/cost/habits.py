@@ -29,7 +29,7 @@ class BillingHabits:
 
     def learn(self, billed: Reply | Expense, usual_limit: int = 0) -> None:
         """`usual_limit` is for a reply of an earlier release, which does not say what its limit was."""
-        if billed.is_lost:
+        if billed.is_lost or billed.for_judge:
             return
         limit, price = billed.reply_limit or usual_limit, self.tariff.price
         written = limit if billed.output_tokens is None else billed.output_tokens
@@ -68,7 +68,7 @@ class BillingHabits:
     def room_needed(self, loads: Sequence[Load], is_hopeful: bool = True) -> Estimate:
         """The likely cost, with the last reply at its limit, as that much is held for it."""
         total = self.likely(loads, is_hopeful)
-        ones = [[Load(1, load.input_tokens, load.reply_limit, load.task, load.usual_reply)] for load in loads]
+        ones = [[replace(load, requests=1, questions=1)] for load in loads]
         spares = [(self.most(one), self.likely(one)) for one in ones]
         total.money += max((most.money - likely.money for most, likely in spares), default=0)
         total.output_tokens += max((most.tokens - likely.tokens for most, likely in spares), default=0)

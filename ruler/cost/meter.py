@@ -11,9 +11,9 @@ from typing import Protocol
 from ruler.ask.backend import Backend, Fault, Stopped
 from ruler.core.messages import Request
 from ruler.core.records import Completion, Expense, Reply, SampleKey
-from ruler.cost.account import Account, Purpose, Usage, size_of
+from ruler.cost.account import Account, Purpose, Usage
 from ruler.cost.caps import Cap, OverBudget
-from ruler.cost.estimate import Estimate, Load
+from ruler.cost.estimate import Estimate, Size, Tariff
 from ruler.cost.prices import costs_money
 from ruler.cost.spending import Spending
 
@@ -94,11 +94,14 @@ class Meter:
             yield
 
     @contextlib.contextmanager
-    def asking(self, backend: Backend, key: SampleKey, request: Request, most_input: int) -> Iterator[Bill]:
-        """Send a request, if the caps leave room for the most that it can cost."""
+    def asking(
+        self, backend: Backend, key: SampleKey, request: Request, most_input: int, judge: Tariff | None = None
+    ) -> Iterator[Bill]:
+        """Send a request, if the caps leave room for the most that it can cost. A judge has a tariff of its own."""
         lost = replace(
             self._expense(key, request), input_tokens=most_input, output_tokens=request.max_tokens, is_lost=True
         )
+        lost = _for_judge(lost, judge) if judge else lost
 
         def lose() -> None:
             self._add_expense(key, replace(lost, received=round(time.time(), 6)))
@@ -124,21 +127,24 @@ class Meter:
                 if not backend.on_callers_thread:
                     lose()
                 raise
-            with self.receiving(key, request, completion) as bill:
+            with self.receiving(key, request, completion, judge) as bill:
                 yield bill
 
     @contextlib.contextmanager
-    def receiving(self, key: SampleKey, request: Request, completion: Completion) -> Iterator[Bill]:
+    def receiving(
+        self, key: SampleKey, request: Request, completion: Completion, judge: Tariff | None = None
+    ) -> Iterator[Bill]:
         bill = Bill(replace(completion, received=round(time.time(), 6)))
         try:
             yield bill
         finally:
-            self._has_reply |= not (completion.is_ungenerated or completion.filtered)
+            self._has_reply |= not (judge or completion.is_ungenerated or completion.filtered)
             if bill.reply:
                 with self._changed:
                     self.used.add(bill.reply)
             elif completion.may_be_billed and not bill.is_deferred:
-                self._add_expense(key, self._expense(key, request).with_completion(bill.completion))
+                expense = self._expense(key, request).with_completion(bill.completion)
+                self._add_expense(key, _for_judge(expense, judge) if judge else expense)
 
     def _expense(self, key: SampleKey, request: Request) -> Expense:
         return Expense(
@@ -154,7 +160,7 @@ class Meter:
     @contextlib.contextmanager
     def _holding(self, key: SampleKey, lost: Expense, is_stopping: Callable[[], bool]) -> Iterator[None]:
         """What is in flight is on disk, so that other processes count it, and so that it still counts after a kill."""
-        if not (self.caps or costs_money(self.used.price)):
+        if not (self.caps or lost.cost or costs_money(self.used.price)):
             yield
             return
         with self._turn:
@@ -189,9 +195,10 @@ class Meter:
     def _may_go(self, purpose: Purpose, lost: Expense, accounts: Sequence[Account]) -> bool:
         """A request goes beside others only with room to spare. So a surprise near a cap is one request's."""
         own, usages = self._books.account(), {cap: cap.usage(accounts) for cap in self.caps}
-        if self.awaits_first_reply and (any(self._in_flight.values()) or (own.in_flight and not own.habits.are_known)):
+        is_alone = not (any(self._in_flight.values()) or (own.in_flight and not own.habits.are_known))
+        if self.awaits_first_reply and not (is_alone or lost.for_judge):
             return False
-        load = Load(1, *size_of(lost), purpose.task)
+        load = Size.of(lost).load(1, purpose.task)
         doubted = own.doubted(purpose, load)
         if any(usage.in_flight and not cap.has_room(usage, doubted, is_doubting=True) for cap, usage in usages.items()):
             return False
@@ -203,3 +210,8 @@ class Meter:
         with self._changed:
             self.used.add(expense)
             self._books.journal(key.length).add_expense(expense)
+
+
+def _for_judge(expense: Expense, tariff: Tariff) -> Expense:
+    cost = tariff.price.of(expense, expense.reply_limit or 0) if tariff.price else expense.cost or 0.0
+    return replace(expense, cost=cost, for_judge=True)

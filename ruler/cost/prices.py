@@ -97,6 +97,13 @@ def costs_money(price: Price | None) -> bool:
     return price is not None and not price.is_free
 
 
+def cost_of(billed: Reply | Expense, price: Price | None, unknown_output: int = 0) -> float:
+    """As far as it is known. `price` is the model's."""
+    if billed.for_judge:
+        return billed.cost or 0.0
+    return price.of(billed, unknown_output) if price else 0.0
+
+
 def input_of(billed: Reply | Expense) -> int:
     was_turned_away = isinstance(billed, Reply) and billed.refused
     return billed.input_tokens or (0 if was_turned_away else billed.prompt_tokens or 0)

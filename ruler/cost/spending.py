@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ruler.core.records import Expense, Reply
-from ruler.cost.estimate import Load, Tariff
+from ruler.cost.estimate import Size, Tariff
 from ruler.cost.habits import BillingHabits
-from ruler.cost.prices import Price, input_of
+from ruler.cost.prices import Price, cost_of, input_of
 
 
 def dollars(amount: float) -> str:
@@ -39,7 +39,10 @@ class Spending:
     cache_write_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
-    money: float = 0.0
+    money: float = 0.0  # with the judge's
+    judge_requests: int = 0  # these are in no count above
+    judge_tokens: int = 0
+    judge_money: float = 0.0
     lost: int = 0  # requests that gave no reply, and may have been billed. They are in no figure above
     billed: list[Reply | Expense] = field(default_factory=list, repr=False)
 
@@ -57,13 +60,19 @@ class Spending:
     @property
     def lost_money(self) -> float:
         """At a cautious guess, going by what the other requests have cost."""
-        loads = [Load(1, each.input_tokens or 0, each.output_tokens or 0) for each in self.billed if each.is_lost]
+        loads = [Size.of(each).load(1) for each in self.billed if each.is_lost]
         return BillingHabits(Tariff(self.price), self.billed).if_lost(loads).money if loads else 0.0
 
     def add(self, billed: Reply | Expense) -> None:
         self.billed.append(billed)
         if billed.is_lost:
             self.lost += 1
+            return
+        self.money += cost_of(billed, self.price)
+        if billed.for_judge:
+            self.judge_requests += 1
+            self.judge_tokens += input_of(billed) + (billed.output_tokens or 0)
+            self.judge_money += billed.cost or 0
             return
         self.requests += 1
         self.unscored += isinstance(billed, Expense)
@@ -73,12 +82,13 @@ class Spending:
         self.cache_write_tokens += billed.cache_write_tokens or 0
         self.output_tokens += billed.output_tokens or 0
         self.reasoning_tokens += getattr(billed, "reasoning_tokens", None) or 0
-        self.money += self.price.of(billed) if self.price else 0
 
     def line(self, label: str) -> str:
         cost = dollars(self.money) if self.price else "cost unknown"
         amount = f" {dollars_at_most(self.lost_money)}" if self.price else ""
+        judged = f"the judge took {requests_text(self.judge_requests)} more, with {self.judge_tokens:,} tokens"
         remarks = {
+            judged + (f", for {dollars(self.judge_money)}" if self.judge_money else ""): self.judge_requests,
             f"{self.cached_tokens:,} input tokens came from a cache": self.cached_tokens,
             f"{self.unscored:,} requests were probes or are unscored": self.unscored,
             f"{self.uncounted:,} replies came with no usage: input by our count, output unknown": self.uncounted,

@@ -10,6 +10,7 @@ from ruler.cost.account import Account, Purpose
 from ruler.cost.caps import MONEY, TOKENS, Cap
 from ruler.cost.meter import Journal
 from ruler.cost.prices import has_price_library
+from ruler.engine.judge_target import JudgeTarget
 from ruler.plan.plan import Plan
 from ruler.record.layout import whole_model
 from ruler.record.ledger import Ledger
@@ -64,12 +65,17 @@ class JobBooks:
         return replace(own, amount=max(0.0, cap.amount - taken) / shards, shards=shards, taken=taken)
 
 
-def check_caps(plan: Plan, dollars: float | None, tokens: float | None) -> None:
+def check_caps(plan: Plan, judge: JudgeTarget | None, dollars: float | None, tokens: float | None) -> None:
     if dollars is not None and plan.model.price is None:
         why = "" if has_price_library() else " (the library of prices, genai-prices, needs Python 3.11)"
         raise UsageError(
             f"--max_cost needs a price, and that of {plan.settings.model} here is unknown{why}. "
             "Give --price IN,OUT in dollars per million tokens, or 0 if it is free."
+        )
+    if dollars is not None and judge and judge.price is None:
+        raise UsageError(
+            f"--max_cost needs a price, and that of the judge, {judge.name}, is unknown. "
+            "Give --judge_price IN,OUT in dollars per million tokens, or 0 if it is free."
         )
     length = plan.settings.lengths[0]
     least = min(plan.tasks[name].extent(length).least_tokens + plan.max_tokens[name] for name in plan.measured)

@@ -20,7 +20,8 @@ UNASKED = 25.0  # dollars
 
 def lacks_a_cap(job: Measurement) -> bool:
     settings = job.plan.settings
-    return costs_money(job.plan.model.price) and settings.max_cost is None and settings.budget is None
+    prices = job.plan.model.price, job.target.judge.price if job.target.judge else None
+    return any(map(costs_money, prices)) and settings.max_cost is None and settings.budget is None
 
 
 def dry_run_lines(likely: float) -> list[str]:
@@ -75,7 +76,7 @@ def _shards(jobs: Sequence[Measurement]) -> int:
 
 
 def _sent(jobs: Sequence[Measurement]) -> int:
-    return sum(job.used.requests + job.used.lost for job in jobs)
+    return sum(len(job.used.billed) for job in jobs)
 
 
 def _committed(jobs: Sequence[Measurement], covers: Covers) -> float:

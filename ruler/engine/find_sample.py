@@ -87,9 +87,9 @@ def _source(manifest: Manifest, name: str, moved: dict[str, Any], progress: Prog
         parse_args(family.Args, entry.args)
     except ValueError as error:
         raise damaged(f"The manifest of length {manifest.length}", f"tasks.{name}.args: {error}") from error
-    task = Task(
-        name, entry.family or "", family, entry.args, entry.category, scorer_of(family), entry.answer_tokens or 0, ""
-    )
+    # An earlier release got other hashes from the same files. The prompt's own hash is checked all the same.
+    args = {key: value for key, value in entry.args.items() if not (entry.outdated and key.endswith("_sha256"))}
+    task = Task(name, entry.family or "", family, args, entry.category, scorer_of(family), entry.answer_tokens or 0, "")
     prompts = Prompts(settings, progress)
     if manifest.tokenizer and not moved.get("tokenizer_path"):
         prompts.choice = manifest.tokenizer

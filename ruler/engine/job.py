@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 
 from ruler.ask.backend import Backend
 from ruler.ask.loaded_model import check_installed
 from ruler.core.progress import Progress
+from ruler.core.records import RULES
 from ruler.cost.caps import Cap
 from ruler.cost.estimate import Load
 from ruler.cost.forecast import Forecast
@@ -16,10 +19,12 @@ from ruler.cost.habits import BillingHabits
 from ruler.cost.meter import Meter
 from ruler.cost.spending import Spending
 from ruler.engine.books import JobBooks, check_caps
-from ruler.engine.calibrator import Calibrator, ProbeSizes, probe_loads, probes_forecast
+from ruler.engine.calibrator import Calibrator, probe_loads, probes_forecast
 from ruler.engine.failures import Failures
+from ruler.engine.judge import Judge, judge_load
 from ruler.engine.samples import Demand, Samples
 from ruler.engine.target import Target
+from ruler.engine.upgrade import carry_over
 from ruler.plan import calibration
 from ruler.plan.plan import Plan
 from ruler.plan.prompts import Prompts
@@ -54,14 +59,41 @@ class Job:
         self.outer_caps: Sequence[Cap] = ()  # beside those of its own settings
         self.used = Spending(plan.model.price)  # by this job, in all its attempts
         self.backend: Backend | None = None  # a job that finds every reply in the folder never connects
+        self.is_export = False  # which sends nothing, not even to the judge
+        self._opened: set[int] = set()
         if origin:
-            check_caps(plan, plan.settings.most_dollars, plan.settings.most_tokens)
+            check_caps(plan, target.judge, plan.settings.most_dollars, plan.settings.most_tokens)
 
     def __enter__(self) -> Job:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if "judge" in vars(self):
+            self.judge.close()
         self.store.close()
+
+    @property
+    def has_sent(self) -> bool:
+        """Whether it may have."""
+        return bool(self.backend or self.used.billed)
+
+    @property
+    def has_judge(self) -> bool:
+        return any(task.judge for task in self.plan.tasks.values())
+
+    @property
+    def asks_the_judge(self) -> bool:
+        return self.has_judge and not (self.store.is_preview or self.is_export)
+
+    @cached_property
+    def judge(self) -> Judge:
+        assert self.target.judge
+        return Judge(self.target.judge, self.store, self.prompts, self.meter, self.progress)
+
+    def test_judge(self, length: int) -> None:
+        if self.asks_the_judge:
+            self.store.open(length)
+            self.judge.test(length)
 
     @cached_property
     def meter(self) -> Meter:
@@ -73,9 +105,15 @@ class Job:
         is_metered = self.plan.model.price or self.meter.caps
         return self.books.account().habits if is_metered else BillingHabits(self.plan.tariff)
 
-    def loads(self, demand: Demand, probes: ProbeSizes = calibration.most_probes) -> list[Load]:
-        """With the probes that calibrating their lengths may take."""
-        return [*self.samples.loads(demand), *probe_loads(self.plan, self.prompts, self.store, demand, probes)]
+    def loads(self, demand: Demand, is_likely: bool = False) -> list[Load]:
+        """With the probes that calibrating their lengths may take, and with their grades."""
+        sizes = calibration.usual_probes if is_likely else calibration.most_probes
+        probes = probe_loads(self.plan, self.prompts, self.store, demand, sizes)
+        return [*self.samples.loads(demand), *probes, *self._judge_loads(demand, is_likely)]
+
+    def _judge_loads(self, demand: Demand, is_likely: bool) -> list[Load]:
+        count = sum(max(0, count) for (_, name), count in demand.items() if self.plan.tasks[name].judge)
+        return [judge_load(self.target.judge, count, is_likely)] if count and self.target.judge else []
 
     def within_window(self, demand: Demand) -> Demand:
         """The rest will be refused, at no cost."""
@@ -86,13 +124,21 @@ class Job:
         likely, most = self.within_window(likely), likely if most is None else most
         if not with_probes:
             return Forecast.of(self.habits, self.samples.loads(likely), self.samples.loads(most))
-        return Forecast.of(self.habits, self.loads(likely, calibration.usual_probes), self.loads(most))
+        return Forecast.of(self.habits, self.loads(likely, is_likely=True), self.loads(most))
 
-    def probes_line(self, demand: Demand) -> list[str]:
+    def extra_lines(self, demand: Demand) -> list[str]:
         probes = probes_forecast(self.plan, self.prompts, self.store, demand, self.habits)
-        return (
-            [probes.line("Probes, if the server's usage must stand in for a tokenizer")] if probes.most.requests else []
-        )
+        label = "Probes, if the server's usage must stand in for a tokenizer"
+        return [*([probes.line(label)] if probes.most.requests else []), *self._judge_line(demand)]
+
+    def _judge_line(self, demand: Demand) -> list[str]:
+        if not (self.has_judge and (judge := self.target.judge)):
+            return []
+        saved = [each for each in self.store.replies() if each.task in self.plan.tasks and each.grader != RULES]
+        again = Counter((0, each.task) for each in saved if each.unscored or each.grader != judge.name)
+        likely, most = (self._judge_loads(again + Counter(demand), is_likely) for is_likely in (True, False))
+        forecast = replace(Forecast.of(self.habits, likely, most), is_priced=judge.price is not None)
+        return [forecast.line(f"Grades by {judge.name}, if the rules are sure of none")] if most else []
 
     def check_folder(self) -> None:
         """Make the checks that may need the server, and apply the job's own markers and scorer to saved replies."""
@@ -100,14 +146,23 @@ class Job:
         check_nothing_is_bought_twice(store.path, self.plan)
         if store.has_moved and store.listed_names.known:  # even with nothing to send, the scores must be this model's
             store.listed_names.check(self.target.served.listed_model)
-        if (store.has_other_markers or store.has_other_scorer) and not store.is_preview:
-            rescore(lengths_in(store.path), settings.reasoning_markers, self.progress, self.plan.tasks)
+        if store.is_preview:
+            return
+        if store.has_other_scorer or store.outdated_lengths:  # before any score gives way to the judge
+            self.test_judge(min(length for name in self.plan.tasks for length in store.entries(name)))
+        if store.has_other_markers or store.has_other_scorer:
+            rescore(lengths_in(store.path), settings.reasoning_markers, self.progress, self.plan.tasks, store.lengths)
+        self.open(store.outdated_lengths)
 
     def open(self, lengths: Iterable[int]) -> None:
         """Lock these lengths, and score their replies again if the rules have changed."""
         for length in lengths:
-            if length not in self.store.lengths:
+            if length not in self._opened:
+                self._opened.add(length)
                 folder = self.store.open(length)
+                if length in self.store.outdated_lengths:
+                    self.load_tokenizer()
+                    carry_over(folder, self.plan, self.prompts, self.progress)
                 if not self.store.is_preview:
                     bring_up_to_date(folder, self.progress, planned=self.plan.tasks)
 

@@ -9,11 +9,13 @@ from urllib.parse import urlsplit
 
 from ruler.analyse.search_plan import JUST_UNDER
 from ruler.ask.http.pacing import Account
+from ruler.core.addresses import host_of
 from ruler.core.config_file import Config, Entry
 from ruler.core.errors import KEPT, GateFailed, RulerError, UsageError
 from ruler.core.progress import NamedProgress, Progress
 from ruler.cost.caps import MONEY, TOKENS, Cap
 from ruler.engine.books import check_caps
+from ruler.engine.judge_target import JudgeTarget
 from ruler.engine.measurement import Measurement, measurement_of
 from ruler.engine.outcome import Outcome, reuse_text
 from ruler.engine.policies.paired_goal import Pairing
@@ -79,8 +81,10 @@ def check(
     config: Config, bar: Bar, searches: bool, pairing: Pairing | None, ledger: Ledger, progress: Progress, is_dry: bool
 ) -> list[ListedModel]:
     """A mistake that the user must mend stops everything. A server's problem is only that model's."""
-    models, mistakes = [ListedModel(entry) for entry in config.entries], []
+    models = [ListedModel(entry) for entry in config.entries]
+    names_by_mistake: dict[str, list[str]] = {}
     for_all = NamedProgress(progress, "")  # it says each thing once
+    judge: JudgeTarget | None = None
     for each in sorted(models, key=lambda each: pairing is not None and each.entry is not config.baseline):
         settings, options = each.entry.settings, each.entry.options
         searching = Searching.of(options, is_alone=len(models) == 1) if searches else None
@@ -89,6 +93,8 @@ def check(
             tasks = choose_tasks(settings, for_all)
             each.problem = Target(settings, None, Progress()).problem()
             target = Target(settings, None, own, options.get("claimed"))
+            if settings.judge and any(task.scorer._rules for task in tasks):
+                judge = target.judge = judge or _judge_for_all(config)
             if not (pairing and searching):
                 job = measurement_of(target, tasks, bar, searching, own, ledger)
             elif each.entry is config.baseline:
@@ -104,19 +110,39 @@ def check(
                 each.problem = each.problem or f"Its window of {window:,} tokens holds none of the lengths."
             if settings.tokenizer_path:
                 _ = job.prompts.tokenizer  # a wrong name must show before the others are paid for
-            check_caps(job.plan, config.caps.get(MONEY), config.caps.get(TOKENS))
+            check_caps(job.plan, target.judge, config.caps.get(MONEY), config.caps.get(TOKENS))
             if is_dry and not each.problem:
                 job.rehearse().check()
         except RulerError as error:
             each.job = None
             if isinstance(error, UsageError) and not each.problem:
-                mistakes.append(f"{each.entry.name}: {error}")
+                names_by_mistake.setdefault(str(error), []).append(each.entry.name)
             each.problem = each.problem or str(error)
+    mistakes = [f"{', '.join(names)}: {mistake}" for mistake, names in names_by_mistake.items()]
     names = [each.name.lower() for each in models]
     mistakes += [f"Two models are named {name}. Give each a run_name." for name in set(names) if names.count(name) > 1]
     if mistakes:
         raise UsageError("\n  ".join(["Nothing was sent. Mend these first:", *mistakes]))
     return models
+
+
+def _judge_for_all(config: Config) -> JudgeTarget | None:
+    """The one that the file names, or else its first model."""
+    first = config.baseline.settings
+    hosts = {host_of(entry.settings.url) if entry.settings.url else None for entry in config.entries}
+    if len(hosts) > 1 and not first.judge_url:
+        raise UsageError(
+            "A comparison has one judge for all, and these models are on several hosts. Name it at the top of the "
+            "file, as in judge: {url: ..., model: ...}, or write judge: false."
+        )
+    # Of several hosts' keys, a judge gets only that of its own host.
+    at_its_host = (
+        each.settings for each in config.entries if host_of(each.settings.url or "") == host_of(first.judge_url or "")
+    )
+    judge = Target(next(at_its_host, first) if first.judge_url else first, None, Progress()).find_judge()
+    if judge:
+        judge.is_named = True
+    return judge
 
 
 def side_by_side(models: Sequence[ListedModel], on_end: Callable[[ListedModel], None] | None = None) -> None:

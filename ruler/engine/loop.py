@@ -1,17 +1,19 @@
 """The one loop. It knows no suite, provider or policy by name."""
 
 import contextlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from ruler.ask.backend import Abandoned, Transient, Unreachable
+from ruler.ask.backend import Abandoned, Fault, Transient, Unreachable
+from ruler.ask.pool import Pool
 from ruler.core.errors import KEPT, GateFailed, RulerError
 from ruler.core.records import SampleKey
 from ruler.cost.caps import OverBudget
 from ruler.cost.estimate import Estimate
 from ruler.engine.failures import ENOUGH_FAILURES
 from ruler.engine.job import Job
+from ruler.engine.judge import UnfitJudge
 from ruler.engine.lengths import prepare, save_all
 from ruler.engine.model import Model, OpenModel
 from ruler.engine.outcome import Outcome, sum_up
@@ -19,7 +21,6 @@ from ruler.engine.pipeline import Pipeline
 from ruler.engine.policy import Policy, Step
 from ruler.engine.samples import demand_of
 from ruler.engine.tracker import Tracker
-from ruler.plan import calibration
 from ruler.record.batches import open_batches
 from ruler.scoring.reasoning_watch import Reasons
 
@@ -27,13 +28,19 @@ from ruler.scoring.reasoning_watch import Reasons
 def carry_out(job: Job, policy: Policy, open_model: OpenModel) -> Outcome:
     """Raises what is wrong before any request. What goes wrong later is in the outcome."""
     with job:
-        job.check_folder()
+        try:
+            job.check_folder()
+        except UnfitJudge as error:
+            save_all(job, is_failing=True)
+            return Outcome(error)
+        except OverBudget as fault:
+            raise RulerError(f"The judge cannot be tested, as {fault}.") from None
         loop = _Loop(job, open_model, policy.begin())
         try:
             with loop:
                 loop.run(policy)
         except RulerError as error:
-            if not (job.backend or isinstance(error, GateFailed)):
+            if not (job.has_sent or isinstance(error, GateFailed)):
                 raise policy.explain(error) from None
             outcome = policy.conclude(error)
         except BaseException as error:  # Ctrl-C, or an exception in the user's own function
@@ -58,6 +65,7 @@ class _Loop:
     def run(self, policy: Policy) -> None:
         if batches := open_batches(self._job.store.path):  # they are paid for, and so are collected under any cap
             self._connected({batch.length for batch in batches})
+        self._grade_saved()
         with contextlib.closing(policy.steps()) as steps:
             try:
                 for step in steps:
@@ -68,13 +76,21 @@ class _Loop:
             if self._model:
                 self._tracker.forget(self._model.withdraw())
                 self._wait(self._model)
+                self._grade_saved()
         self._tracker.write_the_rest()
 
     def _take(self, step: Step) -> None:
-        if not (due := self._due(step.keys)):
-            return
+        ungraded = list(filter(self._job.samples.awaits_judge, step.keys))
+        if due := self._due(step.keys):
+            self._ask(step, due)
+        self._grade(step.keys)
+        self._excuse([*due, *ungraded])
+
+    def _ask(self, step: Step, due: Sequence[SampleKey]) -> None:
         try:
             model = self._ready_for(due)
+            if testable := self._due(due):
+                self._job.test_judge(testable[0].length)
         except OverBudget as fault:
             self._job.failures.give_up(min(key.length for key in due), fault)
             return
@@ -85,7 +101,52 @@ class _Loop:
             self._submit(model, further[:ahead])
         self._wait(model, due)
         self._look_further(model, due, further)
-        self._excuse(due)
+
+    def _grade_saved(self) -> None:
+        """At every length, as a folder has one judge."""
+        job = self._job
+        if not job.asks_the_judge:
+            return
+        for length in {length for name in job.plan.tasks for length in job.store.entries(name)}:
+            log = job.store.log_at(length)
+            keys = [SampleKey(length, each.task, *each.item) for each in log.in_force if each.awaits_judge]
+            if keys := [key for key in keys if key.task in job.plan.tasks]:
+                job.open([length])
+                self._grade(keys)
+
+    def _grade(self, keys: Iterable[SampleKey]) -> None:
+        """Those that await the judge. A live model's replies have mostly been graded as they came."""
+        job = self._job
+        if not (job.asks_the_judge and (waiting := deque(filter(job.samples.awaits_judge, keys)))):
+            return
+        job.test_judge(waiting[0].length)
+        self._tracker.expect(waiting)
+        pool = Pool(job.judge.grade, on_callers_thread=False)
+        try:
+            while waiting or pool.in_flight:
+                if job.target.interrupted.is_set():
+                    raise KeyboardInterrupt
+                while waiting and len(pool.in_flight) < job.judge.threads:
+                    pool.send(waiting.popleft())
+                if ended := pool.receive():
+                    self._after_grading(*ended)
+        except BaseException:
+            job.judge.stop()
+            while pool.in_flight:  # they are paid for
+                pool.receive()
+            raise
+        finally:
+            pool.dismiss()
+
+    def _after_grading(self, key: SampleKey, error: Exception | None) -> None:
+        if error is None:
+            self._tracker.answered([key])
+        elif isinstance(error, OverBudget):
+            self._job.failures.give_up(key.length, error)
+        elif isinstance(error, Fault):
+            self._job.failures.requests[key] = error
+        else:
+            raise error
 
     def _due(self, keys: Iterable[SampleKey]) -> list[SampleKey]:
         job = self._job
@@ -129,7 +190,7 @@ class _Loop:
             return Estimate()
         sent = self._model.sent() if self._model else ()
         demand = self._job.within_window(demand_of(key for key in self._due(keys) if key not in sent))
-        return self._job.habits.room_needed(self._job.loads(demand, calibration.usual_probes), is_hopeful)
+        return self._job.habits.room_needed(self._job.loads(demand, is_likely=True), is_hopeful)
 
     def _affords_with_room_to_spare(self, due: Sequence[SampleKey], ahead: Sequence[SampleKey]) -> bool:
         return not self._job.meter.objection(self._cost([*due, *ahead, *ahead]))
@@ -155,8 +216,9 @@ class _Loop:
     def _excuse(self, keys: Sequence[SampleKey]) -> None:
         """Let a task's samples that keep failing pass, as far as --allow_failures allows."""
         job, unanswered = self._job, defaultdict(list)
-        for key in self._due(keys):
-            unanswered[key.length, key.task].append(key)
+        for key in filter(job.samples.lacks_a_score, keys):
+            if not job.failures.is_given_up(key.length):
+                unanswered[key.length, key.task].append(key)
         for (length, name), failed in unanswered.items():
             if all(key in job.failures.requests for key in failed):
                 wanted, allowed = job.plan.samples[name], job.samples.allowed_failures(name, length)
@@ -185,6 +247,8 @@ class _Loop:
             try:
                 if is_interrupted:
                     self._tracker.stop()
+                if error and job.asks_the_judge:
+                    job.judge.stop()
                 if self._model:
                     self._tracker.answered(self._model.close())
                 if job.backend:
@@ -199,7 +263,7 @@ class _Loop:
         finally:
             if isinstance(error, Reasons):
                 job.store.start_over(error.suites)
-            if job.backend or not error:  # else it was refused before anything was sent
+            if job.has_sent or not error:  # else it was refused before anything was sent
                 save_all(job, is_failing=error is not None)
         if isinstance(error, Unreachable):
             raise job.target.unreachable(error) from error

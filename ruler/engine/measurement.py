@@ -10,6 +10,7 @@ from ruler.cost.account import Account
 from ruler.cost.caps import Cap
 from ruler.cost.spending import Spending
 from ruler.engine.job import Job
+from ruler.engine.judge import UnfitJudge
 from ruler.engine.loop import carry_out
 from ruler.engine.models.batch import BatchModel, ChangedPrompts
 from ruler.engine.models.live import LiveModel
@@ -52,6 +53,8 @@ class Measurement:
         if self.outcome:
             self._progress.restart()
         job, outcome = self._attempt(caps)
+        if isinstance(outcome.error, UnfitJudge):
+            job, outcome = self._again(caps)
         if isinstance(outcome.error, Reasons):
             self._progress.note("The first replies show that the model reasons, and are not scored.")
             self.target.reasoning_suites |= outcome.error.suites

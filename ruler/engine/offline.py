@@ -11,7 +11,7 @@ from typing import Any
 
 from ruler.ask.backend import Fault, Refused, Ungenerated
 from ruler.ask.http.batch_rows import Hopeless, OtherPrompt
-from ruler.ask.http.endpoint import mode_for
+from ruler.ask.http.endpoint import Endpoint, mode_for
 from ruler.ask.http.providers import provider_for
 from ruler.ask.http.wire import part, text_in
 from ruler.core.checks import damaged
@@ -20,9 +20,10 @@ from ruler.core.files import as_path
 from ruler.core.progress import Progress
 from ruler.core.records import SampleKey
 from ruler.core.secrets import without_secrets
-from ruler.core.settings import DECLARED, Settings
+from ruler.core.settings import DECLARED, ModelSpec, Settings
 from ruler.cost.spending import requests_text
 from ruler.engine.job import Job
+from ruler.engine.judge import UnfitJudge
 from ruler.engine.loop import carry_out
 from ruler.engine.models.files import NO_ADDRESS, ExportFile, ImportFiles, result_rows
 from ruler.engine.outcome import Outcome
@@ -36,7 +37,7 @@ from ruler.record.layout import DEEPEST_SEARCH, export_file, folder_of
 from ruler.record.served import OtherModel
 
 # What belongs to the place that a command runs in, or to one command only.
-_NOT_KEPT = {"header", "status_url", "api_key_env", "result_dir", "redo"}
+_NOT_KEPT = {"header", "status_url", "api_key_env", "judge_url", "result_dir", "redo"}
 
 
 class _Offline(Everything):
@@ -62,8 +63,11 @@ def export(settings: Settings, output: Path, progress: Progress) -> str:
     mode = settings.mode if settings.was_given("mode") else mode_for(settings.url or NO_ADDRESS) or settings.mode
     if settings.most_dollars is not None or settings.budget is not None:
         progress.warn("An export sends nothing, so it cannot keep to a cap.")
-    no_live: dict[str, Any] = {"url": None, "max_cost": None, "budget": None, "batch": False}
+    # The import has no endpoint under test, so the judge is there only if it is named.
+    judge_url = settings.judge_url or (settings.url if settings.judge_model else None)
+    no_live: dict[str, Any] = {"url": None, "judge_url": judge_url, "max_cost": None, "budget": None, "batch": False}
     job = _job(replace(settings, provider=provider, mode=mode, **no_live), progress)
+    job.is_export = True
     kept = json.dumps(_kept(job.plan.settings), indent=2, default=os.fspath)
     written: list[SampleKey] = []
     if error := carry_out(job, _Offline(job), partial(ExportFile, output, kept, written)).error:
@@ -85,6 +89,10 @@ def _kept(settings: Settings) -> dict[str, Any]:
     for name, value in values.items():
         is_file = DECLARED[name].is_path or DECLARED[name].by_content or name == "tokenizer_path"
         values[name] = as_path(value).resolve() if is_file and value and as_path(value).exists() else value
+    if settings.judge_url:
+        values["judge_url"] = Endpoint(
+            ModelSpec(url=settings.judge_url, mode=mode_for(settings.judge_url) or "chat")
+        ).shown
     return values | {"extra_body": without_secrets(settings.extra_body), "max_seq_length": settings.lengths}
 
 
@@ -111,6 +119,8 @@ def import_results(files: Sequence[Path], given: Mapping[str, Any], progress: Pr
         )
     policy = _Offline(job)
     outcome = carry_out(job, policy, partial(ImportFiles, files))
+    if isinstance(outcome.error, UnfitJudge):
+        raise UsageError(f"{outcome.error} Nothing is recorded. Import again with a better one in --judge_url.")
     recorded = sum(not job.samples.is_due(key) for key in policy.missing)
     outcome.last_line = f"{recorded:,} of the {names.total():,} results are newly recorded."
     outcome.error = outcome.error or _still_missing(policy.lacking(), job.failures.requests)

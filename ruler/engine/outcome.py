@@ -29,7 +29,7 @@ def reuse_text(times: Sequence[float]) -> str:
 
 def sum_up(outcome: Outcome, job: Job) -> None:
     """Give an outcome its last line: what the job used, or that its scores are old ones."""
-    if job.backend or job.used.requests:
+    if job.has_sent:
         outcome.last_line = job.used.line("Used")
         _warn_if_over_a_cap(job)
     elif outcome.error:

@@ -1,5 +1,6 @@
 """The path of one request: build it, meter it, store its reply, score that, and store the score."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -59,6 +60,10 @@ class Pipeline:
                 reply = self._admitted(key, built, bill.completion)
                 self.watch.check_first_replies(self.scoring.finders[key.length], reply)
                 reply = self._record(key, built, reply, bill)
+            if self._job.samples.awaits_judge(key):
+                with contextlib.suppress(Fault):  # the loop comes back to it, and then gets the same fault
+                    self._job.judge.grade(key)
+                    reply = folder.replies[key.task][key.item]
             self.watch.check_room(folder, self.scoring.finders[key.length], reply)
             if self.watch.suspects(folder, reply):
                 try:

@@ -11,7 +11,6 @@ from ruler.engine.policy import Policy
 from ruler.engine.refusals import refusal_at
 from ruler.engine.samples import demand_of
 from ruler.engine.tracker import check_storage
-from ruler.plan import calibration
 
 
 class Rehearsal:
@@ -22,7 +21,7 @@ class Rehearsal:
         self.job.check_folder()
         self._foreseen = policy.begin()
         with contextlib.closing(policy.steps()) as steps:
-            due = (list(filter(self.job.samples.is_due, step.keys)) for step in steps)
+            due = (list(filter(self.job.samples.lacks_a_score, step.keys)) for step in steps)
             self._first: list[SampleKey] = next(filter(None, due), [])
         if self._first and self.job.plan.model.price:
             self.job.target.window()  # lengths past it cost nothing
@@ -42,7 +41,7 @@ class Rehearsal:
         job.check_before_sending(first)
         if target.endpoint:
             job.open_backend().close()
-        if problem := target.problem():
+        if problem := target.problem() or (job.has_judge and target.judge and target.judge.problem()):
             raise RulerError(problem)
         for length in sorted({key.length for key in [*self._first, *self._foreseen]}):
             check_length(job, length, target.served.window if target.endpoint else None)
@@ -54,7 +53,7 @@ class Rehearsal:
             return
         first = min(key.length for key in self._first)
         demand = job.within_window(demand_of(key for key in self._first if key.length == first))
-        loads = job.loads(demand, calibration.usual_probes)
+        loads = job.loads(demand, is_likely=True)
         if objection := job.meter.objection(job.habits.room_needed(loads)):
             job.failures.give_up(first, objection)
         if (refusal := refusal_at(job, first)) and (objection or self._foreseen):  # a search turns to a shorter length

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -73,8 +74,19 @@ class Samples:
         return reply if is_answer(reply, folder.manifest.tasks[key.task]) else None
 
     def is_due(self, key: SampleKey) -> bool:
+        """Whether the model is yet to answer it."""
         entry = self._store.lengths[key.length].manifest.tasks[key.task]
-        return self.reply(key) is None and key.sample not in entry.too_long
+        return self.reply(key) is None and key.sample not in entry.too_long and not self.awaits_judge(key)
+
+    def awaits_judge(self, key: SampleKey) -> bool:
+        folder = self._store.lengths[key.length]
+        reply = folder.replies[key.task].get(key.item)
+        return bool(
+            reply and reply.awaits_judge and is_answer(replace(reply, unscored=False), folder.manifest.tasks[key.task])
+        )
+
+    def lacks_a_score(self, key: SampleKey) -> bool:
+        return self.is_due(key) or self.awaits_judge(key)
 
     def is_excused(self, key: SampleKey) -> bool:
         excused = self._store.lengths[key.length].manifest.tasks[key.task].excused
@@ -102,7 +114,7 @@ class Samples:
             size = self.most_input(name, length), plan.max_tokens[name]
             reply = usual_reply(task.answer_tokens, plan.model.reasons)
             if requests > 0:
-                loads.append(Load(requests, *size, name, reply, task.questions_at(length)))
+                loads.append(Load(requests, *size, name, reply, task.questions_per_context(length)))
         return loads
 
     def source(self, name: str, length: int) -> Source:

@@ -21,6 +21,8 @@ from ruler.core.files import as_path
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.cost.prices import Listing, Price, look_up
+from ruler.engine.judge_target import JudgeTarget
+from ruler.engine.settling import settled_tasks
 from ruler.plan.choosing import suites_of
 from ruler.plan.plan import ModelFacts, Plan, generous_reply_limit, make_plan
 from ruler.plan.prompts import Prompts
@@ -65,10 +67,14 @@ class Target:
                 self.settings = replace(self.settings, model=self._only_model(self.endpoint))
             self.endpoint.resets_penalties = self.resets_penalties
         self._known_price = self._price()
-        self.reasoning_suites = self._saved_reasoning_suites()
+        self.reasoning_suites = {suite for each in self._paid for suite in each.reasoning_suites}
+        self.judge: JudgeTarget | None = None  # once a plan has tasks that need one
 
     def plan(self, settings: Settings, tasks: Sequence[Task]) -> tuple[Plan, Prompts]:
         """Find out what a plan depends on, and then make it."""
+        if any(task.scorer._rules for task in tasks):
+            self.judge = self.judge or self.find_judge()
+        tasks = settled_tasks(tasks, settings, self.judge, self._manifests, self._progress)
         prompts = Prompts(settings, self._progress, self.tokenizer, self.reasoning_suites)
         own = {suite.name: prompts.settings_of(suite) for suite in suites_of(tasks)}
         unlimited = [name for name, each in own.items() if each.reasoning and each.tokens_to_generate is None]
@@ -80,11 +86,19 @@ class Target:
         facts = ModelFacts(self.claimed, self._known_price, has_cache, reasons, limits)
         return make_plan(settings, tasks, prompts, facts, self._progress), prompts
 
+    def find_judge(self) -> JudgeTarget | None:
+        """A function or a model in this process is never the judge, as it may be made for long contexts alone."""
+        settings = self.settings
+        if not (settings.judge and (self.endpoint or settings.judge_url or settings.judge_model)):
+            return None
+        return JudgeTarget(settings, self.endpoint, self._known_price, self._paid)
+
     @property
     def origin(self) -> Origin:
+        judge = {"judge_url": self.judge.endpoint.shown} if self.judge and self.settings.judge_url else {}
         if self.endpoint:
-            return Origin("http", self.endpoint.shown, self.endpoint.recorded, self.resets_penalties)
-        return Origin(self.settings.backend if self.function is None else "python", None, {}, self.resets_penalties)
+            return Origin("http", self.endpoint.shown, self.endpoint.recorded | judge, self.resets_penalties)
+        return Origin(self.settings.backend if self.function is None else "python", None, judge, self.resets_penalties)
 
     @property
     def resets_penalties(self) -> bool:
@@ -231,12 +245,11 @@ class Target:
         """A first try that got nothing binds nobody."""
         return [manifest for paths, manifest in self._manifests.items() if paths.has_replies]
 
-    def _saved_reasoning_suites(self) -> set[str]:
-        """Replies that showed the model to reason were paid for, although none of them is kept."""
-        model = self.settings.model
+    @cached_property
+    def _paid(self) -> list[Manifest]:
+        """Also those with only probes, such as the replies that showed the model to reason, or a judge's test."""
         paid = (each for paths, each in self._manifests.items() if paths.expenses.exists())
-        manifests = [*self._saved, *(each for each in paid if each.settings.get("model") == model)]
-        return {suite for each in manifests for suite in each.reasoning_suites}
+        return [*self._saved, *(each for each in paid if each.settings.get("model") == self.settings.model)]
 
     @cached_property
     def _listing(self) -> Listing:

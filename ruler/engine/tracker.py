@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import product
+from itertools import filterfalse, product
 from statistics import fmean
 
 from ruler.core.records import SampleKey
@@ -48,7 +48,7 @@ class Tracker:
             self._progress.plan(key.length, -1)
 
     def answered(self, keys: Iterable[SampleKey]) -> None:
-        for key in keys:
+        for key in filterfalse(self._job.samples.awaits_judge, keys):
             self._tally(key)
             self._progress.advance(key.length)
             column = key.length, key.task
@@ -61,7 +61,7 @@ class Tracker:
         job, reply = self._job, self._job.samples.reply(key)
         if not (reply and job.plan.tasks[key.task].is_measured):
             return
-        by_task = self._scores[key.length]
+        by_task = self._scores.setdefault(key.length, {})
         total, count = by_task.get(key.task, (0, 0))
         by_task[key.task] = total + reply.score, count + 1
         average = 100 * fmean(total / count for total, count in by_task.values())
@@ -70,7 +70,10 @@ class Tracker:
     def count_saved(self, length: int) -> None:
         """Call it before a length's first request, so that its running average has the earlier replies too."""
         replies = self._job.store.lengths[length].replies
-        saved = {name: [reply.score for reply in replies[name].values()] for name in self._job.plan.measured}
+        saved = {
+            name: [reply.score for reply in replies[name].values() if not reply.unscored]
+            for name in self._job.plan.measured
+        }
         self._scores[length] = {name: (sum(scores), len(scores)) for name, scores in saved.items() if scores}
 
     def write_the_rest(self) -> None:

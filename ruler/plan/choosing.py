@@ -23,6 +23,8 @@ def choose_tasks(settings: Settings, progress: Progress) -> list[Task]:
     chosen = select(catalog, settings.tasks, settings.suite)
     if CUSTOM in suites_of(list(catalog.values())) and CUSTOM not in suites_of(chosen):
         progress.note("No task of --task_file is selected. Name them in --tasks, or use --suite custom.")
+    if (settings.judge_url or settings.judge_model) and not any(task.scorer._rules for task in chosen):
+        progress.note("The judge is not used: it grades only --questions and the suite aa_lcr.")
     adapted = {suite: suite.tasks_for(settings) for suite in suites_of(chosen)}
     return [adapted[suite_of(task.category)].get(task.name, task) for task in chosen]
 

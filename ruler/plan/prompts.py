@@ -10,6 +10,7 @@ from ruler.core.errors import UsageError
 from ruler.core.files import MEGABYTE, as_path, read_text
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
+from ruler.plan.repeated_source import RepeatedSource
 from ruler.plan.row_source import RowSource
 from ruler.plan.source import SampleSource, Scale
 from ruler.plan.tokenizer_choice import CALIBRATED_KINDS, NO_TOKENIZER, TokenizerChoice, find_tokenizer
@@ -168,9 +169,14 @@ class Prompts:
         with self._locks.setdefault(key, threading.Lock()):
             source = self._sources.get(key)
             if source is None or source.scale != scale:
-                source = self._sources[key] = (RowSource if task.lengths else SampleSource)(
-                    task, length, self.materials, self.framing(task), scale
+                kind = (
+                    RowSource
+                    if task.lengths
+                    else RepeatedSource
+                    if task.family._repeats(task.args) > 1
+                    else SampleSource
                 )
+                source = self._sources[key] = kind(task, length, self.materials, self.framing(task), scale)
             return source
 
     def short_source(self, task: Task) -> SampleSource:

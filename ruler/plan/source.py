@@ -81,16 +81,21 @@ class Source(ABC):
 class SampleSource(Source):
     """A source that generates its samples. Sample i depends only on the settings and on i."""
 
-    def __init__(self, task: Task, length: int, materials: Materials, framing: Framing, scale: Scale) -> None:
+    def __init__(
+        self, task: Task, length: int, materials: Materials, framing: Framing, scale: Scale, repeat: int = 0
+    ) -> None:
         self.task, self.length, self.tokenizer = task, length, framing.tokenizer
         self._materials, self._framing, self.scale = materials, framing, scale
         self.family = task.family(task.family.Args(**task.args), length, materials)
+        self.family._repeat = self._repeat = repeat
         self._overhead = task.answer_tokens + framing.reserved_tokens
         self._limit = self._limit_at(length)
         self._turn = threading.Semaphore(2) if task.family._counts_as_it_builds else threading.Lock()
         self._measures: dict[tuple[int, ...], Any] = {}
         self._frames: dict[Any, int] = {}
-        self._most_kept = max(1, min(_KEPT_CONTEXTS, _KEPT_TOKENS // length)) if task.questions_at(length) > 1 else 0
+        self._most_kept = (
+            max(1, min(_KEPT_CONTEXTS, _KEPT_TOKENS // length)) if task.questions_per_context(length) > 1 else 0
+        )
         self._kept: dict[int, _Written] = {}
         self._pieces_add_up: bool | None = None if self.tokenizer.adds_up else False
 
@@ -168,7 +173,8 @@ class SampleSource(Source):
             return self.length
         needed = max(self.length + 1, math.ceil(most * self.scale.most) + self._overhead)
         # Asked again there, as some tasks change with the length.
-        return SampleSource(self.task, needed, self._materials, self._framing, self.scale).length_that_works(indexes)
+        longer = SampleSource(self.task, needed, self._materials, self._framing, self.scale, self._repeat)
+        return longer.length_that_works(indexes)
 
     def _fit(self, index: int) -> tuple[Draft, int]:
         """The longest draft that fits, with its tokens; or the smallest, if none does."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from ruler.core.secrets import may_be_same
@@ -37,7 +38,11 @@ def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str
 
 
 def task_change(saved: TaskEntry, wanted: TaskEntry) -> tuple[str, str] | None:
-    if saved.made_elsewhere or (saved.version, saved.answer_tokens) == (wanted.version, wanted.answer_tokens):
+    if (
+        saved.made_elsewhere
+        or saved.outdated != wanted.outdated
+        or (saved.version, saved.answer_tokens) == (wanted.version, wanted.answer_tokens)
+    ):
         return None
     before, now = (
         {"task": entry.family, "answer tokens": entry.answer_tokens, **entry.args} for entry in (saved, wanted)
@@ -50,16 +55,22 @@ def task_change(saved: TaskEntry, wanted: TaskEntry) -> tuple[str, str] | None:
 
 def suite_changes(saved: Iterable[TaskEntry], wanted: Iterable[TaskEntry]) -> dict[str, tuple[str, str]]:
     """A setting that belongs to one suite holds for all its tasks, which record it among their arguments."""
+    sides = list(saved), list(wanted)
+    # An earlier release got other hashes from the same files, so those are known by their names.
+    by_name = len({any(entry.outdated for entry in side) for side in sides}) > 1
+
+    def file(own: Mapping[str, Any], name: str) -> Any:
+        return PurePath(own[name]).name if by_name else {"path": own[name], "sha256": own[f"{name}_sha256"]}
 
     def values(entries: Iterable[TaskEntry]) -> dict[str, Any]:
         args = {entry.suite: entry.args for entry in entries if entry.args}
         return {
-            name: {"path": own[name], "sha256": own[f"{name}_sha256"]} if declared.is_path and own[name] else own[name]
+            name: file(own, name) if declared.is_path and own[name] else own[name]
             for name, declared in DECLARED.items()
             if name in (own := args.get(declared.suite or "", {}))
         }
 
-    return differences(values(saved), values(wanted))
+    return differences(*map(values, sides))
 
 
 def manifest_differences(one: Manifest, other: Manifest) -> dict[str, tuple[str, str]]:
@@ -82,11 +93,16 @@ def manifest_differences(one: Manifest, other: Manifest) -> dict[str, tuple[str,
         mine, theirs = one.tasks[name], other.tasks[name]
         if change := task_change(mine, theirs):
             changed[f"task {name}"] = change
+        elif mine.outdated != theirs.outdated:
+            changed["the prompts"] = _either(mine.outdated, "an earlier ruler's", "today's")
+        elif mine.judge != theirs.judge:
+            changed["the judge"] = shown(mine.judge), shown(theirs.judge)
         elif one.tokenizer_sha256 and other.tokenizer_sha256 and mine.continues_turn != theirs.continues_turn:
-            before, now = (
-                "in a turn" if entry.continues_turn else "after a turn's opening" for entry in (mine, theirs)
-            )
-            changed["the answer prefix's place"] = before, now
+            changed["the answer prefix's place"] = _either(mine.continues_turn, "in a turn", "after a turn's opening")
     if one.length != other.length:
         changed.pop("--margin", None)  # a margin is often needed only at the length that fills the window
     return changed
+
+
+def _either(is_first: bool, first: str, second: str) -> tuple[str, str]:
+    return (first, second) if is_first else (second, first)

@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from ruler.core.records import Expense, Reply
-from ruler.cost.account import Account, Purpose, size_of
-from ruler.cost.estimate import Tariff
+from ruler.cost.account import Account, Purpose
+from ruler.cost.estimate import Size, Tariff
 from ruler.record import migration
 from ruler.record.batches import load_batches
 from ruler.record.disk import writing_to
@@ -109,12 +109,14 @@ class _ModelReader:
                 account.add(purpose(each.task, each.for_search), each)
         unanswered = [each for each in in_flight if ended.get((each.task, *each.item), 0) < each.received]
         requests = account.in_flight if unanswered and is_locked(paths) else account.abandoned
-        requests.update((purpose(each.task, each.for_search), size_of(each)) for each in unanswered)
+        requests.update((purpose(each.task, each.for_search), Size.of(each)) for each in unanswered)
         for batch in batches:
             keys = [key for key in batch.keys if ended.get((key.task, *key.item), 0) < batch.begun]
             if keys and batch.state != "collected":
                 limits, tokens = {**account.reply_limits, **batch.reply_limits}, math.ceil(batch.tokens / batch.size)
-                account.in_batches.update((purpose(key.task, False), (tokens, limits.get(key.task, 0))) for key in keys)
+                account.in_batches.update(
+                    (purpose(key.task, False), Size(tokens, limits.get(key.task, 0))) for key in keys
+                )
 
     def _is_at_rest(self, paths: LengthPaths) -> bool:
         """Any request changes its folder's time, by the note that it is in flight. That time may be coarse."""

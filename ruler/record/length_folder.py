@@ -134,9 +134,22 @@ class LengthFolder:
             writing.update_predictions(self.paths, task, replies)
         self.add(*(reply.as_score() for reply in replies.values()))
 
-    def note_scorer(self, task: str, label: str, metric: str) -> None:
+    def note_scorer(self, task: str, label: str, metric: str, judge: str | None) -> None:
         entry = self.manifest.tasks[task]
-        entry.scorer, entry.metric = label, metric
+        entry.scorer, entry.metric, entry.judge = label, metric, judge
+
+    def note_judge_test(self, suite: str, judge: str, failure: str) -> None:
+        with self.guard:
+            self.manifest.judge_tests.setdefault(suite, {})[judge] = failure
+
+    def note_upgrade(self, task: str, version: str, samples: int) -> None:
+        """Its replies are now those to today's prompts, of which there may be fewer. An open batch has old ones."""
+        entry = self.manifest.tasks[task]
+        entry.version, entry.requested, entry.outdated = (
+            version,
+            min(entry.requested, samples),
+            self.paths.batches.exists(),
+        )
 
     def note_answer_rules(self, rules: str | None) -> None:
         self.manifest.answer_rules = rules

@@ -19,9 +19,25 @@ from ruler.record.manifest import FORMAT
 
 _SYNC_SECONDS = 1.0
 # The fields of a reply that its score gives.
-_OF_THE_SCORE = ("answer", "raw", "score", "distractors_in_raw", "truncated", "undercounted", "unscored")
-# As --redo names it; a merge that replaces them; or a fresh start, as the model turns out to reason.
-Reason = Literal["all", "empty", "merge", "reasoning"]
+_OF_THE_SCORE = (
+    "answer",
+    "raw",
+    "score",
+    "distractors_in_raw",
+    "truncated",
+    "undercounted",
+    "unscored",
+    "grader",
+    "reason",
+)
+# As --redo names it; a merge that replaces them; a fresh start, as the model turns out to reason; or new prompts.
+Reason = Literal["all", "empty", "merge", "reasoning", "upgrade"]
+Grades = dict[object, tuple[int, str]]  # each with the judge's reason, by `grade_key`
+
+
+def grade_key(reply: Reply) -> object:
+    """The judge, and all that it sees."""
+    return reply.grader, str(reply.metadata.get("question")), tuple(reply.references), reply.answer.strip()
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,7 @@ class LogContent:
     replies: defaultdict[str, dict[Item, Reply]] = field(default_factory=lambda: defaultdict(dict))
     withdrawals: defaultdict[str, dict[Item, Withdrawal]] = field(default_factory=lambda: defaultdict(dict))
     former: list[Reply] = field(default_factory=list)  # paid for, and then withdrawn or asked for again
+    grades: Grades = field(default_factory=dict)  # all that judges have given, also those that no longer count
     damaged_lines: list[int] = field(default_factory=list)
     torn_bytes: int = 0  # of a last line that a killed run did not finish
 
@@ -60,7 +77,9 @@ class LogContent:
         replies = self.replies[row.task]
         if isinstance(row, Score):
             if (reply := replies.get(row.item)) and reply.received == row.received:
-                replies[row.item] = reply.with_score(row)
+                replies[row.item] = reply = reply.with_score(row)
+                if reply.is_judged:
+                    self.grades[grade_key(reply)] = round(reply.score), reply.reason or ""
             return
         if isinstance(row, Withdrawal):
             self.withdrawals[row.task].update(dict.fromkeys(row.items, row))
@@ -85,7 +104,7 @@ class LogContent:
 
 def rows_of(reply: Reply) -> list[LogRow]:
     """Those that enter a reply in a log, with its score if it has one."""
-    return [reply] if reply.unscored else [reply, reply.as_score()]
+    return [reply] if reply.unscored and not reply.awaits_judge else [reply, reply.as_score()]
 
 
 def as_line(row: LogRow) -> bytes:

@@ -65,6 +65,8 @@ class TaskEntry:
     calibration: dict[str, float] | None = None
     achieved_length: dict[str, int | float] | None = None
     scorer: str | None = None  # the name and version of the scorer that gave the log's scores
+    judge: str | None = None  # the name of the one that grades what that scorer's rules leave open
+    outdated: bool = False  # its prompts are an earlier release's, and some may be built otherwise now
     chance: float = 0.0
     excused: list[StrictInt] = field(default_factory=list)  # samples that keep failing, which --allow_failures let pass
     opens_reasoning: bool = False  # whether the chat template starts the reply inside the reasoning
@@ -75,7 +77,8 @@ class TaskEntry:
     caution: str | None = None
     doubt: str | None = None  # what shows that its scores are not the model's own, and the fix
     is_control: bool = False  # asked with no context, and in no average
-    questions: Annotated[StrictInt, Field(ge=1, le=MOST_QUESTIONS)] = 1  # that each sample asks about its context
+    questions: Annotated[StrictInt, Field(ge=1, le=MOST_QUESTIONS)] = 1  # the requests that each sample takes
+    repeats: Annotated[StrictInt, Field(ge=1)] = 1  # the contexts that those are spread over
     rows: Count | None = None  # in this bin, where the samples are published rows
     rows_sha256: str | None = None
     too_long: list[StrictInt] = field(default_factory=list)  # those of them that do not fit the model's window
@@ -140,6 +143,8 @@ class Manifest:
     reasoning_suites: list[str] = field(default_factory=list)  # those that are set up for a model that reasons
     # By suite: whether a request with a generous reply limit got an answer where the usual limit did not.
     room_helped: dict[str, bool] = field(default_factory=dict)
+    # By suite and judge: why that failed its test, or nothing if it passed.
+    judge_tests: dict[str, dict[str, str]] = field(default_factory=dict)
     end_token: str | None = None  # the tokenizer's
     resets_penalties: bool = False  # whether requests set neutral ones, at a server that takes them
     answer_rules: str | None = None  # those by which the log's answers were found

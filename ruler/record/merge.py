@@ -131,6 +131,7 @@ def _join(shards: list[LengthResult], folder: LengthFolder, replaces: bool) -> N
             add_once(getattr(manifest, name), getattr(shard.manifest, name))
         manifest.count_warnings |= shard.manifest.count_warnings
         manifest.room_helped |= shard.manifest.room_helped
+        manifest.judge_tests |= shard.manifest.judge_tests
     for name, entry in first.tasks.items():
         joined = manifest.tasks.setdefault(name, copy.deepcopy(entry))
         manifest.request(name, max(shard.manifest.tasks[name].requested for shard in shards))

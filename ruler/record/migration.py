@@ -83,6 +83,8 @@ def old_manifest(paths: LengthPaths) -> Manifest | None:
     warnings = content["warnings"] if isinstance(content.get("warnings"), list) else []
     manifest.count_warnings = {_kind_of(str(warning)): str(warning) for warning in warnings}
     _mark_misplaced_prefix(paths, manifest, no_turn)
+    for entry in manifest.tasks.values():  # other passages could give the answer away, and files were read otherwise
+        entry.outdated = entry.suite == "documents"
     if not evens_depths:
         _mark_bunched_needles(paths, manifest)
     return manifest

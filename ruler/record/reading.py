@@ -129,7 +129,7 @@ class ModelResult:
     def account(self) -> Account:
         """As a cap counts it: with every suite and shard, and with the open batches."""
         latest = max((result.manifest for result in self.lengths), key=lambda each: each.updated, default=Manifest(1))
-        price, is_shared = self.spending.price, any(entry.questions > 1 for entry in latest.tasks.values())
+        price, is_shared = self.spending.price, any(entry.questions > entry.repeats for entry in latest.tasks.values())
         tariff = (
             Tariff(price, share=BATCH_SHARE, has_cache=False)
             if latest.options.get("batch")
@@ -214,11 +214,14 @@ def score_tasks(manifest: Manifest, replies: Mapping[str, Mapping[Item, Reply]])
     return {name: _score_task(name, manifest, replies.get(name, {})) for name in dict.fromkeys(names)}
 
 
+def key_of(reply: Reply) -> AnswerKey:
+    return AnswerKey(reply.references, reply.distractors or (), reply.metadata, reply.tool_calls)
+
+
 def score_of(reply: Reply, scorer: Scorer) -> float:
     if not reply.answer.strip() and (reply.refused or reply.cut_off):
         return 0.0  # the model never got to answer, so this is not right even where the right answer is nothing
-    key = AnswerKey(reply.references, reply.distractors or (), reply.metadata, reply.tool_calls)
-    score = float(scorer.score(reply.answer, key))
+    score = float(scorer.score(reply.answer, key_of(reply)))
     if not 0 <= score <= 1:
         raise RulerError(f"The scorer of {reply.task} gave an answer {score}. A score must be from 0 to 1.")
     return score
@@ -236,7 +239,7 @@ def _score_task(name: str, manifest: Manifest, replies: Mapping[Item, Reply]) ->
         if len(failed) < len(manifest.indexes(count)) and set(failed) <= entry.left_out:
             scored = [replies[item] for item in manifest.items(name, count) if item.sample not in lacking]
             scorer = built_in_scorers().get(entry.metric)  # another package's may not be installed here
-            is_logged = scorer is None or (scorer._is_slow and entry.scorer == scorer.label)
+            is_logged = scorer is None or scorer._rules or (scorer._is_slow and entry.scorer == scorer.label)
             each = [reply.score if is_logged or not scorer else score_of(reply, scorer) for reply in scored]
             scores = [sum(each[start : start + size]) / size for start in range(0, len(each), size)]
             nulls = sum(is_null(reply.answer, score) for reply, score in zip(scored, each, strict=True))

@@ -33,7 +33,7 @@ from ruler.record.identity import Identity, Origin
 from ruler.record.layout import LengthPaths, export_file, folder_of, is_locked, lengths_in
 from ruler.record.length_folder import LengthFolder
 from ruler.record.loading import load_log, load_manifest
-from ruler.record.log import Withdrawal
+from ruler.record.log import Grades, LogContent, Withdrawal
 from ruler.record.manifest import Manifest, TaskEntry, add_once
 from ruler.record.nvidia import writing
 from ruler.record.search_file import SearchRecord, load_search
@@ -113,12 +113,18 @@ class Store:
 
     @property
     def has_other_scorer(self) -> bool:
-        """Whether the caller gives a scorer that some of the folder's scores are not from."""
-        given = {
-            name: task.scorer.label for name, task in self.plan.tasks.items() if TaskEntry.of(task).metric == GIVEN
-        }
-        entries = (pair for each in self._manifests.values() if each for pair in each.tasks.items())
-        return any(name in given and entry.scorer != given[name] for name, entry in entries)
+        """Whether the job has a scorer of the caller's, or a judge, that some of the folder's scores are not from."""
+        return any(
+            (entry.scorer, entry.judge) != (task.scorer.label, task.judge)
+            for name, task in self.plan.tasks.items()
+            if TaskEntry.of(task).metric == GIVEN or task.scorer._rules
+            for length, entry in self.entries(name).items()
+            if not entry.outdated and LengthPaths.of(self.path, length).has_replies
+        )
+
+    @property
+    def outdated_lengths(self) -> list[int]:
+        return sorted({at for name in self.plan.tasks for at, entry in self.entries(name).items() if entry.outdated})
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
@@ -159,7 +165,7 @@ class Store:
         if self.origin:
             options = {name: getattr(settings, name) for name in settings_that_change(PROCESS)}
             without_secrets = {
-                name: self.origin.options.get(name) for name in options if name in ("header", "status_url")
+                name: self.origin.options.get(name) for name in options if name in ("header", "status_url", "judge_url")
             }
             manifest.resets_penalties = self.origin.resets_penalties
             manifest.options = as_recorded(options | without_secrets)
@@ -169,6 +175,7 @@ class Store:
             if name in self.plan.redone:
                 entry.too_long = []  # the window may have grown
             entry.chance, entry.questions = task.chance, task.questions_at(manifest.length)
+            entry.repeats = task.family._repeats(task.args)
             entry.allow_truncation = settings.allow_truncation if self.origin else entry.allow_truncation
             if name in manifest.generated_here:  # its question file may have moved, or its scorer changed
                 entry.args, entry.metric = dict(task.args), TaskEntry.of(task).metric
@@ -184,6 +191,12 @@ class Store:
         for paths in lengths_in(self.path):
             folder = self.lengths.get(paths.length)
             yield from (folder.log if folder and not folder.is_held else load_log(paths)).in_force
+
+    def log_at(self, length: int) -> LogContent:
+        return self.lengths[length].log if length in self.lengths else load_log(LengthPaths.of(self.path, length))
+
+    def grades(self) -> Grades:
+        return {key: grade for each in lengths_in(self.path) for key, grade in self.log_at(each.length).grades.items()}
 
     def suite_of(self, task: str) -> str | None:
         """That of a task which this job or an earlier one ran."""

@@ -10,10 +10,9 @@ from ruler.core.records import Reply
 from ruler.plan.plan import Plan
 from ruler.plan.source import Built, falls_short
 from ruler.record.length_folder import LengthFolder
-from ruler.record.reading import score_of
 from ruler.scoring.answers import AnswerFinder
 from ruler.scoring.count_check import CountCheck
-from ruler.scoring.revision import answer_finder, bring_up_to_date, revise, revised
+from ruler.scoring.revision import answer_finder, bring_up_to_date, revise, revised, with_score
 from ruler.suites.scoring import cleaned
 from ruler.text.reasoning import marker_like
 
@@ -48,7 +47,8 @@ class Scoring:
         if reply.raw is not None:
             in_answer = built.distractors_in(cleaned(reply.answer))
             reply = replace(reply, distractors=in_answer, distractors_in_raw=reply.distractors)
-        return replace(reply, score=score_of(reply, self._plan.tasks[reply.task].scorer), unscored=False)
+        task = self._plan.tasks[reply.task]
+        return with_score(reply, task.scorer, task.judge)
 
     def store(self, folder: LengthFolder, reply: Reply) -> None:
         """Store a reply's score. Raises a Fault if the server's token count shows that it truncated the prompt."""
@@ -77,10 +77,13 @@ class Scoring:
         finder = self.finders[folder.manifest.length]
         if finder.observe(reply):
             for name in self._plan.tasks.keys() & folder.manifest.generated_here:
-                cut_off = [row for row in folder.replies[name].values() if row.cut_off and not row.unscored]
+                cut_off = [
+                    row for row in folder.replies[name].values() if row.cut_off and (row.grader or not row.unscored)
+                ]
                 revise(folder, finder, self._plan.tasks[name].scorer, cut_off)
         if reply.cut_off and finder.with_answer(reply).answer != reply.answer:
-            return revised(reply, finder, self._plan.tasks[reply.task].scorer)
+            task = self._plan.tasks[reply.task]
+            return revised(reply, finder, task.scorer, task.judge)
         return reply
 
     def _warn(self, folder: LengthFolder, reply: Reply) -> None:

@@ -17,11 +17,15 @@ def rescore(
     reasoning_markers: Sequence[str],
     progress: Progress,
     planned: Mapping[str, Task] = {},
+    already_open: Mapping[int, LengthFolder] = {},
 ) -> None:
     """Another program's predictions stay its own, so that it can go on with them, or write them again."""
     for paths in lengths:
         if paths.manifest.exists() or paths.has_replies:
-            with contextlib.closing(LengthFolder(paths, progress, adopt=False)) as folder:
+            with contextlib.ExitStack() as opened:
+                folder = already_open.get(paths.length) or opened.enter_context(
+                    contextlib.closing(LengthFolder(paths, progress, adopt=False))
+                )
                 folder.note_markers(reasoning_markers)
                 bring_up_to_date(folder, progress, thoroughly=True, planned=planned)
                 folder.save()

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ruler.core.progress import Progress
-from ruler.core.records import Reply
+from ruler.core.records import RULES, RULES_ALONE, Reply
 from ruler.record.length_folder import LengthFolder
 from ruler.record.manifest import TaskEntry
-from ruler.record.reading import score_of
+from ruler.record.reading import key_of, score_of
 from ruler.scoring.answers import AnswerFinder
 from ruler.scoring.count_check import is_clearly_cut
 from ruler.suites.catalog import built_in_scorers, installed_scorer
@@ -31,7 +31,7 @@ def bring_up_to_date(
     manifest, finder, changed = folder.manifest, answer_finder(folder), 0
     same_rules, complete = manifest.answer_rules == finder.rules and not thoroughly, True
     for name, entry in manifest.generated_here.items():
-        replies = list(folder.replies[name].values())
+        replies, judge = list(folder.replies[name].values()), planned[name].judge if name in planned else entry.judge
         scorer = (
             planned[name].scorer if name in planned else installed_scorer(entry.metric, entry.family, entry.category)
         )
@@ -42,31 +42,47 @@ def bring_up_to_date(
                     f"{name} cannot be scored again without its own scorer. Run it again where that is at hand."
                 )
             continue
-        is_current = same_rules and entry.scorer == scorer.label
-        changed += revise(folder, finder, scorer, (reply for reply in replies if reply.unscored or not is_current))
+        if entry.outdated:  # it keeps the scores that it was given, until a run goes on with it
+            changed += revise(folder, finder, scorer, (reply for reply in replies if reply.unscored))
+            continue
+        is_current = same_rules and (entry.scorer, entry.judge) == (scorer.label, judge)
         metric = scorer.name if scorer in built_in_scorers().values() else "own"
-        folder.note_scorer(name, scorer.label, TaskEntry.of(planned[name]).metric if name in planned else metric)
+        folder.note_scorer(name, scorer.label, TaskEntry.of(planned[name]).metric if name in planned else metric, judge)
+        changed += revise(folder, finder, scorer, (reply for reply in replies if reply.unscored or not is_current))
     folder.note_answer_rules(finder.rules if complete else None)
     if changed:
         folder.save()
-        progress.note(f"At {manifest.length}, {changed} saved replies got another answer or score.")
+        progress.note(f"At {manifest.length}, {changed} saved replies got another answer, score or grader.")
 
 
 def revise(folder: LengthFolder, finder: AnswerFinder, scorer: Scorer, replies: Iterable[Reply]) -> int:
     """Store a new score for each of one task's replies whose answer or score changes. Returns their number."""
     changed = {}
     for old in replies:
-        new = revised(old, finder, scorer)
-        if old.unscored:  # the job that got it did not live to check its count
+        new = revised(old, finder, scorer, folder.manifest.tasks[old.task].judge)
+        if old.unscored and not old.awaits_judge:  # the job that got it did not live to check its count
             new = replace(new, truncated=is_clearly_cut(new) and new.score < 1 and bool(new.input_tokens))
-        if old.unscored or (old.answer.strip(), old.score) != (new.answer.strip(), new.score):
+        if _essence(old) != _essence(new):
             changed[new.item] = new
     if changed:
         folder.replace_scores(next(iter(changed.values())).task, changed)
     return len(changed)
 
 
-def revised(reply: Reply, finder: AnswerFinder, scorer: Scorer) -> Reply:
+def _essence(reply: Reply) -> tuple[object, ...]:
+    return reply.answer.strip(), reply.score, reply.grader, reply.unscored
+
+
+def with_score(reply: Reply, scorer: Scorer, judge: str | None) -> Reply:
+    """What the rules are not sure of awaits the judge, if there is one."""
+    if not scorer._rules:
+        return replace(reply, score=score_of(reply, scorer), grader=None, reason=None, unscored=False)
+    score, is_sure, reason = scorer._rules(reply.answer, key_of(reply))
+    grader = RULES if is_sure else judge or RULES_ALONE
+    return replace(reply, score=float(score), grader=grader, reason=reason, unscored=grader == judge)
+
+
+def revised(reply: Reply, finder: AnswerFinder, scorer: Scorer, judge: str | None) -> Reply:
     new = finder.with_answer(reply)
     if new.answer != reply.answer:
         # Without the prompt, we know only those distractors that the reply was seen to name.
@@ -74,4 +90,6 @@ def revised(reply: Reply, finder: AnswerFinder, scorer: Scorer) -> Reply:
         known = reply.distractors if known is None and new.answer in reply.answer else known
         named = None if known is None else scorer.named(cleaned(new.answer), map(str, known))
         new = replace(new, distractors=named, distractors_in_raw=known)
-    return replace(new, score=score_of(new, scorer), unscored=False)
+    scored = with_score(new, scorer, judge)
+    has_its_grade = reply.is_judged and reply.grader == scored.grader and new.answer.strip() == reply.answer.strip()
+    return new if has_its_grade else scored

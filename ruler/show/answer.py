@@ -45,7 +45,7 @@ def how_sure(cards: Sequence[Scorecard], doubts: Sequence[str], is_strict: bool 
     """The guarantee, in one sentence. `doubts` are clauses that limit it."""
     searches = [card.search for card in cards if card.search]
     confidence = min([*(search.confidence for search in searches), *(0.95 for card in cards if not card.search)])
-    if len(searches) < len(cards):
+    if len(searches) < len(cards) or any(card.is_on_a_sheet for card in cards):
         sure = f"Each pass and fail is judged at {100 * confidence:g}% confidence"
     else:
         each = " for each model" if len(cards) > 1 else ""

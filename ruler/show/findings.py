@@ -10,7 +10,7 @@ from ruler.analyse.scorecard import Scorecard
 from ruler.record.reading import is_answer
 from ruler.show.blocks import score_text
 from ruler.suites.catalog import DEFAULT_SUITE
-from ruler.suites.suite import Suite
+from ruler.suites.suite import Suite, Summary
 
 _GATE_WORDS = {"pass": "PASS", "fail": "FAIL", "undecided": "CANNOT TELL"}
 
@@ -22,6 +22,25 @@ def tag(suite: Suite) -> str:
 
 def claim_name(card: Scorecard) -> str:
     return "served window" if card.claim_is_window else "claimed length"
+
+
+def summary_of(card: Scorecard) -> Summary:
+    figures = {
+        length.length: {each: value for task in length.tasks.values() for each, value in task.measures.items()}
+        for length in card.counted
+    }
+    control = card.control.scores if card.control else ()
+    args = next((task.entry.args for length in card.lengths for task in length.result.tasks.values()), {})
+    average = next((each.average for each in card.counted if each.length == card.effective_length), None)
+    return Summary(card.effective_length, card.is_lower_bound, card.longest_unrefuted, average, figures, control, args)
+
+
+def more_questions(length: LengthCard) -> str:
+    """What would settle a length that is too close to call on a sheet."""
+    asked = max(task.result.asked for task in length.tasks.values())
+    if not length.samples_to_settle:
+        return "it is too near the bar for any practical number of questions to settle"
+    return f"about {length.samples_to_settle - asked:,} more questions than these {asked:,} should settle it"
 
 
 def verdict_lines(model: Assessment, card: Scorecard) -> list[str]:
@@ -52,6 +71,9 @@ def _suite_lines(card: Scorecard) -> list[str]:
             lines.append(
                 f"too close to call{suite} at {length.length}: avg {_average(card, length)}, on too few contexts"
             )
+        elif length.too_close and card.is_on_a_sheet:
+            advice = more_questions(length)
+            lines.append(f"too close to call{suite} at {length.length}: avg {_average(card, length)}; {advice}")
         elif length.too_close and length.interval:
             plain = f"95% interval {length.interval.low:.1f} to {length.interval.high:.1f}"
             plain = "given its own error and the baseline's" if card.baseline else plain
@@ -71,7 +93,7 @@ def _suite_lines(card: Scorecard) -> list[str]:
 def _effective(card: Scorecard) -> str:
     if card.effective_length is None:
         return f"n/a ({why_no_verdict(card)})"
-    rule = bar_text(card)
+    rule = bar_text(card) + (", as far as the questions show" if card.is_on_a_sheet else "")
     own = next((each for each in card.counted if each.length == card.effective_length), None)
     if own and own.searched and not own.searched.strict:
         rule += ", within the tolerance"
@@ -79,7 +101,11 @@ def _effective(card: Scorecard) -> str:
         rule += ", short of a dip"
     text = f"{card.effective_length} (largest length with {rule})"
     if card.is_lower_bound:
-        why = "no longer length is shown to fail" if card.search else "the longest length tested passes"
+        why = (
+            "no longer length is shown to fail"
+            if card.search or card.is_on_a_sheet
+            else "the longest length tested passes"
+        )
         why = (
             "nothing longer than the baseline has a score"
             if card.baseline and card.counted[-1].length == card.baseline.length
@@ -99,7 +125,7 @@ def _left_open(card: Scorecard) -> str | None:
             return f"{length.length} is partial"
         if length.doubt:
             return f"the scores at {length.length} are in doubt"
-        if card.search:
+        if card.search or length.too_close:
             continue
         answers = [
             [reply.score for reply in result.replies.get(name, {}).values() if is_answer(reply, task.entry)]
@@ -136,6 +162,8 @@ def why_no_verdict(card: Scorecard) -> str:
         return "the window does not hold the shortest bin"
     if card.lengths and all(length.state == "refused" for length in card.lengths):
         return "the server takes none of the lengths"
+    if card.level and card.counted and card.counted[0].too_close and card.is_on_a_sheet:
+        return f"{card.counted[0].length} is too close to call, and {more_questions(card.counted[0])}"
     if card.search and (card.level or not card.search.finished):
         return "the search has no verdict yet"
     if not card.task_set:

@@ -49,5 +49,10 @@ def sample_text(task: str, length: int, sample: Sample, reply: Reply | None, reb
         facts["depths"] = ", ".join(f"{depth:.0%}" for depth in reply.depths)
         facts["distractors"] = ", ".join(map(str, reply.distractors or ()))
         facts["finish"] = (reply.finish_reason or "") + (" (the prompt was truncated)" if reply.truncated else "")
-    facts["score"] = f"{100 * reply.score:.4g}" if reply else "none: there is no reply yet"
+    if reply and reply.unscored:
+        facts["score"] = f"none yet: it awaits {reply.grader or 'its scorer'}"
+    elif reply:
+        facts |= {"score": f"{100 * reply.score:.4g}", "graded by": reply.grader or "", "because": reply.reason or ""}
+    else:
+        facts["score"] = "none: there is no reply yet"
     return "\n".join([*lines, "---", *(f"{name:<11}: {value}" for name, value in facts.items() if value)])

@@ -13,7 +13,7 @@ from ruler.core.lengths import nominal, short_length
 from ruler.cost.spending import dollars
 from ruler.show.answer import Answer, facts_at, how_sure, listed_lengths
 from ruler.show.blocks import score_text
-from ruler.show.findings import why_no_verdict
+from ruler.show.findings import more_questions, summary_of, why_no_verdict
 from ruler.suites.catalog import DEFAULT_SUITE
 
 _GATE_HEADLINES = {"pass": "The gate passes", "fail": "The gate fails", "undecided": "The gate cannot tell"}
@@ -34,7 +34,8 @@ def _on_the_reach(candidate: Candidate) -> Answer:
     if effective is None:
         return Answer(f"There is no effective length{_in_suite(card)}: {why_no_verdict(card)}")
     at = reach.held or effective
-    headline = f"{card.model.name} {_how_far(candidate, effective)}{_in_suite(card)}"
+    how_far = card.suite.headline(summary_of(card)) or f"{_how_far(candidate, effective)}{_in_suite(card)}"
+    headline = f"{card.model.name} {how_far}"
     why, sure = _sentence([*_scores(candidate, at), *_costs(candidate, at)]), _sure(candidate, effective)
     if not at:
         return Answer(headline, why, sure)
@@ -79,6 +80,8 @@ def _on_the_need(candidate: Candidate, need: int, gate: Gate) -> Answer:
         why = gate.summary
     elif card.doubted or not card.level:
         why = _sentence([why_no_verdict(card)])
+    elif own and own.too_close and card.is_on_a_sheet:
+        why = f"It {_against_the_bar(card, own)}, which is too close to call; {more_questions(own)}."
     elif own and own.too_close:
         why = f"It {_against_the_bar(card, own)}, which is too close to call without more samples or --tolerance."
     else:
@@ -120,7 +123,9 @@ def _sure(candidate: Candidate, longest: int, is_strict: bool = False, up_to: fl
     card, doubts = candidate.card, []
     relevant = [each for each in card.counted if each.length <= up_to and not card.is_past_the_cliff(each)]
     if close := [each.length for each in relevant if each.too_close]:
-        doubts.append(f"it is too close to call at {listed_lengths(close)}")
+        first = next(each for each in relevant if each.too_close)
+        advice = f" ({more_questions(first)})" if card.is_on_a_sheet else ""
+        doubts.append(f"it is too close to call at {listed_lengths(close)}{advice}")
     if longest and (unchecked := candidate.reach.unchecked(longest)):
         doubts.append(f"it was not checked at {listed_lengths(unchecked)}")
     if candidate.is_cut_short:

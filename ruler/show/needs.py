@@ -58,10 +58,12 @@ def _missing(card: Scorecard, length: int, tasks: Sequence[str], samples: int, l
         saved = len(result.replies.get(name, ())) if result else 0
         done = (task.samples or 0) if task and task.entry.summary_only else saved
         answer_tokens = (entry and entry.answer_tokens) or (own.answer_tokens if own else 0)
-        questions = task.entry.questions if task else own.questions_at(length) if own else 1
+        repeats = entry.repeats if entry else 1
+        questions = task.entry.questions if task else own.questions_at(length) if own else repeats
         size = own.extent(length).most_tokens if own and own.lengths else length - answer_tokens
         if (requests := wanted * questions - done) > 0:
-            yield Load(requests, size, limit or answer_tokens, name, usual_reply(answer_tokens, reasons), questions)
+            usual = usual_reply(answer_tokens, reasons)
+            yield Load(requests, size, limit or answer_tokens, name, usual, max(1, questions // repeats))
 
 
 def _probes(loads: Sequence[Load]) -> Iterator[Load]:

@@ -9,8 +9,7 @@ from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import short_length
 from ruler.show.cautions import cautions, count_cautions
 from ruler.show.commands import bar_flags, command_notes, completing_notes
-from ruler.show.findings import task_word
-from ruler.suites.suite import Summary
+from ruler.show.findings import summary_of, task_word
 
 
 def notes(card: Scorecard) -> list[str]:
@@ -48,17 +47,7 @@ def _notes_by_length(card: Scorecard) -> list[str]:
 
 def explanation(card: Scorecard) -> list[str]:
     """The verdict in its suite's own terms."""
-    figures = {
-        length.length: {each: value for task in length.tasks.values() for each, value in task.measures.items()}
-        for length in card.counted
-    }
-    samples = max((task.result.asked for length in card.counted for task in length.tasks.values()), default=0)
-    needed = next((length.samples_to_settle for length in card.counted if length.samples_to_settle), None)
-    control = card.control.scores if card.control else ()
-    args = next((task.entry.args for length in card.lengths for task in length.result.tasks.values()), {})
-    return list(
-        card.suite.explain(Summary(card.effective_length, card.is_lower_bound, figures, control, samples, args, needed))
-    )
+    return list(card.suite.explain(summary_of(card)))
 
 
 def queueing_notes(card: Scorecard) -> Iterator[str]:
@@ -173,6 +162,13 @@ def _length_notes(card: Scorecard, length: LengthCard) -> Iterator[str]:
         counts = ", ".join(f"{task.name} ({task.answered} of {task.entry.requested})" for task in unfinished)
         earlier = any(task.score is not None for task in unfinished)
         yield f"unfinished: {counts}." + (" A score shown for one of these is from an earlier, smaller run." * earlier)
+    if waiting := sum(reply.awaits_judge for name in result.tasks for reply in result.replies.get(name, {}).values()):
+        yield f"{waiting:,} replies await the judge. The same command has them graded, and asks the model nothing."
+    if any(task.entry.outdated for task in result.tasks.values()):
+        yield (
+            "made by an earlier ruler, which graded by words alone, and let other passages give the answer away. The "
+            "same command grades the replies again, and asks again where a prompt has changed."
+        )
     if result.paths.batches.exists():
         yield "some rows are in batches that are not yet collected. The same command with --batch collects them."
     if card.search and card.search.finished and length.searched and length.searched.verdict == "open":

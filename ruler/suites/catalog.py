@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ruler.core.errors import UsageError, suggestion
 from ruler.core.settings import DECLARED
+from ruler.suites.aa_lcr import suite as aa_lcr
 from ruler.suites.babilong import suite as babilong
 from ruler.suites.custom import suite as custom
 from ruler.suites.documents import suite as documents
@@ -26,7 +27,7 @@ ENTRY_POINT_GROUP = "ruler.families"
 GIVEN = "given"  # the metric of a task whose scorer came from the caller
 DEFAULT_SUITE, CUSTOM = official.SUITE, custom.SUITE
 # In the order that reports show them.
-_PUBLISHED = (mrcr.OPENAI, mrcr.DEEPMIND, graphwalks.SUITE, babilong.SUITE)
+_PUBLISHED = (mrcr.OPENAI, mrcr.DEEPMIND, graphwalks.SUITE, babilong.SUITE, aa_lcr.SUITE)
 SUITES = {
     suite.name: suite for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM, documents.SUITE, frontier.SUITE, *_PUBLISHED)
 }

@@ -16,6 +16,7 @@ from ruler.core.long_text import LongText
 from ruler.core.messages import Message, Tool
 from ruler.core.records import Reply
 from ruler.core.settings import MAX_SAMPLES
+from ruler.suites.grading.judging import Judging
 from ruler.suites.materials import Materials
 from ruler.suites.scoring import SHARE_FOUND, AnswerKey, Scorer
 from ruler.text.counting import Text
@@ -133,6 +134,7 @@ class Family(ABC):
         self.args = args
         self.length = length
         self.materials = materials
+        self._repeat = 0  # which of a sample's `_repeats` it builds
 
     @property
     def _has_few_words(self) -> bool:
@@ -157,6 +159,16 @@ class Family(ABC):
     def _questions(cls, args: Mapping[str, Any], length: int) -> int:
         """How many endings each of its drafts has at this length, or 1 if they have none."""
         return 1
+
+    @classmethod
+    def _repeats(cls, args: Mapping[str, Any]) -> int:
+        """How many prompts each sample has, each with a context of its own. Its score is their mean."""
+        return 1
+
+    @classmethod
+    def _judging(cls, args: Mapping[str, Any], materials: Materials) -> Judging:
+        """For a family whose scorer has rules that leave some answers to a judge."""
+        raise NotImplementedError
 
     @classmethod
     def _longest_length(cls, args: Mapping[str, Any], materials: Materials, length: int) -> int | None:
@@ -194,6 +206,7 @@ class Task:
     description: str = ""
     # A control asks the suite's questions with no context, at one length only, and its score is the chance level.
     control_tokens: int | None = None  # the most that one of its prompts has
+    judge: str | None = None  # the name of the one that grades what its scorer's rules leave open
 
     def samples_for(self, wanted: int) -> int:
         return min(wanted, self.max_samples or wanted)
@@ -221,10 +234,13 @@ class Task:
 
     def shares_contexts(self, length: int) -> bool:
         """Whether several of its requests may start with the same context."""
-        return self.family._rows_share_contexts or self.questions_at(length) > 1
+        return self.family._rows_share_contexts or self.questions_per_context(length) > 1
 
     def questions_at(self, length: int) -> int:
         """The requests that one sample takes."""
+        return self.questions_per_context(length) * self.family._repeats(self.args)
+
+    def questions_per_context(self, length: int) -> int:
         return self.family._questions(self.args, length)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import random
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from ruler.core.progress import Progress
 from ruler.suites.family import Budget, Draft, Extent, Family
 from ruler.suites.materials import Materials
 from ruler.text.downloads import File, download, in_copy
-from ruler.text.row_store import Entry, NotAsPublished, Record, Row, entries_in, unpack
+from ruler.text.row_store import Entry, NotAsPublished, Record, Row, entries_in, records_in, unpack
 
 WORDING_TOKENS = 400  # at most, beside a row's context
 _SLOW_TO_UNPACK = 20 * MEGABYTE
@@ -35,6 +35,10 @@ class RowFamily(Family):
     @abstractmethod
     def files(cls, args: Any, length: int) -> Sequence[File]:
         """Those that hold a bin's rows."""
+
+    @classmethod
+    def records(cls, path: Path) -> Iterator[Record]:
+        return records_in(path)
 
     @classmethod
     @abstractmethod
@@ -121,7 +125,7 @@ class Shelf:
         if source.stat().st_size > _SLOW_TO_UNPACK:
             self._progress.note(f"Unpacking {file.name}, once, into {store}.")
         try:
-            unpack(source, store, family.columns, family.as_row)
+            unpack(source, store, family.records, family.columns, family.as_row)
         except NotAsPublished:
             file.cached.unlink(missing_ok=True)
             raise
@@ -131,7 +135,7 @@ class Shelf:
         if self._copy is None:
             return file.cached
         if (found := in_copy(file, self._copy)) is None:
-            raise UsageError(f"--dataset_path {self._copy} lacks {file.name}. It is published at {file.url}")
+            raise UsageError(f"--dataset_path {self._copy} lacks {file.name}. {file.where}")
         return found
 
     def _store(self, family: type[RowFamily], file: File) -> Path:

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruler.core.errors import UsageError
 
@@ -23,6 +23,14 @@ class AnswerKey:
     tool_calls: Sequence[Mapping[str, str]] = ()  # those that the reply makes, each with its id, name and arguments
 
 
+class Ruling(NamedTuple):
+    """What rules make of an answer. Where they are not sure, the score is their guess, for when there is no judge."""
+
+    score: int
+    is_sure: bool
+    reason: str
+
+
 @dataclass(frozen=True)
 class Scorer:
     """`score(answer, key)` gives 0 to 1. It gets the answer as the model wrote it, without the reasoning."""
@@ -35,6 +43,12 @@ class Scorer:
     _is_slow: bool = False  # whether reports take its scores from the log, and do not work them out again
     # Whether a wrong answer is not in the form that was asked for. Reports count those apart.
     _is_malformed: Callable[[str, AnswerKey], bool] = field(default=lambda answer, key: False)
+    # Where a judge grades what these are not sure of. It is shown the `question` of the key's metadata.
+    _rules: Callable[[str, AnswerKey], Ruling] | None = None
+
+    @classmethod
+    def _judged(cls, name: str, rules: Callable[[str, AnswerKey], Ruling]) -> "Scorer":
+        return cls(name, lambda answer, key: rules(answer, key).score, _rules=rules)
 
     @property
     def label(self) -> str:

@@ -65,11 +65,20 @@ class Summary:
 
     effective: int | None
     is_lower_bound: bool
+    at_most: int | None  # the longest length that is tested, and is under all that are shown to fail
+    average: float | None  # at the effective length
     figures: Mapping[int, Mapping[Measure, float]]  # by length
     control: Sequence[float]  # its samples' scores
-    samples: int  # the most that a length has
     args: Mapping[str, Any]  # of one of its tasks
-    samples_needed: int | None  # to settle the shortest length that is too close to call
+
+
+@dataclass(frozen=True)
+class Begun:
+    """A suite's task as a folder has it, with replies."""
+
+    args: Mapping[str, Any]
+    samples: int
+    is_outdated: bool  # whether its replies will be checked against today's prompts
 
 
 def mean_over(lengths: Iterable[int], scores: Mapping[int, Sequence[float]]) -> float | None:
@@ -118,6 +127,16 @@ class Suite:
     def tasks_from(self, settings: Settings, progress: Progress) -> list[Task]:
         """The tasks that it makes from the user's own files. They are always run together."""
         return []
+
+    def settled(
+        self, tasks: Sequence[Task], settings: Settings, begun: Begun | None, progress: Progress
+    ) -> Sequence[Task]:
+        """Its tasks, once it is known what the folder holds and whether they have a judge."""
+        return tasks
+
+    def headline(self, summary: Summary) -> str | None:
+        """What the model does, in words that follow its name. None leaves that to the usual ones."""
+        return None
 
     def explain(self, summary: Summary) -> Iterable[str]:
         return []

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import MEGABYTE, cache_dir, replacing
 from ruler.core.progress import Progress
+from ruler.text.wheels import Wheel
 
 _TIMEOUT = 60
 
@@ -18,6 +20,11 @@ _TIMEOUT = 60
 class File:
     home: str  # the URL of the folder that the publisher keeps it in, at one revision
     name: str
+    wheel: Wheel | None = None  # if it is a package, which the user's index has
+
+    @classmethod
+    def of_wheel(cls, wheel: Wheel) -> "File":
+        return cls("your package index", wheel.name, wheel)
 
     @classmethod
     def on_hub(cls, dataset: str, revision: str, name: str) -> "File":
@@ -27,6 +34,10 @@ class File:
     @property
     def url(self) -> str:
         return f"{self.home}/{self.name}"
+
+    @property
+    def where(self) -> str:
+        return f"`{self.wheel.command}` gets it." if self.wheel else f"It is published at {self.url}"
 
     @property
     def cached(self) -> Path:
@@ -56,6 +67,8 @@ def download(files: Sequence[File], progress: Progress) -> None:
 
 def _fetch(file: File, path: Path | None) -> int:
     """Returns the file's size. With no path, its content is not read."""
+    if file.wheel:
+        return _fetch_wheel(file.wheel, path)
     import requests
     from urllib3.util import Retry
 
@@ -75,3 +88,15 @@ def _fetch(file: File, path: Path | None) -> int:
         raise RulerError(
             f"Cannot download {file.url} ({why}). Try again, or copy it here and give its folder as --dataset_path."
         ) from error
+
+
+def _fetch_wheel(wheel: Wheel, path: Path | None) -> int:
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            try:
+                wheel.download(Path(scratch)).replace(path)
+            except RulerError as reason:
+                fix = f"Try again, or run `{wheel.command}` elsewhere and give the file as --dataset_path."
+                raise RulerError(f"Cannot download {wheel.requirement} ({reason}). {fix}") from None
+    return int(wheel.megabytes * MEGABYTE)

@@ -18,6 +18,7 @@ from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import MEGABYTE, well_formed
 
 Record = Mapping[str, Any]
+Reader = Callable[[Path], Iterator[Record]]
 
 
 class NotAsPublished(UsageError):
@@ -52,14 +53,14 @@ def entries_in(store: Path) -> list[Entry]:
     return [Entry(store, *row[:-1], json.loads(row[-1])) for row in rows]  # type: ignore[call-arg]
 
 
-def unpack(source: Path, store: Path, columns: Sequence[str], as_row: Callable[[Record], Row]) -> None:
+def unpack(source: Path, store: Path, read: Reader, columns: Sequence[str], as_row: Callable[[Record], Row]) -> None:
     partial = store.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     try:
         with contextlib.closing(sqlite3.connect(partial)) as database, database:
             database.execute("CREATE TABLE rows (number, context_id, characters, fields)")
             database.execute("CREATE TABLE contexts (id PRIMARY KEY, text)")
-            for number, (context, fields) in enumerate(_rows(source, columns, as_row)):
+            for number, (context, fields) in enumerate(_rows(source, read, columns, as_row)):
                 name = hashlib.sha256(context.encode()).hexdigest()[:32]
                 database.execute("INSERT OR IGNORE INTO contexts VALUES (?, ?)", [name, context])
                 database.execute(
@@ -72,10 +73,10 @@ def unpack(source: Path, store: Path, columns: Sequence[str], as_row: Callable[[
         partial.unlink(missing_ok=True)
 
 
-def _rows(path: Path, columns: Sequence[str], as_row: Callable[[Record], Row]) -> Iterator[Row]:
+def _rows(path: Path, read: Reader, columns: Sequence[str], as_row: Callable[[Record], Row]) -> Iterator[Row]:
     number = 0
     try:
-        for record in {".parquet": _parquet, ".csv": _csv, ".json": _json}[path.suffix](path):
+        for record in read(path):
             number += 1
             if missing := [name for name in columns if record.get(name) is None]:
                 present = ", ".join(map(str, record))
@@ -94,6 +95,10 @@ def _rows(path: Path, columns: Sequence[str], as_row: Callable[[Record], Row]) -
         ) from error
     if not number:
         raise NotAsPublished(f"{path} has no rows in the publisher's layout. Get it anew.")
+
+
+def records_in(path: Path) -> Iterator[Record]:
+    return {".parquet": _parquet, ".csv": _csv, ".json": _json}[path.suffix](path)
 
 
 def _library(name: str, path: Path) -> Any:

@@ -43,6 +43,32 @@ def write_pdf(path, paragraphs):
         pages.savefig(figure)
 
 
+def write_pages(path, pages):
+    """Each page is a list of columns, and each column a list of lines."""
+    objects = ["<< /Type /Catalog /Pages 2 0 R >>", "", "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>"]
+    for columns in pages:
+        lines = (
+            f"BT /F1 10 Tf {40 + 280 * place} {750 - 12 * number} Td ({line}) Tj ET"
+            for place, column in enumerate(columns)
+            for number, line in enumerate(column)
+        )
+        content = "\n".join(lines)
+        objects.append(f"<< /Length {len(content)} >>\nstream\n{content}\nendstream")
+        objects.append(
+            f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents {len(objects)} 0 R "
+            "/Resources << /Font << /F1 3 0 R >> >> >>"
+        )
+    kids = " ".join(f"{number} 0 R" for number in range(5, len(objects) + 1, 2))
+    objects[1] = f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>"
+    text, places = "%PDF-1.4\n", ""
+    for number, body in enumerate(objects, start=1):
+        places += f"{len(text):010} 00000 n \n"
+        text += f"{number} 0 obj\n{body}\nendobj\n"
+    size = len(objects) + 1
+    ending = f"trailer\n<< /Size {size} /Root 1 0 R >>\nstartxref\n{len(text)}\n%%EOF\n"
+    path.write_bytes(f"{text}xref\n0 {size}\n0000000000 65535 f \n{places}{ending}".encode())
+
+
 def write_six_formats(folder, paragraphs):
     import docx
     import pandas

@@ -8,7 +8,7 @@ import numpy as np
 
 from ruler.analyse.gates import min_effective_gate
 from ruler.analyse.scorecard import scorecard
-from ruler.analyse.search_plan import ControlledSearchPlan, Precision, RelativeSearchPlan
+from ruler.analyse.search_plan import Precision, RelativeSearchPlan
 from ruler.record.layout import LengthPaths
 from ruler.record.manifest import Manifest, TaskEntry
 from ruler.record.reading import LengthResult, ModelResult, TaskResult
@@ -85,10 +85,6 @@ def search(model, samples, rng):
     """The finished plan."""
     scores = model.scores(samples, rng)
     plan = RelativeSearchPlan(LENGTHS, dict.fromkeys(TASKS, samples), LENGTHS[0], KEEP, model.chance, Precision())
-    return _finished(plan, scores)
-
-
-def _finished(plan, scores):
     while (length := plan.next_length()) is not None:
         wanted = plan.tests[length].next_round()
         taken = {
@@ -104,21 +100,7 @@ def search_is_wrong(model, samples, rng):
     return not plan.passes <= model.effective < (plan.fails or math.inf)
 
 
-def controlled_search_is_wrong(model, samples, rng):
-    """Each question is asked at every length and with no documents. The model knows its chance's share by heart."""
-    known = rng.random(len(TASKS) * samples) < model.chance / 100
-    reading = Model(model.kept, 100 * (model.baseline - model.chance) / (100 - model.chance), 0, model.alike)
-    order = rng.permutation(len(known))
-    scores = {
-        length: {"a": np.maximum(known, np.concatenate(list(tasks.values()))[order]).tolist()}
-        for length, tasks in reading.scores(samples, rng).items()
-    }
-    control = dict(enumerate(known.astype(float).tolist()))
-    plan = _finished(ControlledSearchPlan(LENGTHS, {"a": len(known)}, LENGTHS[0], KEEP, control, Precision()), scores)
-    return not plan.passes <= model.effective < (plan.fails or math.inf)
-
-
-CHECKS = (report_is_wrong, gate_is_wrong, search_is_wrong, controlled_search_is_wrong)
+CHECKS = (report_is_wrong, gate_is_wrong, search_is_wrong)
 
 
 def share_wrong(is_wrong, model, samples, runs):

@@ -77,7 +77,7 @@ class Everything(Policy):
             yield Step([key for key in keys if key.length == shortest])
             if not job.failures.is_given_up(shortest):
                 replies = job.store.lengths[shortest].replies
-                check_anchor(job, shortest, [reply for name in job.plan.tasks for reply in replies[name].values()])
+                check_anchor(job, shortest, [reply for name in job.plan.measured for reply in replies[name].values()])
             keys = [key for key in keys if key.length > shortest]
         while keys:
             # Near a cap one length goes at a time, to see what the shorter ones have really cost.
@@ -97,12 +97,12 @@ class Everything(Policy):
 
     def _unbought(self, keys: Iterable[SampleKey]) -> Demand:
         in_batches = {key for batch in open_batches(self.job.store.path) for key in batch.keys}
-        return demand_of(key for key in keys if key not in in_batches)
+        return demand_of(key for key in keys if key not in in_batches and not self.job.samples.awaits_judge(key))
 
     def dry_run(self) -> list[str]:
         return [
             *(self._line(f"{length:>8}", [length]) for length in self._lengths),
-            *self.job.probes_line(self.most()),
+            *self.job.extra_lines(self.most()),
             self._line("To send", self._lengths, with_probes=True),
         ]
 

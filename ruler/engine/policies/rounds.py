@@ -127,7 +127,7 @@ def take_round(job: Job, length: int, wanted: Mapping[str, range], looks_ahead: 
 
 
 def _unsettled(job: Job, keys: Iterable[SampleKey]) -> list[SampleKey]:
-    return [key for key in keys if job.samples.is_due(key) and not job.samples.is_excused(key)]
+    return [key for key in keys if job.samples.lacks_a_score(key) and not job.samples.is_excused(key)]
 
 
 def _later_rounds(job: Job, length: int, wanted: Mapping[str, range]) -> Iterator[SampleKey]:

@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from statistics import fmean
 
-from ruler.analyse.search_plan import ControlledSearchPlan, RelativeSearchPlan, SearchPlan
+from ruler.analyse.search_plan import RelativeSearchPlan, SearchPlan
 from ruler.analyse.sequential import VERDICT_WORDS
+from ruler.analyse.sheet_plan import SheetSearchPlan
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.lengths import nominal, short_length
 from ruler.core.records import SampleKey
@@ -47,10 +48,10 @@ class Search(InRounds):
     def _planner(self) -> SearchPlan:
         plan, bar, most = self.job.plan, self._bar, partial(most_at, self.job)
         how = replace(self._searching, looks_for_dip=not (self._need or plan.takes_samples_whole))
+        if len(plan.measured) < len(plan.tasks):
+            return SheetSearchPlan(self._lengths, most, bar, self._chance_scores, how)
         if not (bar.keep and bar.baseline):
             return SearchPlan(self._lengths, most, bar.threshold or 0, how)
-        if len(plan.measured) < len(plan.tasks):
-            return ControlledSearchPlan(self._lengths, most, bar.baseline, bar.keep, self._chance_scores, how)
         chance = fmean(task.chance for task in plan.tasks.values())
         return RelativeSearchPlan(self._lengths, most, bar.baseline, bar.keep, chance, how)
 
@@ -78,11 +79,12 @@ class Search(InRounds):
     def dry_run(self) -> list[str]:
         job, likely = self.job, self.likely()
         baseline = " (the first is the baseline)" if self._bar.keep else ""
+        grades = ", with the judge's grades" if job.has_judge else ""
         lines = [
             f"Candidates: {', '.join(map(str, self._lengths))}{baseline}",
-            job.forecast(likely).likely_line("If every length passes easily"),
+            job.forecast(likely).likely_line(f"If every length passes easily{grades}"),
             *self._if_it_fails(likely),
-            *job.probes_line(self.most()),
+            *job.extra_lines(self.most()),
             job.forecast(self.most(), with_probes=False).line("The full matrix"),
         ]
         if (need := self._searching.need) and not self._need:

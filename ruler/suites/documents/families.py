@@ -7,17 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from ruler.suites.documents.evidence import Question
-from ruler.suites.documents.matching import WORDS_FOUND, is_rough, words_of
+from ruler.core.records import RULES_ALONE
+from ruler.suites.documents.evidence import giveaways
+from ruler.suites.documents.holding import Holders
 from ruler.suites.documents.material import DocumentArgs, material_of
+from ruler.suites.documents.questions import Question, Wording, usable_passages
 from ruler.suites.draws import bulk_random
 from ruler.suites.family import Budget, Draft, Family, Measure, fill
+from ruler.suites.grading.judging import Judging
+from ruler.suites.grading.rules import ruling
 from ruler.suites.hard.phrasing import Phrasing
 from ruler.suites.hard.pools import draw_facts
 from ruler.suites.hard.scorer import ONLY_VALUE
 from ruler.suites.hard.spellings import values_in
 from ruler.suites.materials import Materials
+from ruler.suites.scoring import Scorer
 from ruler.text.counting import Bulk, Counts, Text
+from ruler.text.words import words_of
 
 WORDING = {
     "document_questions.template": "Answer the question from the documents below. Give only the answer.\n\n"
@@ -30,12 +36,17 @@ PASSAGES = Measure("passages", "passages in a prompt", "{:,.0f}", lambda reply: 
 RETRIEVED = Measure(
     "retrieved", "BM25 alone finds the evidence", "{:.0%}", lambda reply: reply.metadata.get("retrieved")
 )
-ROUGH = Measure("rough", "scored by word overlap", "{:.0%}", lambda reply: reply.metadata.get("rough"))
+JUDGED = Measure("judged", "graded by the judge", "{:.0%}", lambda reply: reply.is_judged if reply.grader else None)
+GUESSED = Measure(
+    "guessed", "left to the rules' guess", "{:.0%}", lambda reply: reply.grader == RULES_ALONE if reply.grader else None
+)
+GRADED = Scorer._judged("graded", lambda answer, key: ruling(key.metadata["question"], key.references, answer))
 
 _SEPARATOR = "\n\n"
 _LEAST_FILL = 0.95
 _LOOKED_AT = 400  # further passages, among which to find some that close a prompt's last gap
 _PLANTED = 4
+_SPREAD = 2  # in a repeat, each passage's rank is multiplied or divided by up to this
 
 
 class _Shelf:
@@ -45,14 +56,25 @@ class _Shelf:
         material = material_of(args)
         self.library, self.system_prompt, self._counter = material.library, material.system_prompt, materials.counter
         # In a random order, any first few are a fair draw, as a search and --num_samples need.
-        self.questions = random.Random(f"{materials.seed}/questions").sample(
-            material.questions, len(material.questions)
-        )
+        questions = material.sheet.questions
+        self.questions = random.Random(f"{materials.seed}/questions").sample(questions, len(questions))
+        if args.short_first:
+            self.questions.sort(key=lambda question: question.needs_a_judge)
+        self.usable, self._holders = usable_passages(self.library, material.sheet.copies), Holders(self.library)
+        self._giveaways: dict[int, Counts] = {}
         self._costs = np.zeros(len(self.library), np.int64)
 
     @classmethod
     def of(cls, args: DocumentArgs, materials: Materials) -> "_Shelf":
-        return materials.shared(("documents", args), lambda: cls(args, materials))
+        return materials.shared(("documents", args, args.short_first), lambda: cls(args, materials))
+
+    def kept_out(self, wording: Wording) -> Counts:
+        """The passages that may not be among a question's distractors: its evidence, and any that give it away."""
+        if id(wording) not in self._giveaways:
+            holding = self._holders.of(wording.text, wording.answers)
+            others = np.flatnonzero(giveaways(self._holders, holding, wording.answers, wording.evidence))
+            self._giveaways[id(wording)] = np.concatenate([others, *wording.evidence])
+        return self._giveaways[id(wording)]
 
     def costs(self, numbers: Counts) -> Counts:
         if len(new := numbers[self._costs[numbers] == 0]):
@@ -102,7 +124,11 @@ class _AmongPassages(_OverDocuments):
     @classmethod
     def _longest_length(cls, args: Mapping[str, Any], materials: Materials, length: int) -> int | None:
         shelf = _Shelf.of(DocumentArgs(**args), materials)
-        everything = np.arange(len(shelf.library))
+        everything = np.flatnonzero(shelf.usable)
+        if shelf.questions:  # the one that has the fewest distractors decides
+            wordings = max(shelf.questions, key=lambda question: question.giveaway_bytes).wordings
+            poorest = max(wordings, key=lambda each: shelf.library.sizes[shelf.kept_out(each)].sum())
+            everything = np.union1d(np.setdiff1d(everything, shelf.kept_out(poorest)), np.concatenate(poorest.evidence))
         if shelf.first_that_fit(everything, length) < len(everything):
             return None
         longest = int(shelf.costs(everything).sum()) + cls.answer_tokens + materials.count(shelf.system_prompt or "a")
@@ -129,41 +155,58 @@ class _AmongPassages(_OverDocuments):
         return [text(order[0]) + _SEPARATOR, inner, text(order[-1])], reached
 
 
-class DocumentQuestions(_AmongPassages):
+class _OnTheSheet(_OverDocuments):
     answer_tokens = 200
-    scorer = WORDS_FOUND
-    measures = (PASSAGES, RETRIEVED, ROUGH)
+    scorer = GRADED
+
+    @classmethod
+    def _judging(cls, args: Mapping[str, Any], materials: Materials) -> Judging:
+        questions = material_of(DocumentArgs(**args)).sheet.questions
+        return Judging([(each.wordings[0].text, each.wordings[0].answers) for each in questions])
+
+
+class DocumentQuestions(_OnTheSheet, _AmongPassages):
+    measures = (PASSAGES, RETRIEVED, JUDGED, GUESSED)
+
+    @classmethod
+    def _repeats(cls, args: Mapping[str, Any]) -> int:
+        return int(args.get("repeats", 1))
 
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
-        question, library = self._shelf.questions[index], self._shelf.library
-        depths = [rng.random() for _ in question.evidence]  # first, so that they are the same at every length
-        given = [library.headed(number) for number in question.evidence]
-        bare = self._draft("template", [_SEPARATOR.join(given)], question.text, question.answers)
-        shuffled = bulk_random(rng).permutation(len(library) if budget.tokens else 0)
-        ranked = shuffled[np.argsort(-library.scores(words_of(question.text))[shuffled], kind="stable")]
+        shelf, library, repeat = self._shelf, self._shelf.library, self._repeat
+        wording = _wording_of(shelf.questions[index], repeat)
+        # First, so that they are the same at every length. A question's repeats are spread evenly over the context.
+        depths = [(rng.random() + repeat / self.args.repeats) % 1 for _ in wording.evidence]
+        rng = random.Random(f"{rng.random()}/{repeat}") if repeat else rng
+        given = [_SEPARATOR.join(map(library.headed, stretch)) for stretch in wording.evidence]
+        bare = self._draft("template", [_SEPARATOR.join(given)], wording.text, wording.answers)
+        draws = bulk_random(rng)
+        shuffled = draws.permutation(len(library) if budget.tokens else 0)
+        shuffled = shuffled[shelf.usable[shuffled]]
+        ranked = shuffled[np.argsort(-library.scores(words_of(wording.text))[shuffled], kind="stable")]
         order = ranked if self.args.distractors == "bm25" else shuffled
-        others = self._shelf.filling(order[~np.isin(order, question.evidence)], budget.room_beside(bare))
-        count = len(given) + len(others)
+        if repeat:  # as another retriever might rank them
+            order = order[np.argsort((10 + np.arange(len(order))) * _SPREAD ** draws.uniform(-1, 1, len(order)))]
+        others = shelf.filling(order[~np.isin(order, shelf.kept_out(wording))], budget.room_beside(bare))
+        count = sum(map(len, wording.evidence)) + len(others)
         context, reached = self._woven(given, depths, others, rng)
-        retrieved = question.evidence[0] in ranked[:count].tolist()
+        retrieved = not set(wording.evidence[0]).isdisjoint(ranked[:count].tolist())
         return replace(
-            self._draft("template", context, question.text, question.answers),
+            self._draft("template", context, wording.text, wording.answers),
             depths=reached[:1],
-            metadata={**_about(question), "passages": count, "retrieved": retrieved},
+            metadata={"question": wording.text, "passages": count, "retrieved": retrieved},
         )
 
 
-class ClosedBook(_OverDocuments):
-    answer_tokens = DocumentQuestions.answer_tokens
-    scorer = WORDS_FOUND
+def _wording_of(question: Question, repeat: int) -> Wording:
+    return question.wordings[repeat % len(question.wordings)]
 
+
+class ClosedBook(_OnTheSheet):
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
-        question = self._shelf.questions[index]
-        return replace(self._draft("closed_book", [], question.text, question.answers), metadata=_about(question))
-
-
-def _about(question: Question) -> dict[str, Any]:
-    return {"question": question.text, "rough": is_rough(question.answers)}
+        wording = self._shelf.questions[index].wordings[0]
+        draft = self._draft("closed_book", [], wording.text, wording.answers)
+        return replace(draft, metadata={"question": wording.text})
 
 
 class _InLibrary:

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import math
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property, lru_cache
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,13 @@ from numpy.typing import NDArray
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import MEGABYTE, cache_dir, open_text, write_whole
 from ruler.core.progress import Progress
-from ruler.suites.documents.conversion import CONVERTERS, MOST_TEXT, Unreadable, has_converter, text_of
+from ruler.suites.documents.conversion import CONVERTERS, MOST_TEXT, Document, Unreadable, document_at, has_converter
 from ruler.suites.documents.folder import Listing, list_documents
-from ruler.suites.documents.matching import words_of
 from ruler.suites.documents.passages import passages_of
-from ruler.text.credentials import MOST_NAMED, PRIVATE_REASONS, Cleaned, removal_note
+from ruler.text.credentials import MOST_NAMED, PRIVATE_REASONS, removal_note
+from ruler.text.words import words_of
 
-_VERSION = 2  # raise it when the same files give other passages or words
+_VERSION = 3  # raise it when the same files give other passages or words
 _MOST_PASSAGES = 1_000_000
 _NAMED = 5  # of the files that are skipped for one everyday reason
 
@@ -36,6 +37,7 @@ class Library:
         self.names: list[str] = facts["names"]
         self.skipped: dict[str, str] = facts["skipped"]
         self.removed: dict[str, int] = facts["removed"]  # how many credentials each file lost
+        self.textless: dict[str, list[int]] = facts["textless"]  # each file's pages that have no text
         self.file_of, self._offsets = np.load(home / "files.npy"), np.load(home / "offsets.npy")
         self.sizes = np.diff(self._offsets)
         self._text = np.memmap(home / "passages.txt", mode="r").view(np.ndarray)
@@ -57,6 +59,22 @@ class Library:
 
     def has_word(self, word: str) -> bool:
         return word in self._index.vocab_dict
+
+    @property
+    def words(self) -> Iterable[str]:
+        return list(self._index.vocab_dict)
+
+    def having(self, words: Iterable[str]) -> NDArray[np.bool_]:
+        """Whether each passage, or the name of its file, has any of these words."""
+        return self.scores(words) > 0
+
+    def having_all(self, words: Iterable[str]) -> NDArray[np.bool_]:
+        return np.asarray(np.logical_and.reduce([self.having([word]) for word in words]))
+
+    def weights(self, words: Iterable[str]) -> dict[str, float]:
+        """How rare each is. One that no passage has weighs as much as one that a tenth of them have."""
+        counts = {word: int(self.having([word]).sum()) or len(self) / 10 for word in sorted(words)}
+        return {word: math.log(1 + len(self) / count) for word, count in counts.items()}
 
     @cached_property
     def summary(self) -> str:
@@ -85,6 +103,8 @@ def open_library(root: Path, chunk_size: int, left_out: Collection[Path], progre
         ) from error
     for line in (library.summary, *_skipped_lines(library.skipped | listing.skipped)):
         progress.note(line)
+    if library.textless:
+        progress.note(_textless_note(library.textless))
     if library.removed:
         progress.note(removal_note(library.removed))
     return library
@@ -111,6 +131,17 @@ def _skipped_lines(skipped: dict[str, str]) -> Iterator[str]:
         most = MOST_NAMED if reason in PRIVATE_REASONS else _NAMED
         more = f" and {len(names) - most:,} more" if len(names) > most else ""
         yield f"Skipped {', '.join(names[:most])}{more}: {reason}."
+
+
+def _textless_note(textless: dict[str, list[int]]) -> str:
+    lines = []
+    for name, pages in list(textless.items())[:MOST_NAMED]:
+        runs = [[page for _, page in run] for _, run in groupby(enumerate(pages), lambda pair: pair[1] - pair[0])]
+        lines.append(f"{name}: {', '.join(f'{run[0]}-{run[-1]}' if run[1:] else str(run[0]) for run in runs):.200}")
+    lines += [f"and {len(textless) - MOST_NAMED:,} more files"] if len(textless) > MOST_NAMED else []
+    total = sum(map(len, textless.values()))
+    pages_have = "1 page has" if total == 1 else f"{total:,} pages have"
+    return "\n  ".join([f"{pages_have} no text. If that is a scan, it needs OCR to be used:", *lines])
 
 
 def _check_size(root: Path, listing: Listing) -> None:
@@ -143,13 +174,16 @@ def _build(root: Path, listing: Listing, chunk_size: int, home: Path) -> None:
     names: list[str] = []
     skipped: dict[str, str] = {}
     removed: dict[str, int] = {}
+    textless: dict[str, Iterable[int]] = {}
     file_of, offsets, words, digest = [], [0], [], hashlib.sha256()
     with (home / "passages.txt").open("wb") as file:
-        for name, cleaned in _texts(listing, home.parent / "converted", skipped):
-            if cleaned.removed:
-                removed[name] = cleaned.removed
+        for name, document in _documents(listing, home.parent / "converted", skipped):
+            if document.removed:
+                removed[name] = document.removed
+            if document.textless_pages:
+                textless[name] = document.textless_pages
             in_name = words_of(name)
-            for passage in passages_of(cleaned.text, chunk_size):
+            for passage in passages_of(document.text, chunk_size):
                 offsets.append(offsets[-1] + file.write(content := passage.encode()))
                 digest.update(b"\0".join([name.encode(), content, b""]))
                 file_of.append(len(names))
@@ -165,23 +199,23 @@ def _build(root: Path, listing: Listing, chunk_size: int, home: Path) -> None:
     index.save(home, show_progress=False)
     np.save(home / "files.npy", file_of)
     np.save(home / "offsets.npy", offsets)
-    facts = {"sha256": digest.hexdigest(), "names": names, "skipped": skipped, "removed": removed}
+    facts = {"sha256": digest.hexdigest(), "names": names, "skipped": skipped, "removed": removed, "textless": textless}
     write_whole(home / "facts.json", json.dumps(facts))
 
 
-def _texts(listing: Listing, converted: Path, skipped: dict[str, str]) -> Iterator[tuple[str, Cleaned]]:
+def _documents(listing: Listing, converted: Path, skipped: dict[str, str]) -> Iterator[tuple[str, Document]]:
     """A conversion is slow, so its text is kept for when only other files change."""
     unused = set(converted.glob("*"))
     for name, path in listing.files.items():
         kept = converted / _digest(_VERSION, name, path.stat().st_size, path.stat().st_mtime_ns)
         try:
-            cleaned = Cleaned(*json.loads(kept.read_bytes())) if kept in unused else text_of(path)
+            document = Document(*json.loads(kept.read_bytes())) if kept in unused else document_at(path)
         except Unreadable as reason:
             skipped[name] = str(reason)
             continue
         if path.suffix.lower() in CONVERTERS and kept not in unused:
-            write_whole(kept, json.dumps(cleaned))
+            write_whole(kept, json.dumps(document))
         unused.discard(kept)
-        yield name, cleaned
+        yield name, document
     for path in unused:
         path.unlink()

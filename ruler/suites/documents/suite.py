@@ -1,7 +1,9 @@
 """A user's documents and questions. Its tasks are made from the settings, so it has no table."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from statistics import median_low
 from typing import Any
 
 from ruler.core.errors import UsageError
@@ -10,22 +12,28 @@ from ruler.core.lengths import short_length
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.suites.documents.families import (
+    GUESSED,
     PASSAGES,
     RETRIEVED,
-    ROUGH,
     WORDING,
     ClosedBook,
     DocumentQuestions,
     PlantedFacts,
 )
-from ruler.suites.documents.material import DocumentArgs, load_material
+from ruler.suites.documents.material import DocumentArgs, load_material, material_of
+from ruler.suites.documents.questions import Question, listing
 from ruler.suites.family import Task
-from ruler.suites.suite import Suite, Summary
+from ruler.suites.suite import Begun, Suite, Summary
 from ruler.suites.task_file import scorer_of, version_of
 from ruler.suites.wording import Entry
 
 _PATHS = ("documents", "questions", "system_prompt")
+_READING = ("chunk_size", "distractors", "question_column", "answer_column", "evidence_column", "max_evidence")
+# The arguments that a task's version goes by. The hashes cover how the files were read.
+_SHAPING = ("chunk_size", "distractors", "documents_sha256", "questions_sha256", "system_prompt_sha256", "repeats")
+_PROMPTS_WANTED, _MOST_REPEATS = 150, 5  # at a length, and of a question
 _FRAME = 300  # tokens, for the wording and the chat template
+_NAME_ONE = "Name a capable one with --judge_url and --judge_model."
 _DESCRIPTIONS = {
     "document_questions": "Answer your question from its evidence, among the passages that a retriever returns.",
     "closed_book": "Answer the same question with no documents. It is the control, and is in no average.",
@@ -47,29 +55,74 @@ class _Documents(Suite):
         paths: dict[str, Any] = {
             name: str(as_path(path).resolve()) for name in _PATHS if (path := getattr(settings, name))
         }
-        chosen: Any = settings.distractors
-        material = load_material(DocumentArgs(chunk_size=settings.chunk_size, distractors=chosen, **paths), progress)
-        if not material.questions:
+        reading = {name: getattr(settings, name) for name in _READING}
+        material = load_material(DocumentArgs(**reading, **paths), progress)
+        if not (questions := material.sheet.questions):
             return [self._task("planted_facts", material.args)]
-        longest = max(len(question.text.encode()) for question in material.questions)
+        longest = max(len(wording.text.encode()) for question in questions for wording in question.wordings)
         size = _FRAME + longest + len(material.system_prompt.encode())
         tasks = [
             self._task("document_questions", material.args),
             replace(self._task("closed_book", material.args), control_tokens=size),
         ]
-        return [replace(task, max_samples=len(material.questions)) for task in tasks]
+        return [replace(task, max_samples=len(questions)) for task in tasks]
 
     def _task(self, name: str, args: DocumentArgs) -> Task:
         family = self.families[name]
-        version = version_of(name, family, {key: value for key, value in asdict(args).items() if key not in _PATHS})
+        version = version_of(name, family, {key: getattr(args, key) for key in _SHAPING})
         return Task(name, name, family, asdict(args), self.name, scorer_of(family), family.answer_tokens, version)
 
+    def settled(
+        self, tasks: Sequence[Task], settings: Settings, begun: Begun | None, progress: Progress
+    ) -> Sequence[Task]:
+        args = DocumentArgs(**tasks[0].args)
+        questions = material_of(args).sheet.questions
+        left_out = (
+            [] if tasks[0].judge or not tasks[0].scorer._rules else [each for each in questions if each.needs_a_judge]
+        )
+        count, short_first = len(questions) - len(left_out), bool(left_out)
+        if begun and not begun.is_outdated:
+            short_first = begun.args.get("short_first", False)
+            if left_out and (not short_first or begun.samples > count):
+                raise UsageError(f"The folder has questions with long answers, which need a judge. {_NAME_ONE}")
+        if not count:
+            raise UsageError(f"All the questions have long answers, which need a judge. {_NAME_ONE}")
+        if left_out:
+            lines = [f"{each.wordings[0].text:.100}" for each in left_out]
+            progress.note(listing(f"Left out, as only a judge can grade their long answers ({len(lines):,})", lines))
+        repeats = settings.repeats or (begun.args.get("repeats", 1) if begun else _usual_repeats(questions))
+        args = replace(args, repeats=repeats, short_first=short_first)
+        made = (self._task(task.name, args) for task in tasks)
+        return [
+            replace(task, args=new.args, version=new.version, max_samples=count)
+            for task, new in zip(tasks, made, strict=True)
+        ]
+
+    def headline(self, summary: Summary) -> str | None:
+        low, high = summary.effective, summary.at_most
+        if not low:
+            return None
+        tokens = f"{short_length(low)} tokens"
+        if not summary.args.get("questions"):
+            found = f"at least {tokens}" if summary.is_lower_bound else tokens
+            return f"finds facts that are planted in your documents to {found}, which is only an upper limit"
+        if high and high > low:
+            most = f"{short_length(high)} or more" if summary.is_lower_bound else f"up to {short_length(high)}"
+            return f"has a context budget of at least {tokens} on your documents, and it may be {most}"
+        return f"has a context budget of {'at least ' if summary.is_lower_bound else ''}{tokens} on your documents"
+
     def explain(self, summary: Summary) -> Iterator[str]:
-        figures = summary.figures.get(summary.effective or 0, {})
-        if summary.effective and PASSAGES in figures:
+        figures, low, high = summary.figures.get(summary.effective or 0, {}), summary.effective, summary.at_most
+        if not summary.args.get("questions"):
             yield (
-                f"Context budget: {'at least ' * summary.is_lower_bound}{short_length(summary.effective)} tokens, or "
-                f"about {figures[PASSAGES]:,.0f} passages. That is a ceiling, as the evidence is always in the prompt."
+                "Planted facts are easier to find than real answers, so this is an upper limit, and not your "
+                "product's budget. For that, add --questions."
+            )
+        elif low and PASSAGES in figures:
+            is_open = summary.is_lower_bound or (high or 0) > low
+            yield (
+                f"Context budget: {'at least ' if is_open else ''}{short_length(low)} tokens, or about "
+                f"{figures[PASSAGES]:,.0f} passages, provided that your retriever finds the evidence."
             )
         recalls = [
             f"{each[RETRIEVED]:.0%} at {short_length(at)}" for at, each in summary.figures.items() if RETRIEVED in each
@@ -78,22 +131,22 @@ class _Documents(Suite):
             yield f"More context finds more: BM25's own top passages hold the evidence for {', '.join(recalls)}."
         if summary.control:
             known, asked = sum(score >= 0.5 for score in summary.control), len(summary.control)
-            yield (
-                f"With no documents, the model answers {known:,} of {asked:,} questions anyway. "
-                + (
-                    "Add questions that it cannot know."
-                    if known > 0.8 * asked
-                    else "A relative bar is measured above that."
-                )
+            advice = (
+                "Add questions that it cannot know."
+                if known > 0.8 * asked
+                else "A relative bar is measured above that."
             )
-        if summary.control and summary.samples_needed:
-            more = summary.samples_needed - summary.samples
-            yield f"A firm verdict needs about {summary.samples_needed:,} questions: {more:,} more than were asked."
-        if rough := max((each.get(ROUGH, 0) for each in summary.figures.values()), default=0):
+            yield f"With no documents, the model answers {known:,} of {asked:,} questions anyway. {advice}"
+        if guessed := max((each.get(GUESSED, 0) for each in summary.figures.values()), default=0):
             yield (
-                f"{rough:.0%} of the answers are long, and are scored by word overlap. That is rough: a right one in "
-                "other words can score under half, and a wrong one in the same words can score more."
+                f"With no judge, up to {guessed:.0%} of a length's replies are graded by a guess, which takes a right "
+                "answer in other words for wrong. --judge_url grades them without asking the model again."
             )
+
+
+def _usual_repeats(questions: Sequence[Question]) -> int:
+    wordings = median_low(len(question.wordings) for question in questions)
+    return min(_MOST_REPEATS, max(wordings, math.ceil(_PROMPTS_WANTED / len(questions))))
 
 
 SUITE = _Documents(

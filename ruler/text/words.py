@@ -1,12 +1,9 @@
-"""Words, as the retriever and the scorer see them, and the score of an answer."""
+"""Words, as the retriever and the grading rules see them."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
-
-from ruler.suites.scoring import AnswerKey, Scorer
 
 LONGEST_SHORT_ANSWER = 6  # words
 
@@ -19,7 +16,7 @@ _SIGN = re.compile(r"([$€£¥₹<>≤≥]) ?\d")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _ARTICLES = ("a", "an", "the")
 _LINKING = "and are as at be by for from has have in is it its of on or that this to was were with"
-_FILLER = {*_ARTICLES, *_LINKING.split()}
+FILLER = {*_ARTICLES, *_LINKING.split()}
 
 
 def words_of(text: str) -> list[str]:
@@ -39,12 +36,23 @@ def key_words(reference: str) -> list[str]:
     return words[1:] if len(words) > 1 and reference.lower().split()[0] in _ARTICLES else words
 
 
-def holds(text: str, reference: str) -> bool:
-    """Whether a short answer stands in the text as whole words, and not with another currency or comparison."""
+def content_words(text: str) -> set[str]:
+    return set(words_of(text)) - FILLER
+
+
+def places_of(reference: str, text: str) -> list[tuple[list[str], list[str]]]:
+    """The words before and after each place where a reference stands as whole words."""
     wanted, given = set(_SIGN.findall(reference)), set(_SIGN.findall(text))
-    return not (wanted and given and wanted.isdisjoint(given)) and bool(
-        _pattern(reference).search(" ".join(words_of(text)))
-    )
+    if not key_words(reference) or (wanted and given and wanted.isdisjoint(given)):  # another currency or comparison
+        return []
+    joined = " ".join(words_of(text))
+    return [
+        (joined[: hit.start()].split(), joined[hit.end() :].split()) for hit in _pattern(reference).finditer(joined)
+    ]
+
+
+def holds(text: str, reference: str) -> bool:
+    return bool(places_of(reference, text))
 
 
 @lru_cache(maxsize=1024)
@@ -53,25 +61,7 @@ def _pattern(reference: str) -> re.Pattern[str]:
     pattern = ""
     for one, other in pairwise(f"{' '.join(key_words(reference))} "):
         is_in_number = one in "0123456789.,-" and other in "0123456789., "
-        pattern += "" if one == " " else re.escape(one) + (" ?" if not is_in_number else r"(?!\d) ?" * (other == " "))
+        if one != " ":
+            gap = r"(?!\d) ?" if other == " " else ""
+            pattern += re.escape(one) + (gap if is_in_number else " ?")
     return re.compile(rf"(?<!\S){pattern.removesuffix(' ?')}(?!\S)")
-
-
-def content_words(text: str) -> set[str]:
-    return set(words_of(text)) - _FILLER
-
-
-def _overlap(answer: str, reference: str) -> float:
-    said, wanted = content_words(answer), content_words(reference)
-    return 2 * len(said & wanted) / max(1, len(said) + len(wanted))
-
-
-def _score(answer: str, key: AnswerKey) -> float:
-    return max(holds(answer, each) if is_short(each) else _overlap(answer, each) for each in key.references) * 1.0
-
-
-def is_rough(references: Sequence[str]) -> bool:
-    return not any(map(is_short, references))
-
-
-WORDS_FOUND = Scorer("words_found", _score)

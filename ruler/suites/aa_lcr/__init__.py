@@ -1,0 +1,1 @@
+"""AA-LCR, the long-context set in the index of Artificial Analysis."""
