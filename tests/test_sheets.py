@@ -102,6 +102,8 @@ def test_ambiguous_columns_take_a_flag(tmp_path):
         ("q.csv", "question,answer,answer\nWho?,35,36", "may be under"),
         ("q.jsonl", '{"question": "a", "answer": "b"}\n{"question": "a"', "line 2: not valid JSON"),
         ("q.json", "[1]", "item 1"),
+        ("q.json", '[\n{"question": "a", "answer": "b",}\n]', "line 2: not valid JSON"),
+        ("q.csv", "question,answer\nWho?,", r"answer \(empty\)"),
         ("q.yaml", "- {question: a", "not valid YAML"),
         ("q.xlsx", "text", "damaged"),
     ],

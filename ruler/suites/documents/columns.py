@@ -126,7 +126,7 @@ def choose_columns(rows: Sequence[Cells], given: Mapping[str, str], where: str) 
     free = [name for name in columns if name not in taken and any(_items(row.get(name)) for row in rows)]
     found = {kind: named(kind, columns if kind in given else free, given) for kind in _NAMES}
     if not (found["question"] and found["answer"]):
-        raise no_columns(where, columns)
+        raise no_columns(where, (name if name in free or name in taken else f"{name} (empty)" for name in columns))
     if "answer" not in given and len(found["answer"]) > 1:
         if _key(first := found["answer"][0]) in _REFERENCE and _holds_file_names(rows, first):
             found["evidence"].append(found["answer"].pop(0))

@@ -60,6 +60,10 @@ def _tables(path: Path, given: Given) -> list[Table]:
 def _from_json(path: Path, given: Given) -> Table:
     try:
         whole = json.loads(read_text(path, MOST_BYTES), strict=False)
+    except json.JSONDecodeError as error:
+        if path.suffix.lower() == ".json" and error.doc.strip() and error.msg != "Extra data":  # else it has lines
+            raise UsageError(f"{path}, line {error.lineno}: not valid JSON. {error.msg}.") from error
+        whole = None
     except (ValueError, RecursionError):
         whole = None
     if isinstance(whole, dict):
