@@ -148,6 +148,14 @@ def test_a_judge_that_reasons_gets_more_room_once(run, own, other, folder):
     assert scores(folder(2048)) == {"document_questions": 100}
 
 
+def test_long_answers_get_room(run, own, server, tmp_path):
+    rows = [{"question": question, "answer": text * 3, "evidence": text} for question, _, text in FACTS[:3]]
+    (tmp_path / "q.json").write_text(json.dumps(rows))
+    run(max_seq_length="2k", repeats=1)
+    limits = {each.body["max_tokens"] for each in server.posts if "===" in each.prompt}
+    assert limits == {max(len(row["answer"]) for row in rows) // 2} and min(limits) > 400
+
+
 def test_grades_count_under_the_cap_at_the_judges_price(cli, run, own, server, other, folder):
     usage = {"prompt_tokens": 300, "completion_tokens": 1000}
     other.on_post = lambda r: with_fields(completion(r, grading(r.prompt)), usage=usage)

@@ -32,5 +32,5 @@ def carry_over(folder: LengthFolder, plan: Plan, prompts: Prompts, progress: Pro
                 "an earlier ruler that are built otherwise now. They stay in the log, and are asked for again."
             )
             folder.withdraw(Withdrawal.of(name, changed, "upgrade", time.time()))
-        folder.note_upgrade(name, task.version, count)
+        folder.note_upgrade(task, count)
         folder.save()

@@ -23,6 +23,7 @@ from ruler.record.manifest import GivenUp, Manifest
 from ruler.record.nvidia import writing
 from ruler.record.nvidia.reading import DataFile, read_foreign
 from ruler.record.reading import TaskResult, samples_of, score_tasks, unanswered
+from ruler.suites.family import Task
 
 _LOCK_SECONDS = 0.2  # another job may hold a lock for a moment, to see whether it is free
 
@@ -142,14 +143,12 @@ class LengthFolder:
         with self.guard:
             self.manifest.judge_tests.setdefault(suite, {})[judge] = failure
 
-    def note_upgrade(self, task: str, version: str, samples: int) -> None:
+    def note_upgrade(self, task: Task, samples: int) -> None:
         """Its replies are now those to today's prompts, of which there may be fewer. An open batch has old ones."""
-        entry = self.manifest.tasks[task]
-        entry.version, entry.requested, entry.outdated = (
-            version,
-            min(entry.requested, samples),
-            self.paths.batches.exists(),
-        )
+        entry = self.manifest.tasks[task.name]
+        entry.version, entry.answer_tokens = task.version, task.answer_tokens
+        entry.requested = min(entry.requested, samples)
+        entry.outdated = self.paths.batches.exists()
 
     def note_answer_rules(self, rules: str | None) -> None:
         self.manifest.answer_rules = rules

@@ -21,6 +21,7 @@ from ruler.suites.documents.families import (
     PlantedFacts,
 )
 from ruler.suites.documents.material import DocumentArgs, load_material, material_of
+from ruler.suites.documents.passages import BYTES_PER_TOKEN
 from ruler.suites.documents.questions import Question, listing
 from ruler.suites.family import Task
 from ruler.suites.suite import Begun, Suite, Summary
@@ -32,6 +33,7 @@ _READING = ("chunk_size", "distractors", "question_column", "answer_column", "ev
 # The arguments that a task's version goes by. The hashes cover how the files were read.
 _SHAPING = ("chunk_size", "distractors", "documents_sha256", "questions_sha256", "system_prompt_sha256", "repeats")
 _PROMPTS_WANTED, _MOST_REPEATS = 150, 5  # at a length, and of a question
+_MOST_ANSWER_TOKENS = 1000
 _FRAME = 300  # tokens, for the wording and the chat template
 _NAME_ONE = "Name a capable one with --judge_url and --judge_model."
 _DESCRIPTIONS = {
@@ -65,7 +67,8 @@ class _Documents(Suite):
             self._task("document_questions", material.args),
             replace(self._task("closed_book", material.args), control_tokens=size),
         ]
-        return [replace(task, max_samples=len(questions)) for task in tasks]
+        room = max(DocumentQuestions.answer_tokens, _room_for_answers(questions))
+        return [replace(task, max_samples=len(questions), answer_tokens=room) for task in tasks]
 
     def _task(self, name: str, args: DocumentArgs) -> Task:
         family = self.families[name]
@@ -142,6 +145,12 @@ class _Documents(Suite):
                 f"With no judge, up to {guessed:.0%} of a length's replies are graded by a guess, which takes a right "
                 "answer in other words for wrong. --judge_url grades them without asking the model again."
             )
+
+
+def _room_for_answers(questions: Sequence[Question]) -> int:
+    """In tokens, for a reply that is twice as long as the longest right answer."""
+    longest = max(len(answer.encode()) for each in questions for wording in each.wordings for answer in wording.answers)
+    return min(_MOST_ANSWER_TOKENS, 2 * longest // BYTES_PER_TOKEN)
 
 
 def _usual_repeats(questions: Sequence[Question]) -> int:
