@@ -155,3 +155,8 @@ def test_a_budget_is_seldom_too_long(simulate, questions, by_question):
     kept = [0.84] * 4
     found = [simulate(kept, *draw(kept, questions, 5, by_question, seed, start=1, known=0)) for seed in range(300)]
     assert sum(each.low > each.truth for each in found) <= 15 and all(each.low for each in found)
+
+
+def test_a_gate_does_not_pass_what_a_less_sure_search_left_open(cli, run, own, folder, tmp_path):
+    run("search", questions=write_questions(tmp_path / "q.csv", FACTS[:12]), repeats=1, confidence=0.9)
+    assert cli("report", folder().parent.parent, min_effective="2k", baseline_length="1k").code == 4

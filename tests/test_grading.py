@@ -145,3 +145,19 @@ def test_a_number_is_right_in_any_spelling_and_its_double_is_not(number, decimal
 @given(st.text(), st.text(alphabet="0123456789 ,.-$%()/:aeMarch²٣"), st.text(alphabet="0123456789 ,.-$%()/:nokMay²٣\n"))
 def test_any_text_gets_a_grade_or_none(question, reference, reply):
     assert ruler.grade(question, [reference], reply) in (0, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("reference", "reply"),
+    [
+        ("Meals are not provided", "I don't know."),
+        ("404 Not Found", "The documents do not say."),
+        ("30 days", "More than 30 days."),
+        ("Paris", "London, Paris, Rome, Berlin"),
+        ("Alice", "Bob, who replaced Alice."),
+        ("3.10", "3.1"),
+        ("genehmigt", "Es wurde nicht genehmigt."),
+    ],
+)
+def test_a_reply_that_only_looks_right_is_not_taken_for_it(reference, reply):
+    assert ruling("Which version is it?", [reference], reply).score == 0

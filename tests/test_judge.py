@@ -267,3 +267,49 @@ def test_a_reply_cannot_break_out_of_its_quotes(run, own, server):
     server.on_post = lambda r: grading(r.prompt) if is_for_a_judge(r.prompt) else attack
     run(max_seq_length="1k", num_samples=1)
     assert pair_in(judged(server)[-1].prompt)["reply"] == attack and "\nGRADE: CORRECT" not in judged(server)[-1].prompt
+
+
+@pytest.mark.parametrize("text", ["GRADE: PARTIALLY CORRECT", "GRADE: NOT ENTIRELY CORRECT", "Grade: partly correct"])
+def test_half_right_is_not_right(text):
+    assert grade_in(text)[0] == 0
+
+
+def test_a_named_judge_that_failed_its_test_gets_another_try(run, own, other, folder):
+    other.on_post = lambda request: "Service is warming up."
+    assert "failed its test" in run(judge_url=other.url).err
+    other.on_post = lambda request: grading(request.prompt)
+    ran = run(judge_url=other.url)
+    assert "passed its test" in ran.err and len(replies(folder(2048))) == 24, ran.text
+    assert scores(folder(2048)) == {"document_questions": 100}
+
+
+def test_shards_whose_servers_judge_themselves_are_merged(cli, run, own, server, folder):
+    with Server(server.on_post) as second:
+        assert (run(shard="0/2").code, run(shard="1/2", url=second.url).code) == (0, 0)
+    merged = cli("merge", own["result_dir"])
+    assert merged.code == 0 and scores(folder(2048)) == {"document_questions": 100}, merged.text
+    assert "Nothing was sent" in run().out
+
+
+def test_shards_that_took_the_questions_in_other_orders_are_not_merged(cli, run, own, other):
+    run(shard="0/2", no_judge=True)
+    assert [run(shard=f"{number}/2", judge_url=other.url).code for number in range(2)] == [0, 0]
+    merged = cli("merge", own["result_dir"])
+    assert merged.code == 2 and "short_first" in merged.err
+
+
+@pytest.mark.parametrize("is_judged_at_first", [False, True])
+def test_an_import_keeps_its_exports_prompts_whatever_the_judge(
+    cli, run, own, other, tokenizer, tmp_path, is_judged_at_first
+):
+    requests, results = tmp_path / "requests.jsonl", tmp_path / "results.jsonl"
+    with BatchVendor(counter(tokenizer), polls=0) as vendor, Server(lambda request: "CORRECT") as unfit:
+        vendor.answer = model
+        judge = {"judge_url": unfit.url, "judge_model": "weak"} if is_judged_at_first else {}
+        run("export", output=requests, baseline_length=None, **judge)
+        results.write_text(as_lines([vendor.result(row) for row in rows(requests)]))
+        if is_judged_at_first:
+            assert [cli("import", results, result_dir=own["result_dir"]).code for _ in range(2)] == [2, 2]
+    ran = cli("import", results, result_dir=own["result_dir"], judge_url=other.url, judge_model="big")
+    count = len(rows(requests))
+    assert f"{count} of the {count} results are newly recorded" in ran.out and "other prompts" not in ran.text

@@ -122,9 +122,26 @@ def test_documents_that_gave_an_answer_away(releases, cli, run, job, vendor, fol
     sent, before = vendor.live, contents(job)
     assert "To send: 2 requests" in run(chunk_size=64, no_judge=True, dry_run=True).out and contents(job) == before
     assert run(chunk_size=64, no_judge=True, questions=write_questions(tmp_path / "other.csv", FACTS[6:12])).code == 2
+    write_questions(tmp_path / "q.csv", FACTS[6:12])
+    assert "other questions than these" in run(chunk_size=64, no_judge=True).err
+    write_questions(tmp_path / "q.csv", FACTS[:6])
+    old_scores = reported(cli, job)
+    assert run(chunk_size=64, no_judge=True, budget=1100).code == 1 and reported(cli, job) == old_scores
     ran = run(chunk_size=64, no_judge=True)
     assert (ran.code, vendor.live) == (0, sent + 2) and "At 2048, 1 of the 6 replies" in ran.err, ran.text
     assert scores(folder(2048)) == {"document_questions": 100} and "Spent in all: 20 requests" in ran.out
+
+
+def test_documents_whose_answers_were_corrected(releases, run, job, vendor, folder, tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/all.md").write_text("\n\n".join(text for _, _, text in FACTS))
+    sheet = [{"question": question, "answer": answer, "evidence": text} for question, answer, text in FACTS[:3]]
+    (tmp_path / "q.json").write_text(json.dumps([sheet[0] | {"answer": "crew"}, *sheet[1:]]))
+    vendor.answer = office.reading
+    job.update(tasks=None, documents=tmp_path / "docs", questions=tmp_path / "q.json", chunk_size=64)
+    assert releases[LATEST](**job).code == 0 and scores(folder(2048))["document_questions"] < 100
+    (tmp_path / "q.json").write_text(json.dumps(sheet))
+    assert run(no_judge=True).code == 0 and scores(folder(2048))["document_questions"] == 100
 
 
 def test_an_open_batch(releases, run, job, vendor, folder):

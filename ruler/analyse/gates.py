@@ -128,7 +128,9 @@ def _against_bar(card: LengthCard, model: Scorecard, level: Level, z: float) -> 
             return "undecided", f"{at}: the search's verdict is {verdict}, but only within its tolerance; {advice}"
         outcome: Outcome = "pass" if verdict == "pass" else "fail" if verdict in ("fail", "refused") else "undecided"
         return outcome, f"{at}: the search's verdict is {verdict.replace('_', ' ')}"
-    if model.is_on_a_sheet and card.counted and not card.searched:
+    if model.is_on_a_sheet and card.counted:
+        if card.searched:
+            return "undecided", f"{at}: a search judged it with other tasks or less confidence than this gate's"
         outcome = "undecided" if card.passes is None else "pass" if card.passes else "fail"
         found = "is too close to call on these questions" if card.passes is None else VERDICT_WORDS[outcome]
         return outcome, f"{at}: avg {card.average:.1f} against {level.score:.1f} {found}"

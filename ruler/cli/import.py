@@ -7,15 +7,10 @@ from ruler.cli.output import finish
 from ruler.cli.progress import ConsoleProgress
 
 _FILES = click.Argument(["files"], nargs=-1, required=True, metavar="FILE...")
-_SETTINGS: tuple[str, ...] = (
-    "result_dir",
-    "tokenizer_path",
-    "price",
-    "allow_failures",
-    "allow_truncation",
-    "same_endpoint",
+_SETTINGS = (
+    *("result_dir", "tokenizer_path", "price", "max_cost", "allow_failures", "allow_truncation", "same_endpoint"),
+    *("judge_url", "judge_model", "judge_key_env", "judge_price"),
 )
-_SETTINGS += ("judge_url", "judge_model", "judge_key_env", "judge_price")
 
 
 @flags.command_with([_FILES, *flags.setting_flags(only=_SETTINGS)])

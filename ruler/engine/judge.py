@@ -117,7 +117,7 @@ class Judge:
         self._faults_in_a_row = 0
 
     def _stopping_error(self, fault: Fault) -> RulerError:
-        problem = f"Its requests fail: {fault}. Try again, or name another with --judge_url."
+        problem = f"Its requests fail: {fault}. Try again, name another with --judge_url, or add --no_judge."
         if isinstance(fault, Transient) and fault.cause is Cause.UNREACHABLE:
             problem = self._target.unreachable(fault)
         return RulerError(in_its_terms(problem), KEPT)

@@ -65,8 +65,12 @@ class JudgeTarget:
         earlier = {entry.judge for each in saved for entry in each.tasks.values()}
         homes = (self._name_at(each) for manifest in saved for each in manifest.endpoints if is_itself)
         self.name = next((name for name in homes if name in earlier), self._name_at(url))
-        self.failures = {  # by suite: why it failed its test, or nothing if it passed
-            suite: tests[self.name] for each in saved for suite, tests in each.judge_tests.items() if self.name in tests
+        # By suite: why it failed its test, or nothing if it passed. One that is asked for by name gets another try.
+        self.failures = {
+            suite: tests[self.name]
+            for each in saved
+            for suite, tests in each.judge_tests.items()
+            if self.name in tests and not (self.is_named and tests[self.name])
         }
         self.grades: Grades = {}
         self.turns: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)  # so that none is asked twice

@@ -77,6 +77,9 @@ class _Loop:
                 self._tracker.forget(self._model.withdraw())
                 self._wait(self._model)
                 self._grade_saved()
+        failures = self._job.failures
+        if not (self._job.plan.redone or failures.lengths or failures.requests):
+            self._job.store.commit_redo()  # an upgrade that needed no reply
         self._tracker.write_the_rest()
 
     def _take(self, step: Step) -> None:

@@ -8,7 +8,7 @@ from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.engine.judge_target import JudgeTarget
 from ruler.plan.choosing import suites_of
-from ruler.record.layout import LengthPaths
+from ruler.record.layout import LengthPaths, export_file
 from ruler.record.loading import load_log
 from ruler.record.manifest import Manifest, TaskEntry
 from ruler.suites.family import Task
@@ -27,25 +27,29 @@ def settled_tasks(
         own = [task for task in tasks if task.category in suite.categories]
         if not any(task.family.scorer._rules for task in own):
             continue
-        entries = _answered(own[0].name, manifests)
+        name = own[0].name
+        entries = {paths: each.tasks[name] for paths, each in manifests.items() if name in each.tasks}
+        answered = [entry for paths, entry in entries.items() if _is_answered(name, entry, paths)]
         if own[0].scorer._rules:
-            name = _judge_for(suite.name, settings, judge, entries, progress)
-            own = [replace(task, judge=name) for task in own]
+            judge_name = _judge_for(suite.name, settings, judge, answered, progress)
+            own = [replace(task, judge=judge_name) for task in own]
+        binding = answered or [entry for paths, entry in entries.items() if _is_exported(paths)]
         begun = None
-        if entries:
-            most = max(max(entry.requested, entry.finished) for entry in entries)
-            begun = Begun(entries[0].args, most, any(entry.outdated for entry in entries))
+        if binding:
+            most = max(max(entry.requested, entry.finished) for entry in binding)
+            old = [paths for paths, entry in entries.items() if entry.outdated]
+            queries = {reply.query for paths in old for reply in load_log(paths).replies[name].values()}
+            begun = Begun(binding[0].args, most, bool(old), queries)
         settled |= {task.name: task for task in suite.settled(own, settings, begun, progress)}
     return list(settled.values())
 
 
-def _answered(task: str, manifests: Mapping[LengthPaths, Manifest]) -> list[TaskEntry]:
-    return [
-        manifest.tasks[task]
-        for paths, manifest in manifests.items()
-        if task in manifest.tasks
-        and (manifest.tasks[task].finished or paths.batches.exists() or load_log(paths).replies[task])
-    ]
+def _is_answered(task: str, entry: TaskEntry, paths: LengthPaths) -> bool:
+    return bool(entry.finished or paths.batches.exists() or load_log(paths).replies[task])
+
+
+def _is_exported(paths: LengthPaths) -> bool:
+    return any(paths.root.parent.parent.glob(export_file("*")))
 
 
 def _judge_for(

@@ -95,13 +95,18 @@ def manifest_differences(one: Manifest, other: Manifest) -> dict[str, tuple[str,
             changed[f"task {name}"] = change
         elif mine.outdated != theirs.outdated:
             changed["the prompts"] = _either(mine.outdated, "an earlier ruler's", "today's")
-        elif mine.judge != theirs.judge:
+        elif mine.judge != theirs.judge and not (_judges_itself(one, mine) and _judges_itself(other, theirs)):
             changed["the judge"] = shown(mine.judge), shown(theirs.judge)
         elif one.tokenizer_sha256 and other.tokenizer_sha256 and mine.continues_turn != theirs.continues_turn:
             changed["the answer prefix's place"] = _either(mine.continues_turn, "in a turn", "after a turn's opening")
     if one.length != other.length:
         changed.pop("--margin", None)  # a margin is often needed only at the length that fills the window
     return changed
+
+
+def _judges_itself(manifest: Manifest, entry: TaskEntry) -> bool:
+    """Such a judge is named after its server, and each shard may have one of its own."""
+    return bool(entry.judge) and not (manifest.options.get("judge_url") or manifest.options.get("judge_model"))
 
 
 def _either(is_first: bool, first: str, second: str) -> tuple[str, str]:

@@ -45,21 +45,25 @@ def bring_up_to_date(
         if entry.outdated:  # it keeps the scores that it was given, until a run goes on with it
             changed += revise(folder, finder, scorer, (reply for reply in replies if reply.unscored))
             continue
-        is_current = same_rules and (entry.scorer, entry.judge) == (scorer.label, judge)
+        is_new_judge = entry.judge != judge
+        is_current = same_rules and entry.scorer == scorer.label and not is_new_judge
         metric = scorer.name if scorer in built_in_scorers().values() else "own"
         folder.note_scorer(name, scorer.label, TaskEntry.of(planned[name]).metric if name in planned else metric, judge)
-        changed += revise(folder, finder, scorer, (reply for reply in replies if reply.unscored or not is_current))
+        stale = (reply for reply in replies if reply.unscored or not is_current)
+        changed += revise(folder, finder, scorer, stale, is_new_judge)
     folder.note_answer_rules(finder.rules if complete else None)
     if changed:
         folder.save()
         progress.note(f"At {manifest.length}, {changed} saved replies got another answer, score or grader.")
 
 
-def revise(folder: LengthFolder, finder: AnswerFinder, scorer: Scorer, replies: Iterable[Reply]) -> int:
+def revise(
+    folder: LengthFolder, finder: AnswerFinder, scorer: Scorer, replies: Iterable[Reply], is_new_judge: bool = False
+) -> int:
     """Store a new score for each of one task's replies whose answer or score changes. Returns their number."""
     changed = {}
     for old in replies:
-        new = revised(old, finder, scorer, folder.manifest.tasks[old.task].judge)
+        new = revised(old, finder, scorer, folder.manifest.tasks[old.task].judge, is_new_judge)
         if old.unscored and not old.awaits_judge:  # the job that got it did not live to check its count
             new = replace(new, truncated=is_clearly_cut(new) and new.score < 1 and bool(new.input_tokens))
         if _essence(old) != _essence(new):
@@ -82,7 +86,7 @@ def with_score(reply: Reply, scorer: Scorer, judge: str | None) -> Reply:
     return replace(reply, score=float(score), grader=grader, reason=reason, unscored=grader == judge)
 
 
-def revised(reply: Reply, finder: AnswerFinder, scorer: Scorer, judge: str | None) -> Reply:
+def revised(reply: Reply, finder: AnswerFinder, scorer: Scorer, judge: str | None, is_new_judge: bool = False) -> Reply:
     new = finder.with_answer(reply)
     if new.answer != reply.answer:
         # Without the prompt, we know only those distractors that the reply was seen to name.
@@ -91,5 +95,6 @@ def revised(reply: Reply, finder: AnswerFinder, scorer: Scorer, judge: str | Non
         named = None if known is None else scorer.named(cleaned(new.answer), map(str, known))
         new = replace(new, distractors=named, distractors_in_raw=known)
     scored = with_score(new, scorer, judge)
-    has_its_grade = reply.is_judged and reply.grader == scored.grader and new.answer.strip() == reply.answer.strip()
-    return new if has_its_grade else scored
+    # After a merge, a model that judged itself has the names of its shards' servers.
+    is_its_judge = reply.is_judged and scored.awaits_judge and (reply.grader == judge or not is_new_judge)
+    return new if is_its_judge and new.answer.strip() == reply.answer.strip() else scored

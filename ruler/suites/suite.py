@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -74,11 +74,12 @@ class Summary:
 
 @dataclass(frozen=True)
 class Begun:
-    """A suite's task as a folder has it, with replies."""
+    """A suite's task as a folder has it, with replies or with requests that are out."""
 
     args: Mapping[str, Any]
     samples: int
     is_outdated: bool  # whether its replies will be checked against today's prompts
+    queries: Collection[str]  # of those replies
 
 
 def mean_over(lengths: Iterable[int], scores: Mapping[int, Sequence[float]]) -> float | None:

@@ -31,7 +31,10 @@ from ruler.suites.wording import Entry
 _PATHS = ("documents", "questions", "system_prompt")
 _READING = ("chunk_size", "distractors", "question_column", "answer_column", "evidence_column", "max_evidence")
 # The arguments that a task's version goes by. The hashes cover how the files were read.
-_SHAPING = ("chunk_size", "distractors", "documents_sha256", "questions_sha256", "system_prompt_sha256", "repeats")
+_SHAPING = (
+    *("chunk_size", "distractors", "repeats", "short_first"),
+    *("documents_sha256", "questions_sha256", "system_prompt_sha256"),
+)
 _PROMPTS_WANTED, _MOST_REPEATS = 150, 5  # at a length, and of a question
 _MOST_ANSWER_TOKENS = 1000
 _FRAME = 300  # tokens, for the wording and the chat template
@@ -80,9 +83,10 @@ class _Documents(Suite):
     ) -> Sequence[Task]:
         args = DocumentArgs(**tasks[0].args)
         questions = material_of(args).sheet.questions
-        left_out = (
-            [] if tasks[0].judge or not tasks[0].scorer._rules else [each for each in questions if each.needs_a_judge]
-        )
+        is_judged = tasks[0].judge or not tasks[0].scorer._rules  # a scorer of the user's takes any answer
+        left_out = [] if is_judged else [each for each in questions if each.needs_a_judge]
+        if begun and begun.is_outdated:
+            _check_same_sheet(questions, begun)
         count, short_first = len(questions) - len(left_out), bool(left_out)
         if begun and not begun.is_outdated:
             short_first = begun.args.get("short_first", False)
@@ -145,6 +149,13 @@ class _Documents(Suite):
                 f"With no judge, up to {guessed:.0%} of a length's replies are graded by a guess, which takes a right "
                 "answer in other words for wrong. --judge_url grades them without asking the model again."
             )
+
+
+def _check_same_sheet(questions: Sequence[Question], begun: Begun) -> None:
+    """An earlier release got another hash from the same sheet, so it is known by its questions."""
+    texts = {wording.text for question in questions for wording in question.wordings}
+    if begun.queries and texts.isdisjoint(begun.queries):
+        raise UsageError("The folder's replies are to other questions than these. Add --run_name NAME.")
 
 
 def _room_for_answers(questions: Sequence[Question]) -> int:

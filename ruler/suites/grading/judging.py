@@ -22,7 +22,7 @@ choosing, or declines to answer. Go by the references, and not by what you know.
 {data}
 
 Give your reason in one sentence. Then end with a line that is exactly "GRADE: CORRECT" or "GRADE: INCORRECT"."""
-_WORDS = r"(?:not\s+|in)?correct|right|wrong"
+_WORDS = r"(?:not\s+(?:\w+\s+)?|part\w*ly\s+|in)?correct|right|wrong"
 _GRADE = re.compile(
     rf"(?i:\b(?:grade|verdict)\b\W{{0,8}}(?:is\W+)?({_WORDS})\b)"
     r"|\b((?:NOT |IN)?CORRECT|RIGHT|WRONG)\b"

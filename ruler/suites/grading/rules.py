@@ -4,15 +4,16 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ruler.suites.grading.stance import declines, denies_next, has_negation, hedges, yes_or_no
+from ruler.suites.grading.stance import declines, denies_next, has_negation, hedges, is_no_answer, yes_or_no
 from ruler.suites.grading.values import Date, Match, Value, match, plain, scale_asked, values_in
 from ruler.suites.scoring import Ruling
-from ruler.text.words import content_words, holds, is_short, key_words, places_of, words_of
+from ruler.text.words import content_words, holds, key_words, places_of, words_of
 
 _LONGEST = 20_000  # characters. No rule is sure of a longer reply
 _BRIEF = 60  # words
 _AROUND_A_VALUE = {"about", "approximately", "around", "roughly", "in", "on", "within", "after", "of", "the", "ad"}
 _CLAUSE_END = re.compile(r"[.!?;:,](?:\s|$)|\n")
+_BEYOND = re.compile(r"(?i)\b(?:(?:more|less|fewer|longer|shorter) than|over|under|above|below) $")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
 
 
@@ -51,12 +52,17 @@ def _unsure(guess: bool, reason: str) -> Ruling:
 def _against(question: str, reference: str, reply: str) -> Ruling:
     if reference.casefold().strip(" .\n") == reply.casefold().strip(" .\n"):
         return _right("it is the reference")
-    if declines(reference):
-        if is_short(reference) and _only_declines(reply):
+    if is_no_answer(reference):
+        if _only_declines(reply):
             return _right("it says that there is no answer, as the reference does")
         return _unsure(declines(reply), "the reference says that there is no answer")
+    if declines(reference):
+        return _unsure(holds(reply, reference), "the reference may say that there is no answer")
     if yes_or_no(reference) is not None and len(words_of(reference)) == 1:
         return _on_yes_or_no(bool(yes_or_no(reference)), reply)
+    is_version = re.fullmatch(r"\d+\.\d+", reference) and re.search(r"(?i)\b(?:version|release)\b", question)
+    if is_version and reference not in re.findall(r"\d+(?:\.\d+)+", reply):
+        return _unsure(False, "it does not have the reference's version")
     if value := value_of(reference):
         return _on_a_value(question, value, reply)
     return _on_words(question, reference, reply)
@@ -124,6 +130,8 @@ def _on_a_value(question: str, wanted: Value, reply: str) -> Ruling:
     is_last = not rivals or stated[-1].start > rivals[-1].start
     if declines(reply) or hedges(reply):
         return _unsure(not rivals, "it hedges")
+    if all(_BEYOND.search(_clause_before(reply, hit)) for hit in stated):
+        return _unsure(False, "it gives the reference's figure only as a bound")
     if any(match(wanted, given) is Match.YES for given in in_question) and len(values) > len(stated):
         return _unsure(is_last, "the figure stands in the question too")
     if not rivals or (is_last and _concludes(reply, stated[-1], rivals[-1])):
@@ -166,6 +174,12 @@ def _on_words(question: str, reference: str, reply: str) -> Ruling:
         return _unsure(False, "it hedges")
     if all("or" in (*before[-1:], *after[:1]) for before, after in places):
         return _unsure(False, "it may offer several answers")
+    items = reply.split(",")
+    if len(items) > 2 and all(len(words_of(item)) <= 3 for item in items) and "," not in reference:
+        return _unsure(holds(items[0], reference), "it may offer several answers")
+    main_clause, *aside = re.split(r", (?:who|which|whose)\b", reply, maxsplit=1)
+    if aside and len(words_of(main_clause)) <= 3 and not holds(main_clause, reference):
+        return _unsure(False, "it names the reference only in an aside")
     if holds(question, reference):
         is_alone = not (content_words(reply) - content_words(reference)) & content_words(question)
         return (

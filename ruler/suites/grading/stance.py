@@ -18,17 +18,25 @@ _DECLINES = re.compile(
     r"|\bas an ai\b",
     re.IGNORECASE,
 )
+_AROUND_NO_ANSWER = f"{_SOURCE}|there|is|it|this|that|the|in|from|on|available|provided|given|answer"
 _HEDGES = re.compile(
     r"\b(?:either|depends|yes and no|no and yes|yes or no|maybe|perhaps|possibly|might be|could be|not sure|unclear)\b",
     re.IGNORECASE,
 )
 _LEAD = re.compile(r"(?i)\W*(?:(?:the |final )?answer(?: is)?\W+)?(yes|true|no|false)(?:\s*(?:[.,;:!(\n—]|- |$))")
 _DENYING = {"not", "never", "neither", "nor", "t", "cannot", "no", "without", "than", "instead"}  # t is that of isn't
+_DENYING |= {"nicht", "kein", "keine", "keinen", "pas", "jamais", "niet", "geen", "não", "nunca", "не"}
 _BETWEEN = {"a", "an", "the", "be", "been", "being", "yet", "longer", "in", "at", "on", "of", "by", "actually", "fully"}
 
 
 def declines(text: str) -> bool:
     return bool(_DECLINES.search(text))
+
+
+def is_no_answer(text: str) -> bool:
+    """Whether it only declines, as "Not stated in the documents" does and "Meals are not provided" does not."""
+    rest = re.sub(rf"(?:{_DECLINES.pattern})\w*", " ", text, flags=re.IGNORECASE)
+    return rest != text and all(re.fullmatch(_AROUND_NO_ANSWER, word) for word in re.findall(r"\w+", rest.lower()))
 
 
 def hedges(text: str) -> bool:
