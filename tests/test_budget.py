@@ -1,5 +1,6 @@
 """What a documents budget measures: the answer stands only in the evidence, and the question is the unit."""
 
+import json
 import re
 import zlib
 from collections import defaultdict
@@ -66,6 +67,38 @@ def test_an_answer_in_another_spelling_is_kept_out_too(run, own, server, tmp_pat
             each.prompt for each in server.posts if row.partition(",")[0] in each.prompt and "===" in each.prompt
         )
         assert [text in prompt for text in texts] == [number != 2 * place + 1 for number in range(8)]
+
+
+def test_an_answer_that_is_put_in_other_words_is_kept_out(run, own, server, tmp_path):
+    rows = [
+        ("How much annual leave is there?", "11 days", "Annual leave: 11 days.", "Leave is 11 working days."),
+        ("When is the freeze?", "18 December", "The freeze is on 18 December.", "Freeze: Dec 18th."),
+        ("How long is probation?", "6 months", "Probation lasts 6 months.", "A six-month probation."),
+        ("What is the mileage rate?", "45p per mile", "Mileage is 45p per mile.", "Mileage: £0.45 a mile."),
+        ("What are core hours?", "10am-4pm", "Core hours are 10am-4pm.", "Core hours: 10:00 to 16:00."),
+        ("Which are office days?", "Monday and Friday", "Office: Monday and Friday.", "Office: Fridays, Mondays."),
+        ("Can I expense alcohol?", "No", "Alcohol is never an expense.", "Do not expense any alcohol."),
+    ]
+    for number, (_, _, evidence, echo) in enumerate(rows):
+        (tmp_path / f"docs/policy {number}.md").write_text(evidence)
+        (tmp_path / f"docs/faq {number}.md").write_text(echo)
+    sheet = [{"question": question, "answer": answer, "evidence": quote} for question, answer, quote, _ in rows]
+    (tmp_path / "q.json").write_text(json.dumps(sheet))
+    run(questions=tmp_path / "q.json", max_seq_length="1k", repeats=1)
+    for question, _, evidence, echo in rows:
+        (prompt,) = (each.prompt for each in server.posts if question in each.prompt and "===" in each.prompt)
+        assert evidence in prompt and echo not in prompt, question
+
+
+def test_a_yes_or_no_gets_its_passage_of_a_long_file_and_a_column_can_be_ignored(run, own, server, tmp_path):
+    with (tmp_path / "docs/all.md").open("a") as file:
+        file.write("\n\nAlcohol is never an expense.")
+    (tmp_path / "q.csv").write_text("question,answer,source\nCan I expense alcohol?,No,all.md p.3")
+    run(max_seq_length="1k", repeats=1)
+    assert any("Alcohol is never" in each.prompt for each in server.posts)
+    (tmp_path / "q.csv").write_text(f"question,answer,source\n{FACTS[0][0]},{FACTS[0][1]},Slack")
+    assert "--evidence_column none" in run(run_name="b").err
+    assert "1 of the 1 questions can be asked" in run(run_name="b", evidence_column="none", dry_run=True).err
 
 
 @pytest.mark.parametrize("command", ["run", "search"])
@@ -160,3 +193,13 @@ def test_a_budget_is_seldom_too_long(simulate, questions, by_question):
 def test_a_gate_does_not_pass_what_a_less_sure_search_left_open(cli, run, own, folder, tmp_path):
     run("search", questions=write_questions(tmp_path / "q.csv", FACTS[:12]), repeats=1, confidence=0.9)
     assert cli("report", folder().parent.parent, min_effective="2k", baseline_length="1k").code == 4
+
+
+def test_a_comparison_on_a_small_sheet_says_where_the_models_differ(cli, run, own, server, tmp_path):
+    own.update(questions=write_questions(tmp_path / "q.csv", FACTS[:14]), repeats=1)
+    run(model="big", price="1,4")
+    server.on_post = lambda request: office.reading(request.prompt) if len(request.prompt) < 6000 else "Not known."
+    run(model="small", price="0.1,0.4")
+    out = cli("compare", own["result_dir"], baseline_length="1k").out
+    assert "big makes good use of at least 1K tokens" in out and "does better than small at other lengths" in out
+    assert "more questions than these 14" in out.splitlines()[-1]

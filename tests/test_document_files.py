@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from ruler.core.errors import UsageError
 from ruler.core.progress import Progress
 from ruler.suites.documents import library as libraries
+from ruler.suites.documents.conversion import document_at
 from ruler.suites.documents.library import open_library
 from ruler.suites.documents.passages import passages_of
 from ruler.text.words import holds
@@ -182,3 +183,13 @@ def test_a_long_pdf_is_read_and_its_pages_with_no_text_are_named(folder):
     passages, notes = read(root)
     assert " ".join(passages).count("This is page") == 696 and passages[-1].endswith("page 700.")
     assert "4 pages have no text" in notes and "long.pdf: 3-5, 650" in notes
+
+
+def test_hidden_rows_and_columns_of_a_workbook_stay_private(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [("role", "salary", "days"), ("cook", 91_000, 25), ("spy", 99_000, 30), ("clerk", 52_000, 28)]:
+        book.active.append(row)
+    book.active.column_dimensions["B"].hidden = book.active.row_dimensions[3].hidden = True
+    book.save(tmp_path / "rates.xlsx")
+    lines = document_at(tmp_path / "rates.xlsx").text.splitlines()
+    assert lines[1:] == ["| role | days |", "| --- | --- |", "| cook | 25 |", "| clerk | 28 |"]

@@ -157,7 +157,30 @@ def test_any_text_gets_a_grade_or_none(question, reference, reply):
         ("Alice", "Bob, who replaced Alice."),
         ("3.10", "3.1"),
         ("genehmigt", "Es wurde nicht genehmigt."),
+        ("refundable", "It is non-refundable."),
+        ("President", "Vice President"),
+        ("Pro", "Pro Plus"),
+        ("Tailscale", "We used to use Tailscale, but now use WireGuard."),
+        ("1 hour", "1.25 hours"),
+        ("$5", "$5.49"),
     ],
 )
 def test_a_reply_that_only_looks_right_is_not_taken_for_it(reference, reply):
     assert ruling("Which version is it?", [reference], reply).score == 0
+
+
+@pytest.mark.parametrize(
+    ("reference", "reply"),
+    [
+        ("hr@acme.com", "it-hr@acme.com"),
+        ("Tuesday and Thursday", "Monday, Tuesday and Thursday"),
+        ("Obama", "Barack Obama"),
+        ("1", "A single approval (see Document 4)."),
+    ],
+)
+def test_the_judge_gets_what_may_be_another_answer(reference, reply):
+    assert ruler.grade("Which is right?", reference, reply) is None
+
+
+def test_a_question_may_have_no_answer():
+    assert ruler.grade("Who?", "Not in the documents", "I could not find this in the documents.") == 1

@@ -58,7 +58,7 @@ def test_the_endpoint_under_test_is_tested_and_then_grades_each_answer_once(cli,
     assert judged(server)[:8] == server.posts[:8] and (len(judged(server)), asked(server)) == (8 + 12, 60)
     assert all(pair_in(each.prompt).keys() == {"question", "references", "reply"} for each in judged(server))
     assert not any("crew" in each.prompt or each.body["temperature"] or "stop" in each.body for each in judged(server))
-    assert "the judge took 20 requests more" in ran.out and re.search(r"graded by the judge +100% +100%", ran.out)
+    assert "also 20 requests to the judge" in ran.out and re.search(r"graded by the judge +100% +100%", ran.out)
     shown = cli("show", folder(2048), "document_questions", "3.1").out
     assert re.search(r"graded by  : acme/small at localhost:\d+\nbecause    : The digits agree\.", shown)
     assert "graded by  : the rules\nbecause    : it declines to answer" in cli("show", folder(), "closed_book", 3).out
@@ -123,7 +123,7 @@ def test_a_judges_fault_leaves_the_reply_unscored_for_the_next_run(
     other.on_post = failing
     own.update(judge_url=other.url, max_retries=0)
     ran = run(command)
-    assert ran.code == 1 and "the judge gave no grade" in ran.err, ran.text
+    assert ran.code == 1 and "the judge failed" in ran.err, ran.text
     assert "document_questions" not in ruler.report(folder()).scores[1024]
     assert "2 replies await the judge" in cli("report", folder()).out
     other.on_post = lambda request: grading(request.prompt)

@@ -181,7 +181,7 @@ def test_a_question_that_needs_two_places_gets_both_or_is_left_out(sort_out):
 def test_evidence_that_is_too_long_is_not_cut(sort_out):
     files = {f"{name}.md": f"The {name} wing opened late. " * 30 for name in ("east", "west")}
     rows = [
-        ("Did both open late?", "yes", "east.md; west.md"),
+        ("Were both a success?", "yes", "east.md; west.md"),
         ("And?", "late", list(files.values())),
         ("Is desk 1 blue?", "yes", "desk01.md"),
     ]
@@ -238,3 +238,11 @@ def test_wordings_of_one_question_are_one_and_a_repeated_row_is_asked_once(sort_
     ]
     _, notes = sort_out(SAFES, [(form.format(number), f"room R{number}") for form in forms for number in range(6)])
     assert [len(each.wordings) for each in sort_out.sheet.questions] == [4] * 6 and "so they count as 6" in notes
+
+
+def test_a_model_that_is_named_only_in_passing_gets_no_evidence_from_another(sort_out):
+    paper = "\n\n".join(f"Orca is open: its weights, code and logs are released, part {n}. " * 16 for n in range(20))
+    files = {"orca.md": paper, "survey.md": f"{'Other work exists. ' * 900}\n\nSee also GLM-130B."}
+    answer = "Its weights, code and training logs are all released in the open."
+    rows = [(f"What does {name} release, like Orca?", answer) for name in ("GLM-130B", "the team")]
+    assert list(sort_out(DESKS | files, rows)[0]) == [rows[1][0]]

@@ -217,7 +217,7 @@ class Settings(ModelSpec):
     answer_column: str | None = setting(None, "Your documents", "NAME",
         "The column with the right answers.", suite="documents")
     evidence_column: str | None = setting(None, "Your documents", "NAME",
-        "The column with the evidence, as file names or quotations.", suite="documents")
+        "The column with the evidence, as file names or quotations, or none.", suite="documents")
     max_evidence: int = setting(2000, "Your documents", "TOKENS",
         "About how long a question's evidence may be. It must fit in the shortest length.",
         between=(100, 10**6), suite="documents")

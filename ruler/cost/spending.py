@@ -86,7 +86,7 @@ class Spending:
     def line(self, label: str) -> str:
         cost = dollars(self.money) if self.price else "cost unknown"
         amount = f" {dollars_at_most(self.lost_money)}" if self.price else ""
-        judged = f"the judge took {requests_text(self.judge_requests)} more, with {self.judge_tokens:,} tokens"
+        judged = f"also {requests_text(self.judge_requests)} to the judge, with {self.judge_tokens:,} tokens"
         remarks = {
             judged + (f", for {dollars(self.judge_money)}" if self.judge_money else ""): self.judge_requests,
             f"{self.cached_tokens:,} input tokens came from a cache": self.cached_tokens,

@@ -109,7 +109,7 @@ class Judge:
         except (OverBudget, Stopped):
             raise
         except Fault as fault:
-            self._faults[name] = Rejected(f"the judge gave no grade: {fault}")
+            self._faults[name] = Rejected(f"the judge failed: {fault}")
             self._faults_in_a_row += 1
             if self._faults_in_a_row >= ENOUGH_FAILURES:
                 raise self._stopping_error(fault) from None

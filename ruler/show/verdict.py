@@ -8,6 +8,7 @@ from ruler.analyse.ranking import Ranking, is_cheaper
 from ruler.core.lengths import nominal, short_length
 from ruler.cost.spending import dollars
 from ruler.show.answer import Answer, Fact, facts_at, how_sure, listed, listed_lengths, points
+from ruler.show.findings import more_questions
 
 _WORDS_PER_TOKEN = 0.75
 _OUTCOMES = {"pass": "passes", "fail": "fails", "undecided": "is undecided"}
@@ -105,7 +106,13 @@ def _against_the_next(ranking: Ranking) -> str:
         return cost
     if nominal(second.reach.held) < nominal(held):
         return f", against {short_length(second.reach.held) if second.reach.held else 'none'} for {second.name}{cost}"
-    return f", does better than {second.name}{cost}"
+    return f", does better than {second.name}{_elsewhere(first, second, held)}{cost}"
+
+
+def _elsewhere(better: Candidate, other: Candidate, length: int) -> str:
+    """Words to add if its lead does not show at the length that the sentence is about."""
+    own, theirs = (each.lengths.get(nominal(length)) for each in (better, other))
+    return " at other lengths" if own and theirs and (own.average or 0) <= (theirs.average or 0) else ""
 
 
 def _challenge(ranking: Ranking, first: Candidate, other: Candidate) -> str:
@@ -134,7 +141,8 @@ def _on_cheaper_models(ranking: Ranking, first: Candidate) -> Iterator[str]:
     length = held[other]
     prices = f"{_price(other, length)} for a request of that length, against {_price(first, length)}"
     if nominal(length) == nominal(first.reach.held):
-        yield f"{other.name} holds {short_length(length)} too, with lower scores, and costs less: {prices}."
+        lower = f"with lower scores{_elsewhere(first, other, length)}"
+        yield f"{other.name} holds {short_length(length)} too, {lower}, and costs less: {prices}."
     else:
         yield f"If {short_length(length)} tokens are enough, {other.name} costs less: {prices}."
 
@@ -216,6 +224,9 @@ def _why_no_result(candidate: Candidate, why_stopped: str) -> str:
 def _sure(ranking: Ranking) -> str:
     close = [each for each in ranking.ranked if any(length.too_close for length in each.card.counted)]
     doubts = [f"a length is too close to call for {_names(close)}"] if close else []
+    if close and close[0].card.is_on_a_sheet:
+        shortest = next(length for length in close[0].card.counted if length.too_close)
+        doubts[0] += f" (at {short_length(shortest.length)}, {more_questions(shortest)})"
     return how_sure([each.card for each in ranking.ranked], doubts) if ranking.ranked else ""
 
 
@@ -225,8 +236,9 @@ def _price(candidate: Candidate, length: int) -> str:
 
 
 def _reach(candidate: Candidate) -> str:
-    reach = candidate.reach
-    may_hold_more = candidate.card.is_lower_bound and reach.held == candidate.card.effective_length
+    reach, card = candidate.reach, candidate.card
+    is_a_range = card.is_on_a_sheet and any(each.too_close and each.length > reach.held for each in card.counted)
+    may_hold_more = (card.is_lower_bound or is_a_range) and reach.held == card.effective_length
     return f"{'at least ' if may_hold_more else ''}{short_length(reach.held)} tokens"
 
 

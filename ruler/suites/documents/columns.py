@@ -118,7 +118,7 @@ def choose_columns(rows: Sequence[Cells], given: Mapping[str, str], where: str) 
     """By kind. `given` are those that the user named."""
     columns = list(dict.fromkeys(name for row in rows for name in row))
     for kind in given:
-        if not named(kind, columns, given):
+        if not named(kind, columns, given) and (kind, given[kind].lower()) != ("evidence", "none"):
             raise UsageError(
                 f"--{kind}_column: {where} has no column {given[kind]!r}. {suggestion(given[kind], columns)}"
             )

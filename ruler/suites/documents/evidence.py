@@ -13,13 +13,14 @@ from ruler.suites.documents.columns import Evidence, Row
 from ruler.suites.documents.holding import Holders, Mask, figures_in, runs_of
 from ruler.suites.documents.library import Library
 from ruler.suites.documents.passages import BYTES_PER_TOKEN
+from ruler.suites.grading.stance import yes_or_no
 from ruler.text.words import content_words, is_short, words_of
 
 _COMMON, _COMMON_SHARE = 10, 0.01  # an answer in more passages than both of these does not point to one
 _BEST_FEW, _BEST_SHARE = 40, 0.02  # the passages that match a question well enough to be about it
 _QUOTED = 0.6  # of a quotation's runs of words, which another program may have read otherwise
 _COVERED, _WORTHWHILE = 0.5, 0.05  # of a long answer's words by weight: in all its evidence, and in one passage
-_MOST_LINKS = 2
+_MOST_LINKS, _MOST_ON_A_SUBJECT = 2, 3
 _SUBJECT = 0.1  # a file is about a name that this share of its passages have
 _NAME = re.compile(
     r"(?<![.?!:] )(?<= )(?!(?:FY|Q|H)\d|FY\b|USD\b|EUR\b|I\b)\d?[A-Z][\w&-]*(?: (?!FY|Q\d)[A-Z][\w&-]+)*"
@@ -79,7 +80,7 @@ class EvidenceFinder:
             return sorted(
                 {number for ending, files in self._files.items() if fnmatchcase(ending, name) for number in files}
             )
-        for spelling in (name, re.sub(r"(?<=\.\w\w\w)[ (:]+(?:p|page).*|#.*", "", unquote(name))):
+        for spelling in (name, re.sub(r"(\.\w{2,4})[ (:]+p.*|#.*", r"\1", unquote(name))):
             parts = re.split(r"[/\\]", spelling)
             if files := next(
                 filter(None, (self._files.get("/".join(parts[start:])) for start in range(len(parts)))), None
@@ -141,12 +142,19 @@ class EvidenceFinder:
             chosen += self._links(row.question, chosen[0], scope & ~holders)
         elif library.sizes[scope].sum() <= self._most:
             return [int(each) for each in np.flatnonzero(scope)]
-        elif not (chosen := self._covering(row, scope)):
+        elif not (chosen := self._covering(row, scope) or self._on_a_yes_or_no(row, scope)):
             raise Unusable(NOT_IN_THE_FILE)
         for own in named:
             if not own[chosen].any():
                 chosen += self._best(words, own & holders, 1) or self._best(words, own, 1)
         return chosen
+
+    def _on_a_yes_or_no(self, row: Row, scope: Mask) -> list[int]:
+        """Such an answer stands nowhere, so it gets the few passages of its files that are about the question."""
+        if not all(is_short(answer) and yes_or_no(answer) is not None for answer in row.answers):
+            return []
+        about = scope & Holders(self._library).on_the_subject(row.question)
+        return self._best(words_of(row.question), about) if about.sum() <= _MOST_ON_A_SUBJECT else []
 
     def _guessed(self, row: Row, holders: Mask) -> list[int]:
         """With no evidence named, it must come from passages that are about the question."""
@@ -175,6 +183,7 @@ class EvidenceFinder:
         """The files of each name in the question that some are about, such as a firm's; and all that may answer it."""
         library, subjects, scope, lacks_an_acronym = self._library, [], self._usable.copy(), False
         sizes = np.bincount(library.file_of, minlength=len(library.names))
+        required = np.ones(len(library), bool)
         for name in _NAME.findall(question):
             words = words_of(name)
             having = library.having_all(words) & self._usable
@@ -186,12 +195,14 @@ class EvidenceFinder:
                 scope &= having | is_subject[library.file_of]
             elif having.any():
                 scope &= having if is_strict else (counts > 0)[library.file_of]
+                if is_strict and re.search(r"\d", name):  # a model or a part, which no other name stands for
+                    required &= having
             elif name.isupper():  # it may be a term that the documents spell out
                 lacks_an_acronym = True
             else:
                 return [], having
         if subjects:
-            return subjects, np.logical_or.reduce(subjects) if is_strict or not scope.any() else scope
+            return subjects, required & np.logical_or.reduce(subjects) if is_strict or not scope.any() else scope
         return [], np.zeros_like(scope) if lacks_an_acronym and is_strict else scope
 
     def _rare(self, text: str) -> set[str]:
@@ -254,11 +265,15 @@ def _stretches(numbers: Sequence[int], library: Library) -> list[list[int]]:
     return sorted(stretches, key=lambda each: min(map(numbers.index, each)))
 
 
-def giveaways(holders: Holders, holding: Mask, answers: Sequence[str], evidence: Sequence[Sequence[int]]) -> Mask:
+def giveaways(
+    holders: Holders, holding: Mask, question: str, answers: Sequence[str], evidence: Sequence[Sequence[int]]
+) -> Mask:
     """The other passages from which the question could be answered, given those that hold its answer."""
     passages = [number for stretch in evidence for number in stretch]
-    found = holding.copy()
+    found = holding | holders.restating(question, answers)
     if len(evidence) > 1 or not holding[passages].any():
         found |= holders.repeating(passages, [answer for answer in answers if not is_short(answer)])
+    if any(is_short(answer) and yes_or_no(answer) is not None for answer in answers):
+        found |= holders.on_the_subject(question)
     found[passages] = False
     return found

@@ -72,7 +72,7 @@ class _Shelf:
         """The passages that may not be among a question's distractors: its evidence, and any that give it away."""
         if id(wording) not in self._giveaways:
             holding = self._holders.of(wording.text, wording.answers)
-            others = np.flatnonzero(giveaways(self._holders, holding, wording.answers, wording.evidence))
+            others = np.flatnonzero(giveaways(self._holders, holding, wording.text, wording.answers, wording.evidence))
             self._giveaways[id(wording)] = np.concatenate([others, *wording.evidence])
         return self._giveaways[id(wording)]
 

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ _RUN = 8  # words
 _REPEATED = 0.25  # of the runs of words in a passage, or in the evidence
 _SHARED_FIGURES = 3
 _MOST_OF_AN_ANSWER = 0.6
+_ASKING = {"can", "could", "do", "does", "did", "i", "may", "must", "my", "our", "should", "we", "will", "you"}
 _SCALES = (1, 1e3, 1e6, 1e9)  # that a table may be in
 _FIRST = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _NUMBER_WORDS = f"{_FIRST} seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety".split()
@@ -91,6 +92,30 @@ class Holders:
         ]
         return np.array([hit[0] for hit in hits], np.str_), np.array([float(hit[1]) for hit in hits])
 
+    def restating(self, question: str, answers: Iterable[str]) -> Mask:
+        """The passages on a question's subject that have a short answer's numbers or words, however they put them."""
+        library = self._library
+        found = np.zeros(len(library), bool)
+        for answer in filter(is_short, answers):
+            scores = library.scores(content_words(f"{question} {answer}"))
+            numbers, stems = _numbers_in(answer), _stems(answer)
+            for number in np.argsort(-scores, kind="stable")[:_BEST_FEW].tolist():
+                if not scores[number]:
+                    break
+                text = library.text(number)
+                if numbers:
+                    found[number] |= all(_is_among(each, _numbers_in(text)) for each in numbers)
+                elif can_be_found(answer):
+                    found[number] |= bool(stems) and stems <= _stems(text)
+        return found
+
+    def on_the_subject(self, question: str) -> Mask:
+        """The passages with most of a question's telling words. A yes or no has no words of its own to look for."""
+        library = self._library
+        weights = library.weights(word for word in content_words(question) - _ASKING if library.has_word(word))
+        said = sum(weight * library.having([word]) for word, weight in weights.items())
+        return np.zeros(len(library), bool) | (said > _MOST_OF_AN_ANSWER * sum(weights.values()))
+
     def repeating(self, evidence: Iterable[int], long_answers: Iterable[str]) -> Mask:
         """The passages with much of the evidence's wording, several of its figures, or most of a long answer."""
         library = self._library
@@ -108,6 +133,25 @@ class Holders:
             found |= said > _MOST_OF_AN_ANSWER * sum(weights.values())
             found |= library.having(figures_in(answer))
         return found
+
+
+@lru_cache(maxsize=4096)
+def _numbers_in(text: str) -> frozenset[float]:
+    """Without their units. The digits of a code, which a letter comes before, are no number."""
+    written = re.findall(r"(?<![\w.,])\d[\d,]{0,20}(?:\.\d{1,9})?", plain(re.sub(r"(?<=[a-z])-(?=[a-z])", " ", text)))
+    return frozenset(float(each.replace(",", "")) for each in written)
+
+
+def _is_among(number: float, others: Collection[float]) -> bool:
+    """Also as 45p is to £0.45, as £2,000 is to £2k, and as 4pm is to 16:00."""
+    forms = [number, number / 100] if number >= 10 else [number]
+    forms += [number / 1000] if number >= 1000 else []
+    forms += [number + 12] if number < 12 and 0 in others else []
+    return any(form in others for form in forms)
+
+
+def _stems(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in content_words(text)}
 
 
 def _spellings(word: str) -> list[str]:

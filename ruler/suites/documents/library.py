@@ -24,7 +24,7 @@ from ruler.suites.documents.passages import passages_of
 from ruler.text.credentials import MOST_NAMED, PRIVATE_REASONS, removal_note
 from ruler.text.words import words_of
 
-_VERSION = 3  # raise it when the same files give other passages or words
+_VERSION = 4  # raise it when the same files give other passages or words
 _MOST_PASSAGES = 1_000_000
 _NAMED = 5  # of the files that are skipped for one everyday reason
 

@@ -128,7 +128,7 @@ def _from_excel(path: Path, given: Given) -> list[Table]:
     if not has_converter():
         raise UsageError(f"{path} {MISSING_EXTRA}. Or save it as CSV.")
     try:
-        tabs = list(sheets_of(io.BytesIO(path.read_bytes()), 2 * MOST_QUESTIONS))
+        tabs = list(sheets_of(io.BytesIO(path.read_bytes()), 2 * MOST_QUESTIONS, with_hidden_cells=True))
     except Exception as error:  # the reader fails in many ways
         raise UsageError(f"{path} is damaged or protected by a password. Save it again, or as CSV.") from error
     tables = []
@@ -140,7 +140,7 @@ def _from_excel(path: Path, given: Given) -> list[Table]:
                 iter([_under(header, row[: len(header)], path, f"{tab}row {n}") for n, row in below if row != header])
             )
     if not tables:
-        raise no_columns(str(path), (cell for _, rows in tabs for row in rows[:1] for cell in row if cell))
+        raise no_columns(str(path), (cell for _, rows in tabs for row in rows[:3] for cell in row if cell))
     return tables
 
 

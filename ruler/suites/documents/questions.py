@@ -14,7 +14,7 @@ from ruler.core.errors import UsageError
 from ruler.core.files import write_whole
 from ruler.core.progress import Progress
 from ruler.suites.documents.columns import Row
-from ruler.suites.documents.evidence import EVERYWHERE, EvidenceFinder, Unusable, giveaways
+from ruler.suites.documents.evidence import ABSENT, EVERYWHERE, EvidenceFinder, Unusable, giveaways
 from ruler.suites.documents.holding import Holders, Mask, can_be_found
 from ruler.suites.documents.library import Library
 from ruler.suites.documents.question_file import read_question_file
@@ -22,7 +22,7 @@ from ruler.suites.grading.values import plain
 from ruler.text.credentials import without_credentials
 from ruler.text.words import content_words, is_short, key_words, words_of
 
-_VERSION = 4  # raise it when the same question gets other evidence
+_VERSION = 6  # raise it when the same question gets other evidence
 _LISTED = 20
 _SHEETS = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 _FEWEST_COPIED = 3
@@ -73,6 +73,11 @@ def read_sheet(
     )
     for remark, listed in sheet.remarks.items():
         progress.note(listing(remark, listed))
+    if not sheet.questions and any(ABSENT in remark for remark in sheet.remarks):
+        raise UsageError(
+            f"No question in {path} can be asked. Check that --documents holds their evidence. If a column was "
+            "wrongly taken for that, add --evidence_column none."
+        )
     if not sheet.questions:
         raise UsageError(
             f"No question in {path} can be asked. Check that --documents holds their answers, and that those are in "
@@ -111,7 +116,7 @@ def _sorted_out(rows: Sequence[Row], library: Library, most_evidence: int) -> Sh
                 raise Unusable("the same question stands above")
             holding = holders.of(row.question, answers)
             evidence = finder.places(replace(row, answers=answers), holding)
-            barred = int(library.sizes[giveaways(holders, holding, answers, evidence) & usable].sum())
+            barred = int(library.sizes[giveaways(holders, holding, row.question, answers, evidence) & usable].sum())
             if 2 * barred > library.sizes[usable].sum() and holding.sum() > _LISTED:
                 raise Unusable(EVERYWHERE.partition(";")[0])
         except Unusable as reason:

@@ -135,7 +135,7 @@ class _Documents(Suite):
             f"{each[RETRIEVED]:.0%} at {short_length(at)}" for at, each in summary.figures.items() if RETRIEVED in each
         ]
         if recalls:
-            yield f"More context finds more: BM25's own top passages hold the evidence for {', '.join(recalls)}."
+            yield f"BM25's own top passages hold the evidence for {', '.join(recalls)}."
         if summary.control:
             known, asked = sum(score >= 0.5 for score in summary.control), len(summary.control)
             advice = (

@@ -3,16 +3,20 @@
 import datetime
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import IO, Any
+from xml.etree import ElementTree
 
 _VIEWERS_DATE = re.compile(r"mm-dd-yy|m/d/yy h:mm|\[\$-(?:F[48]00|x-sys)")  # each viewer shows these in their own way
 _CURRENCY_CODE = re.compile(r"\[\$([^\]-]*)[^\]]*\]")
+_MOST_COLUMNS = 2**14
 _HALF_A_SECOND = 0.5 / 86_400  # in days, or 9:05 may be shown as 9:04
 
 
-def sheets_of(file: IO[bytes], most_rows: int | None = None) -> Iterator[tuple[str, list[list[str]]]]:
+def sheets_of(
+    file: IO[bytes], most_rows: int | None = None, with_hidden_cells: bool = False
+) -> Iterator[tuple[str, list[list[str]]]]:
     """Each tab that is not hidden, with its name. A damaged file raises any kind of exception."""
     import openpyxl
 
@@ -23,11 +27,33 @@ def sheets_of(file: IO[bytes], most_rows: int | None = None) -> Iterator[tuple[s
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
                 sheet.reset_dimensions()  # some programs record wrong ones
-                rows = islice(sheet.iter_rows(), most_rows)
-                tabs.append(
-                    (sheet.title, [[formats.shown(cell.value, cell.number_format) for cell in row] for row in rows])
-                )
+                hidden_rows, hidden_columns = (set(), set()) if with_hidden_cells else _hidden_in(sheet)
+                rows = [
+                    [formats.shown(cell.value, cell.number_format) for cell in _without(row, hidden_columns)]
+                    for row in _without(islice(sheet.iter_rows(), most_rows), hidden_rows)
+                ]
+                tabs.append((sheet.title, rows))
     return iter(tabs)
+
+
+def _without(items: Iterable[Any], numbers: set[int]) -> Iterator[Any]:
+    return (item for number, item in enumerate(items, start=1) if number not in numbers)
+
+
+def _hidden_in(sheet: Any) -> tuple[set[int], set[int]]:
+    """The numbers of its hidden rows and columns, which openpyxl drops when it streams a tab."""
+    rows, columns, row = set(), set[int](), 0
+    with sheet._get_source() as source:
+        for _, element in ElementTree.iterparse(source):
+            tag, is_hidden = element.tag.rpartition("}")[2], element.get("hidden") in ("1", "true")
+            if tag == "row":
+                row = int(element.get("r", row + 1))
+                if is_hidden:
+                    rows.add(row)
+                element.clear()
+            elif tag == "col" and is_hidden:
+                columns.update(range(int(element.attrib["min"]), min(int(element.attrib["max"]), _MOST_COLUMNS) + 1))
+    return rows, columns
 
 
 class _Formats:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from ruler.suites.grading.stance import declines, denies_next, has_negation, hedges, is_no_answer, yes_or_no
 from ruler.suites.grading.values import Date, Match, Value, match, plain, scale_asked, values_in
 from ruler.suites.scoring import Ruling
-from ruler.text.words import content_words, holds, key_words, places_of, words_of
+from ruler.text.words import FILLER, content_words, holds, key_words, places_of, words_of
 
 _LONGEST = 20_000  # characters. No rule is sure of a longer reply
 _BRIEF = 60  # words
 _AROUND_A_VALUE = {"about", "approximately", "around", "roughly", "in", "on", "within", "after", "of", "the", "ad"}
+_OTHER_RANKS = {"vice", "deputy", "assistant", "former", "ex", "plus", "max", "mini", "lite"}
 _CLAUSE_END = re.compile(r"[.!?;:,](?:\s|$)|\n")
 _BEYOND = re.compile(r"(?i)\b(?:(?:more|less|fewer|longer|shorter) than|over|under|above|below) $")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
@@ -180,6 +181,8 @@ def _on_words(question: str, reference: str, reply: str) -> Ruling:
     main_clause, *aside = re.split(r", (?:who|which|whose)\b", reply, maxsplit=1)
     if aside and len(words_of(main_clause)) <= 3 and not holds(main_clause, reference):
         return _unsure(False, "it names the reference only in an aside")
+    if longer := _longer_name(question, reference, reply):
+        return _unsure(not _OTHER_RANKS & set(words_of(longer)), "it has the reference inside a longer name or list")
     if holds(question, reference):
         is_alone = not (content_words(reply) - content_words(reference)) & content_words(question)
         return (
@@ -188,6 +191,20 @@ def _on_words(question: str, reference: str, reply: str) -> Ruling:
     if all(has_negation([*before, *after]) for before, after in places):
         return _unsure(True, "it names the reference, and denies something")
     return _right("it names the reference")
+
+
+def _longer_name(question: str, reference: str, reply: str) -> str | None:
+    """What the reply joins to the reference wherever it has it, as in Vice President, Pro Plus and it-hr@acme.com."""
+    known, listed = {*FILLER, *words_of(question)} - {"it"}, ",?" if " and " in reference else ""
+    joined = []
+    for hit in re.finditer(re.escape(reference), reply, re.IGNORECASE):
+        before = re.search(rf"(?:\b[A-Z]\w*{listed} |\w+-)$", reply[max(0, hit.start() - 40) : hit.start()])
+        after = re.match(r" [A-Z]\w*", reply[hit.end() : hit.end() + 40])
+        beside = [each[0] for each in (before, after) if each and not known.issuperset(words_of(each[0]))]
+        if not beside:
+            return None
+        joined += beside
+    return " ".join(joined) or None
 
 
 def _marked_clauses(sentence: str, reference: str) -> str:

@@ -13,19 +13,21 @@ _DECLINES = re.compile(
     rf"|\b(?:{_CANNOT}) (?:be |\w+ly )*(?:{_TELL})"
     rf"|\b(?:{_LACKING}) (?:\w+ )?(?:information|data|mention|details?|context|answer)\b"
     rf"|\b(?:{_SOURCE})\b[^.\n]{{0,60}}\b(?:does|do|did)(?: not|n't) (?:\w+ly )?(?:{_HOLD})"
-    r"|\bnot (?:\w+ly )?(?:known|mentioned|specified|stated|provided|found|given|available in|included in the)\b"
+    rf"|\bnot (?:\w+ly )?(?:known|mentioned|specified|stated|provided|found|given|available in|included in the)\b"
+    rf"|\bnot in the (?:{_SOURCE})\b"
     r"|^\W*(?:it is |it's )?(?:unknown|unclear|unanswerable|no idea|not sure|i'm not sure|i am not sure)\W*$"
     r"|\bas an ai\b",
     re.IGNORECASE,
 )
 _AROUND_NO_ANSWER = f"{_SOURCE}|there|is|it|this|that|the|in|from|on|available|provided|given|answer"
 _HEDGES = re.compile(
-    r"\b(?:either|depends|yes and no|no and yes|yes or no|maybe|perhaps|possibly|might be|could be|not sure|unclear)\b",
+    r"\b(?:either|depends|yes and no|no and yes|yes or no|maybe|perhaps|possibly|might be|could be|not sure|unclear"
+    r"|used to be|used to use|no longer|but now)\b",
     re.IGNORECASE,
 )
 _LEAD = re.compile(r"(?i)\W*(?:(?:the |final )?answer(?: is)?\W+)?(yes|true|no|false)(?:\s*(?:[.,;:!(\n—]|- |$))")
 _DENYING = {"not", "never", "neither", "nor", "t", "cannot", "no", "without", "than", "instead"}  # t is that of isn't
-_DENYING |= {"nicht", "kein", "keine", "keinen", "pas", "jamais", "niet", "geen", "não", "nunca", "не"}
+_DENYING |= {"non", "nicht", "kein", "keine", "keinen", "pas", "jamais", "niet", "geen", "não", "nunca", "не"}
 _BETWEEN = {"a", "an", "the", "be", "been", "being", "yet", "longer", "in", "at", "on", "of", "by", "actually", "fully"}
 
 

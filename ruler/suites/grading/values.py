@@ -46,7 +46,9 @@ _DATE = re.compile(
     rf"|{_MONTH} (?:the )?{_DAY}(?:,? ?\d{{4}})?|{_MONTH},? (?:of )?\d{{4}})(?!\d)",
     re.IGNORECASE,
 )
-_LABEL = re.compile(r"(?i)(?:\b(?:sections?|pages?|chapter|table|figure|note|item|step|clause|p\.)|§|\[\^?) ?$")
+_LABEL = re.compile(
+    r"(?i)(?:\b(?:sections?|pages?|chapter|table|figure|note|item|step|clause|doc|document|passage|p\.)|§|\[\^?) ?$"
+)
 _NO_UNIT = {*FILLER, "because", "but", "if", "per", "so", "than", "when", "which", "while", "x"}
 _NEAR = 0.03  # a figure that is this close may be the same one, rounded along the way
 
@@ -196,8 +198,9 @@ def _match_quantities(reference: Quantity, given: Quantity, scale: float) -> Mat
         amounts.append(given.number * (100 if reference.unit else 0.01))
     if reference.is_bracketed or (given.is_bracketed and wanted < 0):
         wanted, amounts = -abs(wanted), [-abs(each) if given.is_bracketed else each for each in amounts]
-    if any(abs(each - wanted) < 0.5 * step * (1 - 1e-9) for each in amounts):
-        return most
+    if (gap := min(abs(each - wanted) for each in amounts)) < 0.5 * step * (1 - 1e-9):
+        is_coarse = reference.step == 1 and gap > _NEAR * abs(wanted)  # $5.49 may or may not pass for $5
+        return min(most, Match.NEARLY) if is_coarse else most
     if wanted < 0 or given.is_bracketed:  # a word such as "loss" may stand for the sign
         wanted, amounts = abs(wanted), list(map(abs, amounts))
     if reference.scale == scale == 1 and not reference.is_year:  # it may be from a table in thousands or millions
