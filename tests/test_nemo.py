@@ -11,6 +11,7 @@ from tests.support import frontier_solvers, hard_reader, office, published, read
 from tests.support.cases import slow
 from tests.support.evaluator import accuracies, needs_evaluator, results
 from tests.support.installing import Installation, build_wheel
+from tests.support.judges import grading
 from tests.support.official import OFFICIAL_TASKS
 from tests.support.ports import free_port
 from tests.support.results import everything_in, manifest
@@ -236,6 +237,18 @@ def test_documents_and_questions_imply_their_suite(evaluate, server, output, tmp
     assert ran.returncode == 0 and "Context budget: at least 4,000 tokens" in ran.stdout, ran.stdout
     assert accuracies(results(output)["groups"]) == {"DOCUMENTS-4000": 1}
     assert list(results(output)["tasks"]) == ["document_questions"]
+
+
+@pytest.mark.slow
+def test_a_judge_is_named_in_extra(evaluate, server, output, tmp_path):
+    facts, server.on_post = office.facts(60), lambda request: office.reading(request.prompt).replace("SN", "number ")
+    (tmp_path / "notes.md").write_text("\n\n".join(text for _, _, text in facts))
+    (tmp_path / "q.csv").write_text("question,answer\n" + "".join(f"{q},{a}\n" for q, a, _ in facts))
+    with Server(lambda request: grading(request.prompt)) as judge:
+        extra = {"documents": "notes.md", "questions": "q.csv", "judge_url": judge.url, "judge_model": "big"}
+        ran = evaluate("ruler-4k-chat", {"limit_samples": 20}, extra)
+    assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"DOCUMENTS-4000": 1}, ran.stdout
+    assert len(judge.posts) == 8 + 20
 
 
 @pytest.mark.slow
