@@ -114,6 +114,13 @@ evaluations:
         type: ruler-frontier-completions
         supported_endpoint_types: [completions]
         params: {extra: {suite: frontier, max_seq_length: 4k-128k}}
+  - name: RULER-agent-chat
+    description: The seven tasks of the suite agent, at the doubling lengths from 4,096 to 131,072 tokens.
+    defaults:
+      config:
+        type: ruler-agent-chat
+        supported_endpoint_types: [chat]
+        params: {extra: {suite: agent, max_seq_length: 4k-128k}}
   - name: RULER-4k-chat
     description: The 13 tasks at 4,000 tokens.
     defaults:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ruler.text import datafiles
+from ruler.text.tokenizers import import_transformers
+from tests.support.agent_solver import TEMPLATE
 
 ROOT = Path(__file__).parent.parent
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -24,6 +26,14 @@ class Timed:
     seconds: float
     megabytes: float
     started: float
+
+
+def with_tools(model, folder):
+    """A copy of a tokenizer, with a chat template that prints tools."""
+    tokenizer = import_transformers().AutoTokenizer.from_pretrained(model)
+    tokenizer.chat_template = TEMPLATE.replace("<|turn|>", "<|im_start|>").replace("<|end|>", "<|im_end|>")
+    tokenizer.save_pretrained(folder / "tokenizer")
+    return folder / "tokenizer"
 
 
 def words(**flags):

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import MODEL, RULER, run_nvidia, timed, use_tiktoken_copy, words
+from benchmarks.harness import MODEL, RULER, run_nvidia, timed, use_tiktoken_copy, with_tools, words
 from ruler.core.progress import Progress
 from ruler.text import corpora, datafiles
 from tests.support import office
@@ -272,6 +272,18 @@ def frontier():
         )
 
 
+def agent():
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = {"suite": "agent", "max_seq_length": 2**17, "result_dir": f"{scratch}/results"}
+        ours = ruler("generate", tokenizer_path=with_tools(MODEL, Path(scratch)), model="a", **flags)
+        row(
+            "Generate the suite agent, 7 x 100 histories at 131,072",
+            f"**{ours.seconds:.0f} s, {ours.megabytes:.0f} MB**",
+            "",
+            "30 s, 1 GB",
+        )
+
+
 def large_haystack():
     with tempfile.TemporaryDirectory() as name:
         (haystack := Path(name) / "haystack.txt").write_text((corpora.essays() + " ") * 84, encoding="utf-8")
@@ -297,6 +309,7 @@ PARTS = {
         at_once,
         long_prompts,
         frontier,
+        agent,
         own_documents,
         large_haystack,
     )

@@ -66,24 +66,45 @@ def test_shortcuts_and_half_of_the_context_fall_far_short(name, marking_tokenize
 
 @pytest.mark.parametrize("length", [8192, 65536])
 def test_each_task_keeps_its_design_at_any_length(length, tokenizer):
-    for _, sample, turns in samples_of("nth_reply", tokenizer, length, 1):
+    for _, sample, turns in samples_of("nth_reply", tokenizer, length, 1, difficulty="standard"):
         chat, counts = solver_for(turns), Counter(turns[:-1:2])
         keys = [re.search(r"the (\w+) folder of team (\w+) in (\w+)", text).groups() for text in [chat.wanted, *counts]]
         differing = {tuple(a != b for a, b in zip(keys[0], key, strict=True)) for key in keys}
         assert {(True, False, False), (False, True, False), (False, False, True)} <= differing
         assert len(chat.replies) == 4 and sum(count != 4 for count in counts.values()) <= 1
         assert len(set(turns[1::2])) == len(turns) // 2 and 600 <= len(sample.references[0]) <= 720
-    for _, sample, turns in samples_of("graph_walk", tokenizer, length, 1):
+    for _, sample, turns in samples_of("graph_walk", tokenizer, length, 1, difficulty="standard"):
         graph = solver_for(turns)
         assert {degree for _, degree in graph.graph.out_degree} == {3} and 3 <= len(sample.references) <= 12
         assert len(set(graph.edges)) == len(graph.edges) and all(one != other for one, other in graph.edges)
-    for _, sample, turns in samples_of("tally", tokenizer, length, 1):
+    for _, sample, turns in samples_of("tally", tokenizer, length, 1, difficulty="standard"):
         records = "\n".join(re.findall(r"^- .*", turns[0], re.MULTILINE))
         assert len(solver_for(turns).own) == 40 and not re.search("|".join(set(solvers.KIND_OF.values())), records)
         assert sample.metadata["kind"] != "count" or 5 <= int(sample.references[0]) <= 30
-    for _, _, turns in samples_of("implied_needle", tokenizer, length, 3):
+    for _, _, turns in samples_of("implied_needle", tokenizer, length, 3, difficulty="standard"):
         essay = solver_for(turns)
         assert essay.text.count(solvers.CUE_OF[essay.target]) == 1 and f"{essay.target}." in essay.text
+
+
+@pytest.mark.parametrize(("length", "factor"), [(4096, 1), (16384, 4), slow(65536, 16), slow(2**20, 256)])
+def test_growing_evidence_keeps_its_share_of_the_context(length, factor, tokenizer):
+    found = {}
+    for name in TASKS:
+        for task, sample, turns in samples_of(
+            name, tokenizer, length, 1, questions_per_context=2, difficulty="growing"
+        ):
+            found[name] = solver_for(turns)
+            assert score(task, sample, found[name].solve()) == 1 and 0.95 * length < sample.length <= length
+    assert len(found["nth_reply"].replies) == min(4 * factor, 64) and found["graph_walk"].depth == min(4 * factor, 64)
+    assert len(found["tally"].own) == min(40 * factor, 1280)
+    log = found["state_tracking"]
+    carrier, handovers = next(event[0] for event in log.events if event[-1] == log.parcel), 0
+    for who, verb, *rest in log.events[next(at for at, event in enumerate(log.events) if event[-1] == log.parcel) :]:
+        if (who, verb) == (carrier, "sends"):
+            carrier, handovers = rest[0], handovers + 1
+    assert min(5 * factor, 160) - handovers in (2, 3)
+    decoys = re.findall(r"has never (\w+)", found["implied_needle"].text)
+    assert len(set(decoys)) >= 3
 
 
 @pytest.mark.parametrize(("difficulty", "hops"), [("easy", 3), ("standard", 5)])
@@ -147,8 +168,8 @@ def test_a_right_answer_scores_in_any_ordinary_form(name):
     for form in FORMS:
         reply = form.replace("...", WORKING).format(", ".join(key.references))
         assert scorer.score(reply, key) == 1, form
-    assert scorer.score(WORKING, key) == 0 and scorer._is_malformed(WORKING, key)
-    assert scorer.score("Answer: unknown", key) == 0 and not scorer._is_malformed("Answer: unknown", key)
+    assert scorer.score(WORKING, key) == 0 and scorer._mistake(WORKING, key)
+    assert scorer.score("Answer: unknown", key) == 0 and not scorer._mistake("Answer: unknown", key)
 
 
 @pytest.mark.parametrize(
@@ -212,3 +233,37 @@ def test_a_tally_may_be_put_in_other_words(kind, right, answer, expected):
     assert (
         built_in_tasks()["tally"].scorer.score(f"Answer: {answer}", AnswerKey([right], (), {"kind": kind})) == expected
     )
+
+
+HEDGES = [
+    "Answer: {0} or {1}",
+    "Answer: probably {0}, otherwise {1}",
+    "Answer: {0} (or {1})",
+    "Answer: {0} (possibly {1})",
+    "Answer: {0} - or else {1}",
+    "Answer: {0}. If not, {1}.",
+    "Answer: {0}\n\nIt could also be {1}.",
+    "Answer: {0}\nAlternatively, it is {1}.",
+    "Answer: {0}, as far as I can tell, but it might be {1}",
+    "Answer: {0}. But {1} is also possible.",
+    "Answer: {0}\n\nMy second guess is {1}.",
+    "Answer: {1}\nOr: Answer: {0}",
+    "{0} (maybe {1})",
+]
+SECOND_CHOICES = {"graph_walk": "kx0009", "tally": "13", "state_tracking": "barn", "implied_needle": "Tavesun"}
+
+
+@pytest.mark.parametrize("name", SECOND_CHOICES)
+def test_a_hedge_scores_0(name):
+    scorer, key = built_in_tasks()[name].scorer, KEYS[name]
+    right, other = ", ".join(key.references), SECOND_CHOICES[name]
+    assert [form for form in HEDGES if scorer.score(form.format(right, other), key)] == []
+    for form in ("Answer: probably {0}", "Answer: {0}\n\nIt could not be {1}.", "Answer: {0}, since not {1} or {1}"):
+        assert scorer.score(form.format(right, other), key) == 1, form
+
+
+def test_models_that_had_other_difficulties_are_not_ranked_together(cli, run, job, server):
+    server.on_post = solvers.answering
+    for name, difficulty in (("a", "standard"), ("b", None)):
+        run(model=name, tasks="state_tracking", difficulty=difficulty, max_seq_length="4k", questions_per_context=1)
+    assert "b has no verdict at 4K, as it was run with --difficulty growing" in cli("compare", job["result_dir"]).out

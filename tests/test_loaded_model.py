@@ -1,8 +1,11 @@
 """A transformers model in this process. It is tiny and untrained, so only its own words are checked."""
 
+import copy
+
 import pytest
 
 import ruler
+from tests.support import agent_solver
 from tests.support.results import replies, rows
 
 torch = pytest.importorskip("torch", reason="It needs torch: run `make test-local`.")
@@ -44,3 +47,15 @@ def test_a_length_past_its_window_is_given_up(loaded, settings, folder):
             model=ruler.LoadedModel(*loaded),
         )
     assert (len(replies(folder(512))), replies(folder(1024))) == (2, [])
+
+
+def test_it_is_shown_an_agents_tools_and_its_calls_are_read(loaded, settings, folder, monkeypatch):
+    model, words = loaded[0], copy.deepcopy(loaded[1])
+    words.chat_template = agent_solver.TEMPLATE
+    monkeypatch.setattr(model.config, "max_position_embeddings", 8192)
+    call = words.encode('<tool_call>{"name": "ask_user", "arguments": {}}</tool_call>', add_special_tokens=False)
+    monkeypatch.setattr(model, "generate", lambda ids, **_: torch.cat([ids, torch.tensor([call])], dim=1))
+    flags = {"tasks": "agent_abstain", "max_seq_length": "4k", "tokens_to_generate": 99}
+    report = ruler.run(ruler.Settings(**settings | flags), model=ruler.LoadedModel(model, words))
+    assert report.scores == {4096: {"agent_abstain": 100}}
+    assert all(row["input_tokens"] == row["prompt_tokens"] for row in replies(folder(4096)))

@@ -144,6 +144,15 @@ def test_documents_whose_answers_were_corrected(releases, run, job, vendor, fold
     assert run(no_judge=True).code == 0 and scores(folder(2048))["document_questions"] == 100
 
 
+def test_frontier_goes_on_at_the_difficulty_that_was_the_default(releases, run, job, vendor, folder):
+    vendor.answer = lambda prompt: "Answer: 7"
+    job.update(tasks="tally,implied_needle", max_seq_length="8k", num_samples=1, questions_per_context=2)
+    assert releases[LATEST](**job).code == 0
+    sent, ran = vendor.live, run(num_samples=2, tasks="tally,implied_needle,graph_walk")
+    assert ran.code == 0 and vendor.live == sent + 2 * 2 + 4 and "Difficulty: standard" in ran.out, ran.text
+    assert "Difficulty: growing" in run(run_name="new").out and run(difficulty="growing").code == 2
+
+
 def test_an_open_batch(releases, run, job, vendor, folder):
     job.update(provider="openai", batch=True, max_seq_length="1k")
     vendor.hook = lambda request, _: error(401, "Bad key") if request.method == "GET" and vendor.batches else None

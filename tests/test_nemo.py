@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import frontier_solvers, hard_reader, office, published, reader
+from tests.support import agent_solver, frontier_solvers, hard_reader, office, published, reader
 from tests.support.cases import slow
 from tests.support.evaluator import accuracies, needs_evaluator, results
 from tests.support.installing import Installation, build_wheel
@@ -257,6 +257,16 @@ def test_the_frontier_suite_has_a_type(evaluate, server, output):
     ran = evaluate("ruler-frontier-chat", extra={"max_seq_length": "4k", "difficulty": "easy"})
     assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"FRONTIER-4096": 1}, ran.stdout
     assert results(output)["tasks"]["tally"]["metrics"]["accuracy"]["scores"]["accuracy"]["stats"]["count"] == 2
+
+
+@pytest.mark.slow
+def test_the_agent_suite_has_a_type(evaluate, server, output, templated):
+    server.on_post = agent_solver.answering
+    ran = evaluate(
+        "ruler-agent-chat", extra={"max_seq_length": "4k", "tokenizer": str(templated(agent_solver.TEMPLATE))}
+    )
+    assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"AGENT-4096": 1}, ran.stdout
+    assert "Compact at about 4,000 tokens" in ran.stdout
 
 
 @pytest.mark.slow

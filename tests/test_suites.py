@@ -14,7 +14,7 @@ from ruler.suites import catalog
 from ruler.suites.ruler.niah import Niah
 from ruler.suites.suite import Suite
 from tests.conftest import ROOT
-from tests.support import frontier_solvers, hard_reader, reader
+from tests.support import agent_solver, frontier_solvers, hard_reader, reader
 from tests.support.cases import slow
 from tests.support.made_up_results import write_replies
 from tests.support.official import HARD_TASKS, OFFICIAL_TASKS
@@ -94,6 +94,7 @@ def test_the_listing_has_a_sentence_for_every_task(cli, tmp_path):
         "custom",
         "documents",
         "frontier",
+        "agent",
         *("mrcr", "mrcr_deepmind", "graphwalks", "babilong", "aa_lcr"),
     ]
     assert re.findall(r"^  (\w+) +\w+  +[A-Z].*\.$", out, re.MULTILINE) == [
@@ -101,6 +102,7 @@ def test_the_listing_has_a_sentence_for_every_task(cli, tmp_path):
         *HARD_TASKS,
         "mine",
         *frontier_solvers.TASKS,
+        *agent_solver.TASKS,
         *(name for name, task in catalog.built_in_tasks().items() if task.lengths),
     ]
     assert "variable_tracking: num_chains=1, num_hops=4" in cli("tasks", arguments=True).out

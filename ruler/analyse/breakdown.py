@@ -7,14 +7,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruler.core.records import Reply
-from ruler.record.reading import LengthResult, TaskResult
+from ruler.record.reading import LengthResult, TaskResult, key_of
 from ruler.suites.catalog import built_in_families, built_in_scorers
 from ruler.suites.family import Measure
-from ruler.suites.scoring import SHARE_FOUND, AnswerKey, cleaned, found, task_score
+from ruler.suites.scoring import SHARE_FOUND, cleaned, found, task_score
 
 DEPTH_BINS = 10
 _ANSWERED = 0.5
-WRONG_KINDS = ("distractor", "partial", "empty", "cut_off", "format", "other")
+WRONG_KINDS = {
+    "distractor": "a distractor's value",
+    "partial": "a partial answer",
+    "stale": "a stale value, or another thing's",
+    "invented": "an invented value",
+    "missing": "a value left out",
+    "wrong_tool": "a wrong tool",
+    "look_up": "asked or looked it up again",
+    "no_call": "no call",
+    "syntax": "a call with broken syntax",
+    "empty": "empty",
+    "cut_off": "cut off",
+    "format": "not in the form asked for",
+    "other": "other",
+}
 
 
 def wrong_kind(task: TaskResult, reply: Reply, score: float) -> str | None:
@@ -27,9 +41,8 @@ def wrong_kind(task: TaskResult, reply: Reply, score: float) -> str | None:
     if not cleaned(reply.answer):
         return "empty"
     scorer = built_in_scorers().get(task.entry.metric)
-    if scorer and scorer._is_malformed(reply.answer, AnswerKey(reply.references, (), reply.metadata)):
-        return "format"
-    return "partial" if score > 0 else "other"
+    own = scorer._mistake(reply.answer, key_of(reply)) if scorer else None
+    return own or ("partial" if score > 0 else "other")
 
 
 @dataclass(frozen=True)

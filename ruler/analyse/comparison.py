@@ -91,7 +91,7 @@ def compare(
 ) -> Comparison:
     bar = asked.over(suite.bar)  # the same for all, whatever bar a search in one of the folders had
     cards = [scorecard(model, suite, claim, bar) for model, claim in zip(models, claimed, strict=True)]
-    cards = _with_one_judge(cards)
+    cards = _with_one_judge(_with_the_same_tasks(cards))
     pairs = [Pair(cards[0], card, setup_differences(cards[0], card), changes(cards[0], card)) for card in cards[1:]]
     ranking = rank([Candidate(card) for card in cards], options.need)
 
@@ -104,6 +104,24 @@ def compare(
     )
     pairs = [replace(pair, gate=_gate(pair, options)) for pair in pairs] if options.limits.given else pairs
     return Comparison(suite, bar, cards, ranking, standings, pairs, options)
+
+
+def _with_the_same_tasks(cards: list[Scorecard]) -> list[Scorecard]:
+    """A model that had easier or harder tasks than the first gets no verdict beside it."""
+    first = next((card for card in cards if card.task_set), cards[0])
+
+    def checked(card: Scorecard) -> Scorecard:
+        differing = setup_differences(first, card) if card.suite.must_match else {}
+        if name := next((name for name in card.suite.must_match if name in differing), None):
+            wanted, own = differing[name]
+            doubt = (
+                f"it was run with --{name} {own}, and {first.model.name} with {wanted}. Run both with the same, "
+                "under a new --run_name."
+            )
+            return scorecard(card.model, card.suite, card.claimed, card.bar, doubt=doubt)
+        return card
+
+    return list(map(checked, cards))
 
 
 def _with_one_judge(cards: list[Scorecard]) -> list[Scorecard]:

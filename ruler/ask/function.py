@@ -1,16 +1,20 @@
-"""The backend for a Python function: `model(request)` returns the reply's text."""
+"""The backend for a Python function: `model(request)` returns the reply's text, or its chat message."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from ruler.ask.backend import Backend
 from ruler.core.errors import UsageError
 from ruler.core.files import well_formed
-from ruler.core.messages import Request
+from ruler.core.messages import Request, ToolCall
 from ruler.core.records import Completion
+from ruler.text.reasoning import reasoning_format
+from ruler.text.tool_calls import calls_in
 
-ModelFunction = Callable[[Request], str]
+ModelFunction = Callable[[Request], Any]
 
 
 class DetailedText(str):
@@ -30,12 +34,23 @@ class FunctionBackend(Backend):
 
     def complete(self, request: Request, pay_again: Callable[[], None] | None = None) -> Completion:
         started = time.perf_counter()
-        text = self._function(request)
-        if not isinstance(text, str):
-            raise UsageError(f"The model function must return the reply as a str, but it returned {text!r:.80}.")
-        completion = (
-            text.completion
-            if isinstance(text, DetailedText)
-            else Completion(well_formed(str(text)), finish_reason="stop")
-        )
+        completion = _as_completion(self._function(request))
+        if request.tools and not completion.tool_calls:  # there is no server to parse them
+            answer = reasoning_format().read(completion.raw, completion.finish_reason == "length").answer
+            completion = replace(completion, tool_calls=calls_in(answer))
         return replace(completion, seconds=round(time.perf_counter() - started, 4))
+
+
+def _as_completion(reply: Any) -> Completion:
+    if isinstance(reply, DetailedText):
+        return reply.completion
+    if isinstance(reply, str):
+        return Completion(well_formed(str(reply)), finish_reason="stop")
+    message = reply.model_dump() if hasattr(reply, "model_dump") else reply  # as OpenAI's client gives it
+    with contextlib.suppress(KeyError, TypeError, AttributeError):
+        if isinstance(text := message.get("content") or "", str) and {"content", "tool_calls"} & message.keys():
+            calls = [ToolCall.of({"id": "", **call}) for call in message.get("tool_calls") or ()]
+            return Completion(well_formed(text), finish_reason="stop", tool_calls=calls)
+    raise UsageError(
+        f"The model function must return the reply as a str or as a chat message, but it returned {reply!r:.80}."
+    )

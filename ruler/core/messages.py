@@ -12,6 +12,16 @@ ChatMessage = dict[str, Any]  # in the shape of OpenAI's chat route
 Tool = Mapping[str, Any]  # a function's definition, in that shape too
 
 
+def function_tool(name: str, description: str, /, optional: Sequence[str] = (), **parameters: Any) -> Tool:
+    """Each parameter is given by its schema, or by its description if it is a string."""
+    schemas = {
+        key: {"type": "string", "description": each} if isinstance(each, str) else each
+        for key, each in parameters.items()
+    }
+    shape = {"type": "object", "properties": schemas, "required": [key for key in schemas if key not in optional]}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": shape}}
+
+
 @dataclass(frozen=True)
 class ToolCall:
     id: str

@@ -245,8 +245,9 @@ class Settings(ModelSpec):
     judge_price: str | float | None = setting(None, "The judge", "IN,OUT",
         "The judge's dollars per million tokens, in place of the known price.", changes=PROCESS)
 
-    difficulty: str = setting("standard", "The frontier suite", "LEVEL",
-        "easy, standard or extreme, for all its tasks.", choices=("easy", "standard", "extreme"), suite="frontier")
+    difficulty: str = setting("growing", "The frontier suite", "LEVEL",
+        "growing, at which a longer context has more evidence; or easy, standard or extreme. A folder keeps its own.",
+        choices=("growing", "easy", "standard", "extreme"), suite="frontier")
     questions_per_context: int = setting(8, "The frontier suite", "N",
         "How many questions are asked about each context, which a server can then serve from its cache.",
         between=(1, MOST_QUESTIONS), suite="frontier")

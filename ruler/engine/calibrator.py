@@ -8,8 +8,9 @@ from itertools import product
 
 from ruler.ask.backend import Backend, Cause, Fault, Rejected, TooLong, Transient, Ungenerated, Unreachable
 from ruler.core.errors import RulerError, UsageError
+from ruler.core.messages import Request
 from ruler.core.progress import Progress
-from ruler.core.records import SampleKey
+from ruler.core.records import Sample, SampleKey
 from ruler.cost.caps import OverBudget
 from ruler.cost.estimate import Load
 from ruler.cost.forecast import Forecast
@@ -88,7 +89,10 @@ class Calibrator:
 
         def measure() -> Scale:
             source_at, key = partial(self._prompts.source, task, length), SampleKey(length, name, _PROBE)
-            scale = calibration.calibrate(source_at, partial(self._count_text, key), self._route is not None)
+            if source_at(Scale()).smallest_or_full(0).prompt.tools and self._plan.settings.is_chat:
+                scale = calibration.calibrate_whole(source_at, partial(self._count_sample, key))
+            else:
+                scale = calibration.calibrate(source_at, partial(self._count_text, key), self._route is not None)
             if scale is None:
                 raise self._cannot_count()
             return scale
@@ -137,13 +141,22 @@ class Calibrator:
         return count - 1
 
     def _count(self, key: SampleKey, text: str) -> int | None:
-        request = self._plan.probe(text, len(text) // 4)
+        if route := self._route:
+            return self._counted(lambda: route(text))
+        most = min(len(text.encode()), calibration.most_probes(key.length + 1000)[0]) + 2 * TEMPLATE_MARGIN
+        return self._counted(lambda: self._usage(key, self._plan.probe(text, len(text) // 4), most))
+
+    def _count_sample(self, key: SampleKey, sample: Sample) -> int | None:
+        request = self._plan.counting_request(sample)
+        return self._counted(lambda: self._usage(key, request, 2 * request.prompt_tokens))
+
+    def _usage(self, key: SampleKey, request: Request, most_input: int) -> int | None:
+        with self._meter.asking(self._backend, key, request, most_input) as bill:
+            return bill.completion.input_tokens
+
+    def _counted(self, count: Callable[[], int | None]) -> int | None:
         try:
-            if self._route:
-                return self._route(text)
-            most = min(len(text.encode()), calibration.most_probes(key.length + 1000)[0]) + 2 * TEMPLATE_MARGIN
-            with self._meter.asking(self._backend, key, request, most) as bill:
-                return bill.completion.input_tokens
+            return count()
         except OverBudget:
             raise
         except Ungenerated as fault:

@@ -20,6 +20,7 @@ from ruler.engine.outcome import Outcome, sum_up
 from ruler.engine.pipeline import Pipeline
 from ruler.engine.policy import Policy, Step
 from ruler.engine.samples import demand_of
+from ruler.engine.tool_check import check_tool_calls
 from ruler.engine.tracker import Tracker
 from ruler.record.batches import open_batches
 from ruler.scoring.reasoning_watch import Reasons
@@ -238,6 +239,8 @@ class _Loop:
                 prepare(job, self._model.pipeline, length)
                 self._tracker.count_saved(length)
             job.store.check_other_jobs()
+            if self._prepared == set(new):
+                check_tool_calls(job, new[0])
             self._tracker.expect(self._due(key for key in self._foreseen if key.length in new))
         return self._model
 

@@ -25,31 +25,36 @@ def settled_tasks(
     settled = {task.name: task for task in tasks}
     for suite in suites_of(tasks):
         own = [task for task in tasks if task.category in suite.categories]
-        if not any(task.family.scorer._rules for task in own):
-            continue
-        name = own[0].name
-        entries = {paths: each.tasks[name] for paths, each in manifests.items() if name in each.tasks}
-        answered = [entry for paths, entry in entries.items() if _is_answered(name, entry, paths)]
-        if own[0].scorer._rules:
-            judge_name = _judge_for(suite.name, settings, judge, answered, progress)
-            own = [replace(task, judge=judge_name) for task in own]
-        binding = answered or [entry for paths, entry in entries.items() if _is_exported(paths)]
-        begun = None
-        if binding:
-            most = max(max(entry.requested, entry.finished) for entry in binding)
-            old = [paths for paths, entry in entries.items() if entry.outdated]
-            queries = {reply.query for paths in old for reply in load_log(paths).replies[name].values()}
-            begun = Begun(binding[0].args, most, bool(old), queries)
+        entries = {
+            (paths, name): entry
+            for paths, manifest in manifests.items()
+            for name, entry in manifest.generated_here.items()
+            if entry.suite == suite.name and not entry.is_control
+        }
+        answered = {place: entry for place, entry in entries.items() if _is_answered(*place, entry)}
+        if any(task.scorer._rules for task in own):
+            judge_name = _judge_for(suite.name, settings, judge, list(answered.values()), progress)
+            own = [replace(task, judge=judge_name) if task.scorer._rules else task for task in own]
+        binding = answered or {place: entry for place, entry in entries.items() if _is_handed_out(*place)}
+        begun = _begun(binding) if binding else None
         settled |= {task.name: task for task in suite.settled(own, settings, begun, progress)}
     return list(settled.values())
 
 
-def _is_answered(task: str, entry: TaskEntry, paths: LengthPaths) -> bool:
-    return bool(entry.finished or paths.batches.exists() or load_log(paths).replies[task])
+def _is_answered(paths: LengthPaths, task: str, entry: TaskEntry) -> bool:
+    return bool(entry.finished or paths.batches.exists() or (paths.has_replies and load_log(paths).replies[task]))
 
 
-def _is_exported(paths: LengthPaths) -> bool:
-    return any(paths.root.parent.parent.glob(export_file("*")))
+def _is_handed_out(paths: LengthPaths, task: str) -> bool:
+    """Whether its prompts are in a data file, or in an export."""
+    return paths.data(task).exists() or any(paths.root.parent.parent.glob(export_file("*")))
+
+
+def _begun(entries: Mapping[tuple[LengthPaths, str], TaskEntry]) -> Begun:
+    most = max(max(entry.requested, entry.finished) for entry in entries.values())
+    old = [place for place, entry in entries.items() if entry.outdated]
+    queries = {reply.query for paths, task in old for reply in load_log(paths).replies[task].values()}
+    return Begun(next(iter(entries.values())).args, most, bool(old), queries)
 
 
 def _judge_for(

@@ -5,11 +5,14 @@ import random
 import statistics
 from collections.abc import Callable
 
+from ruler.core.records import Sample
 from ruler.plan.source import SampleSource, Scale
 from ruler.text.estimate import MEASURED_WORDS, PROBE_BYTES, TYPICAL, WORD_PROBE_BYTES
 
 Count = Callable[[str], int | None]  # the server's count of a text; None if it refuses that text
 _PROBE_TOKENS, _PROBE_SHARE = 3400, 0.85  # of the length, as the first estimate may be too low
+_WHOLE_PROBE_TOKENS, _WHOLE_PROBE_SHARE = 9000, 0.75
+_FEWEST_FURTHER_CALLS = 8  # that show what a call costs
 _SLICES = 24
 _FEWEST_PROBES, _MOST_PROBES, _MOST_FREE_PROBES = 3, 20, 48
 _LEAST_MARGIN, _SMALL_MARGIN = 0.01, 0.025
@@ -67,6 +70,38 @@ def calibrate(source_at: Callable[[Scale], SampleSource], count: Count, is_free:
     margin = min(_reach(ratios), usual if spread < _WIDE_SPREAD else max(usual, wide))
     margin = 1.25 * _reach(ratios) if few_words else margin
     return Scale(round(mean, 4), round(mean * (1 + max(_LEAST_MARGIN, margin)), 4))
+
+
+def calibrate_whole(source_at: Callable[[Scale], SampleSource], count: Callable[[Sample], int | None]) -> Scale | None:
+    """For prompts with tools, to which a server adds much that no text shows: a fixed part, and some for each call.
+
+    A short prompt and a longer one tell the two apart.
+    """
+    full = source_at(Scale()).smallest_or_full(0)
+    length, ours, calls, extras = full.length, [], [], []
+    for tokens in (1, min(_WHOLE_PROBE_TOKENS, _WHOLE_PROBE_SHARE * length)):
+        source = source_at(Scale(length / tokens, length / tokens))
+        samples = [source.smallest_or_full(number) for number in range(_FEWEST_PROBES)]
+        if not all(counts := [count(sample) or 0 for sample in samples]):
+            return None
+        ours.append(statistics.fmean(sample.prompt_tokens or 0 for sample in samples))
+        calls.append(statistics.fmean(map(_calls_in, samples)))
+        extras.append(statistics.fmean(counts) - ours[-1])
+    if ours[1] + extras[1] < _PLAUSIBLE_RATIO * ours[1]:
+        return Scale(1.0, 1 + _USUAL_MARGINS[1])  # the replies' counts then show what the server drops
+    if calls[1] < calls[0] + _FEWEST_FURTHER_CALLS or (full.prompt_tokens or 0) <= ours[1]:
+        mean = 1 + extras[1] / ours[1]
+    else:
+        per_call = (extras[1] - extras[0]) / (calls[1] - calls[0])
+        # Along the line from the longer probe to a prompt of the whole length, by our count.
+        more_tokens = (full.prompt_tokens or length) - ours[1]
+        slope = 1 + per_call * (_calls_in(full) - calls[1]) / more_tokens
+        mean = length / (ours[1] + (length - ours[1] - extras[1]) / slope)
+    return Scale(round(mean, 4), round(mean * (1 + _SMALL_MARGIN), 4))
+
+
+def _calls_in(sample: Sample) -> int:
+    return sum(len(turn.tool_calls) for turn in sample.prompt.turns)
 
 
 def _reach(ratios: list[float]) -> float:

@@ -82,6 +82,10 @@ class Plan:
         prompt = Prompt(LongText(text), "", [Message("user", LongText(text))] if self.settings.is_chat else [])
         return self._request(prompt, tokens, self.probe_limit)
 
+    def counting_request(self, sample: Sample) -> Request:
+        """The same for a whole prompt."""
+        return self._request(sample.prompt, sample.prompt_tokens or sample.length, self.probe_limit)
+
     @property
     def probe_limit(self) -> int:
         # A budget for thinking must lie under the reply's limit.

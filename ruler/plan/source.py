@@ -139,7 +139,7 @@ class SampleSource(Source):
                 f"The smallest length that works is {self._length_that_works([index])}."
             )
         more = self._ending_tokens(draft)
-        return draft, written_out(draft.parts), _history(draft), [tokens - max(more) + each for each in more]
+        return draft, written_out(draft.parts), draft.written_history(), [tokens - max(more) + each for each in more]
 
     def smallest_or_full(self, index: int) -> Sample:
         """For a probe: the sample without its answers, even if it does not fit."""
@@ -206,14 +206,15 @@ class SampleSource(Source):
     def _draft(self, index: int, tokens: int) -> Draft:
         rng = random.Random(f"{self._materials.seed}/{self.task.name}/{index}")
         calls = count()
-        draft = self.family.build(
-            index,
-            rng,
-            Budget(tokens, lambda bare: self._remembered((index, tokens, next(calls)), lambda: self._sum(bare))),
-        )
+
+        def measure(bare: Draft) -> int:
+            return self._remembered((index, tokens, next(calls)), lambda: self._sum(bare))
+
+        turn_tokens = partial(self._framing.turn_tokens, count_text=self._materials.count)
+        draft = self.family.build(index, rng, Budget(tokens, measure, turn_tokens))
         if not all(isinstance(text, str) for text in draft.references):
             raise self._family_error(f"gave sample {index} a reference that is not text")
-        if unknown := {key for message in draft.history for key in message} - _MESSAGE_KEYS:
+        if unknown := {key for message in draft.uncounted for key in message} - _MESSAGE_KEYS:
             raise self._family_error(f"gave sample {index} a message with {min(unknown)!r}, which cannot be sent")
         if any(draft.references) and not all(draft.references):
             raise self._family_error(f"gave sample {index} an empty reference, which every answer would contain")
@@ -238,7 +239,7 @@ class SampleSource(Source):
 
     def _prompt(self, draft: Draft) -> Prompt:
         return self._framing.prompt(
-            written_out(draft.parts), draft.answer_prefix, draft.example, _history(draft), draft.tools
+            written_out(draft.parts), draft.answer_prefix, draft.example, draft.written_history(), draft.tools
         )
 
     def _ending_tokens(self, draft: Draft) -> list[int]:
@@ -248,7 +249,7 @@ class SampleSource(Source):
 
     def _sum(self, draft: Draft) -> int:
         """The prompt's tokens, as the sum of its texts' inner words and of a short prompt made from their ends."""
-        tokens = sum(map(bulk_tokens, _texts(draft)))
+        tokens = sum(map(bulk_tokens, _texts(draft))) + draft.counted_tokens
 
         outlined: dict[str, tuple[str, int]] = {}  # a conversation may repeat its turns
 
@@ -262,11 +263,11 @@ class SampleSource(Source):
         question, prefix = outline(skeleton(draft.parts)), outline(self._framing.prefix_sent(draft.answer_prefix))
         example = draft.example and (outline(draft.example[0]), outline(draft.example[1]))
         tokens += max(self._ending_tokens(draft))
-        if draft.tools or any(message.get("tool_calls") for message in draft.history):
-            turns = draft.earlier_turns(map(LongText, texts))
+        if draft.tools or any(message.get("tool_calls") for message in draft.uncounted):
+            turns = list(map(Message.of, draft.uncounted, map(LongText, texts)))
             prompt = self._framing.prompt(LongText(question), prefix, example, turns, draft.tools)
             return tokens + self._framing.count(prompt, self._materials.count)
-        history = tuple(zip((message["role"] for message in draft.history), texts, strict=True))
+        history = tuple(zip((message["role"] for message in draft.uncounted), texts, strict=True))
         if len(history) > _FEW_TURNS and (middle := self._framing.middle_tokens(history, self._materials.count)):
             history, tokens = history[:2] + history[-2:], tokens + middle
         return tokens + self._framed_tokens(question, prefix, example, history)
@@ -300,10 +301,6 @@ class SampleSource(Source):
                 self.length, "token counts do not add up piece by piece here, so prompts are tokenized whole (slower)."
             )
         return self._whole(draft), False
-
-
-def _history(draft: Draft) -> list[Message]:
-    return draft.earlier_turns(map(written_out, draft.earlier_texts))
 
 
 def _with_split(prompt: Prompt, text: LongText, example: Exchange | None, history: Sequence[Message]) -> Prompt:

@@ -56,6 +56,9 @@ class AnswerFinder:
         answer = "" if is_unanswered else reading.answer
         for marker in filter(None, settings.get("stop") or ()):  # in case the server refused or ignored them
             answer = answer.partition(marker)[0]
+        if reply.tool_calls:  # so that all which shows or counts answers has them too
+            calls = (f"{call['name']}({call['arguments']})" for call in reply.tool_calls)
+            answer = "\n".join([answer, *calls]).strip()
         return replace(reply, answer=answer, raw=None if text == answer else text)
 
     def reading(self, reply: Reply) -> Reading:

@@ -7,6 +7,7 @@ from ruler.analyse.length_card import LengthCard
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.lengths import short_length
 from ruler.cost.spending import dollars
+from ruler.suites.suite import Advice
 
 _MOST_NAMES = 5
 Fact = tuple[str, str]  # a label, and its figure
@@ -20,6 +21,7 @@ class Answer:
     facts: Sequence[Fact] = ()
     stopped: Sequence[str] = ()  # each model that has not finished, with its reason
     more: Sequence[str] = ()
+    advice: Advice | None = None
 
     @property
     def sentences(self) -> list[str]:

@@ -15,6 +15,7 @@ from ruler.analyse.ranking import Ranking
 from ruler.analyse.scorecard import Scorecard
 from ruler.cost.spending import Spending
 from ruler.show import verdict
+from ruler.show.findings import advice_on
 from ruler.show.notes import notes
 from ruler.show.versus import caveats, fine_print
 from ruler.version import __version__
@@ -143,6 +144,7 @@ def _verdict(card: Scorecard) -> dict[str, Any]:
         "paper_averages": card.paper_averages,
         "quoted_averages": {label: _rounded(mean) for label, mean in card.quoted_averages.items()},
         "settings": dict(card.settings),
+        "advice": (advice := advice_on(card)) and asdict(advice),
         "search": card.search and asdict(card.search),
         "notes": notes(card),
         "lengths": list(map(_length, card.lengths)),

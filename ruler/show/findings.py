@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from ruler.analyse.assessment import Assessment
+from ruler.analyse.candidate import Candidate
 from ruler.analyse.gates import Gate, settle_advice
 from ruler.analyse.length_card import LengthCard
 from ruler.analyse.scorecard import Scorecard
 from ruler.record.reading import is_answer
 from ruler.show.blocks import score_text
 from ruler.suites.catalog import DEFAULT_SUITE
-from ruler.suites.suite import Suite, Summary
+from ruler.suites.suite import Advice, Suite, Summary
 
 _GATE_WORDS = {"pass": "PASS", "fail": "FAIL", "undecided": "CANNOT TELL"}
 
@@ -32,7 +33,23 @@ def summary_of(card: Scorecard) -> Summary:
     control = card.control.scores if card.control else ()
     args = next((task.entry.args for length in card.lengths for task in length.result.tasks.values()), {})
     average = next((each.average for each in card.counted if each.length == card.effective_length), None)
-    return Summary(card.effective_length, card.is_lower_bound, card.longest_unrefuted, average, figures, control, args)
+    model = str(card.settings.get("model") or card.model.name)
+    return Summary(
+        effective=card.effective_length,
+        is_lower_bound=card.is_lower_bound,
+        at_most=card.longest_unrefuted,
+        average=average,
+        figures=figures,
+        control=control,
+        args=args,
+        held=Candidate(card).reach.held if card.effective_length else 0,
+        window=card.claimed,
+        model=model,
+    )
+
+
+def advice_on(card: Scorecard) -> Advice | None:
+    return card.suite.advice(summary_of(card))
 
 
 def more_questions(length: LengthCard) -> str:

@@ -13,7 +13,7 @@ from ruler.core.lengths import nominal, short_length
 from ruler.cost.spending import dollars
 from ruler.show.answer import Answer, facts_at, how_sure, listed_lengths
 from ruler.show.blocks import score_text
-from ruler.show.findings import more_questions, summary_of, why_no_verdict
+from ruler.show.findings import advice_on, more_questions, summary_of, why_no_verdict
 from ruler.suites.catalog import DEFAULT_SUITE
 
 _GATE_HEADLINES = {"pass": "The gate passes", "fail": "The gate fails", "undecided": "The gate cannot tell"}
@@ -25,7 +25,7 @@ def answer_of(model: Assessment, card: Scorecard) -> Answer:
         return _on_the_need(candidate, model.need, gate)
     answer = _on_the_reach(candidate)
     if gate:  # it has its own, strict, confidence
-        return replace(answer, headline=_GATE_HEADLINES[gate.outcome], why=gate.summary, sure="")
+        return replace(answer, headline=_GATE_HEADLINES[gate.outcome], why=gate.summary, sure="", advice=None)
     return answer
 
 
@@ -41,7 +41,7 @@ def _on_the_reach(candidate: Candidate) -> Answer:
         return Answer(headline, why, sure)
     length = f"at least {short_length(effective)}" if card.is_lower_bound else short_length(effective)
     facts = facts_at(at, candidate.cost_at(at), candidate.lengths.get(nominal(at)))
-    return Answer(headline, why, sure, [("Effective length", length), *facts])
+    return Answer(headline, why, sure, [("Effective length", length), *facts], advice=advice_on(card))
 
 
 def _how_far(candidate: Candidate, effective: int) -> str:

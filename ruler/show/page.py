@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ruler.analyse.assessment import Assessment
-from ruler.analyse.breakdown import DEPTH_BINS, wrong_kind
+from ruler.analyse.breakdown import DEPTH_BINS, WRONG_KINDS, wrong_kind
 from ruler.analyse.comparison import Comparison
 from ruler.analyse.scorecard import Scorecard
 from ruler.core.files import printable
@@ -107,7 +107,7 @@ def _examples(card: Scorecard) -> list[dict[str, Any]]:
         wrong = [[pair for pair in task.scored_replies if pair[1] < 1][:2] for task in tasks]
         for reply, score in filter(None, (pair for turn in zip_longest(*wrong) for pair in turn)):
             answer = reply.answer[:_EXAMPLE_CHARACTERS] + ("..." if len(reply.answer) > _EXAMPLE_CHARACTERS else "")
-            kind = tables.KIND_NAMES[wrong_kind(length.result.tasks[reply.task], reply, score) or "other"]
+            kind = WRONG_KINDS[wrong_kind(length.result.tasks[reply.task], reply, score) or "other"]
             expected = ", ".join(dict.fromkeys(reply.references))[:_EXAMPLE_CHARACTERS]
             depths = ", ".join(f"{depth:.0%}" for depth in reply.depths[:10])
             examples.append(

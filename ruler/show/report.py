@@ -98,18 +98,20 @@ class Report:
             return render_page(self._models, self._comparisons)
         if format == "table":
             return self._text_with([])
-        return as_markdown([*self._answer_blocks(), *self._detail_blocks()])
+        sentences, further, *advice = self._answer_blocks()
+        return as_markdown([sentences, *advice, further, *self._detail_blocks()])
 
     def _text_with(self, lines: Sequence[str]) -> str:
         """The answer stands last, where a terminal still shows it. A job's own lines go just before."""
-        return as_text([*self._detail_blocks(), Lines(lines), *reversed(self._answer_blocks())])
+        sentences, further, *advice = self._answer_blocks()
+        return as_text([*self._detail_blocks(), Lines(lines), further, sentences, *advice])
 
     def _detail_blocks(self) -> list[Block]:
         parts = map(_comparison_blocks, self._comparisons) if self._comparisons else map(_model_blocks, self._models)
         return [*(block for part in parts for block in part), Lines(self._ungated())]
 
     def _answer_blocks(self) -> list[Block]:
-        """The answer, and then what qualifies it."""
+        """The answer, what qualifies it, and any setting that follows from it."""
         answers = list(map(verdict.answer_of, self._comparisons))
         if len(answers) > 1:
             suites = [each.suite.name for each in self._comparisons]
@@ -121,7 +123,10 @@ class Report:
         sentences = [sentence for each in answers for sentence in each.sentences]
         further = [sentence for each in answers for sentence in (*each.more, *each.stopped)]
         # Where several say the same of their confidence, the last one does.
-        return [Lines([*reversed(dict.fromkeys(reversed(sentences)))]), Lines(list(dict.fromkeys(further)))]
+        blocks: list[Block] = [Lines([*reversed(dict.fromkeys(reversed(sentences)))]), Lines([*dict.fromkeys(further)])]
+        for advice in filter(None, (each.advice for each in answers)):
+            blocks += [Lines(advice.sentences), Lines(advice.lines, verbatim=True)]
+        return blocks
 
     def plot(self, path: PathLike) -> None:
         """Write the curve of each suite to a .png or .svg file."""

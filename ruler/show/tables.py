@@ -11,14 +11,6 @@ from ruler.cost.spending import Spending, dollars
 from ruler.show.blocks import MISSING, Cell, Row, Table, score_text
 from ruler.suites.catalog import DEFAULT_SUITE
 
-KIND_NAMES = {
-    "distractor": "a distractor's value",
-    "partial": "a partial answer",
-    "empty": "empty",
-    "cut_off": "cut off",
-    "format": "not in the form asked for",
-    "other": "other",
-}
 _STATE_NAMES = {
     "untested": "not tested",
     "not_held": "not held",
@@ -166,8 +158,8 @@ def wrong_answer_tables(card: Scorecard) -> list[Table]:
                 for length, count in zip(card.lengths, counts, strict=True)
             ],
         )
-        for kind, name in KIND_NAMES.items()
-        if kind != "format" or any(count[kind] for count in counts)
+        for kind, name in WRONG_KINDS.items()
+        if kind in card.suite.wrong_kinds or any(count[kind] for count in counts)
     ]
     strict = []
     for name in _task_names(card):

@@ -8,7 +8,7 @@ from ruler.analyse.ranking import Ranking, is_cheaper
 from ruler.core.lengths import nominal, short_length
 from ruler.cost.spending import dollars
 from ruler.show.answer import Answer, Fact, facts_at, how_sure, listed, listed_lengths, points
-from ruler.show.findings import more_questions
+from ruler.show.findings import advice_on, more_questions
 
 _WORDS_PER_TOKEN = 0.75
 _OUTCOMES = {"pass": "passes", "fail": "fails", "undecided": "is undecided"}
@@ -20,7 +20,9 @@ def answer_of(comparison: Comparison) -> Answer:
         return _on_the_gate(comparison)
     why, *more = [*(_on_need(ranking, ranking.need) if ranking.need else _on_the_leader(ranking))] or [""]
     more += _on_gaps(ranking)
-    return Answer(_headline(ranking), why, _sure(ranking), _facts(ranking), list(_on_the_unfinished(ranking)), more)
+    facts, stopped = _facts(ranking), list(_on_the_unfinished(ranking))
+    advice = advice_on(ranking.leader.card) if ranking.leader and facts and not ranking.need else None
+    return Answer(_headline(ranking), why, _sure(ranking), facts, stopped, more, advice)
 
 
 def _on_the_gate(comparison: Comparison) -> Answer:

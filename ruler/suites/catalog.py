@@ -10,6 +10,7 @@ from pathlib import Path
 from ruler.core.errors import UsageError, suggestion
 from ruler.core.settings import DECLARED
 from ruler.suites.aa_lcr import suite as aa_lcr
+from ruler.suites.agent import suite as agent
 from ruler.suites.babilong import suite as babilong
 from ruler.suites.custom import suite as custom
 from ruler.suites.documents import suite as documents
@@ -28,9 +29,8 @@ GIVEN = "given"  # the metric of a task whose scorer came from the caller
 DEFAULT_SUITE, CUSTOM = official.SUITE, custom.SUITE
 # In the order that reports show them.
 _PUBLISHED = (mrcr.OPENAI, mrcr.DEEPMIND, graphwalks.SUITE, babilong.SUITE, aa_lcr.SUITE)
-SUITES = {
-    suite.name: suite for suite in (DEFAULT_SUITE, hard.SUITE, CUSTOM, documents.SUITE, frontier.SUITE, *_PUBLISHED)
-}
+_GENERATED = (DEFAULT_SUITE, hard.SUITE, CUSTOM, documents.SUITE, frontier.SUITE, agent.SUITE)
+SUITES = {suite.name: suite for suite in (*_GENERATED, *_PUBLISHED)}
 
 
 def suite_named(name: str) -> Suite:

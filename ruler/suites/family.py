@@ -5,21 +5,20 @@ from __future__ import annotations
 import random
 import string
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ruler.core.checks import check_between
-from ruler.core.long_text import LongText
 from ruler.core.messages import Message, Tool
 from ruler.core.records import Reply
 from ruler.core.settings import MAX_SAMPLES
 from ruler.suites.grading.judging import Judging
 from ruler.suites.materials import Materials
 from ruler.suites.scoring import SHARE_FOUND, AnswerKey, Scorer
-from ruler.text.counting import Text
+from ruler.text.counting import Text, written_out
 from ruler.text.framing import Exchange
 
 
@@ -46,6 +45,14 @@ class Ending:
 
 
 @dataclass(frozen=True)
+class CountedTurns:
+    """Messages whose cost is known. Leaving them out of a history lowers its count by `tokens`."""
+
+    messages: Sequence[Message]
+    tokens: int
+
+
+@dataclass(frozen=True)
 class Draft:
     """A sample before it is put into a chat or completions request."""
 
@@ -57,7 +64,8 @@ class Draft:
     query: str = ""  # what is asked for, in short, for reports
     example: Exchange | None = None
     shared_start: float = 0.0  # the share of the context that starts every sample alike
-    history: Sequence[Mapping[str, Any]] = ()  # the messages before the question, in the shape of OpenAI's chat route
+    # The messages before the question, in the shape of OpenAI's chat route.
+    history: Sequence[Mapping[str, Any] | CountedTurns] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON for the scorer, which is saved with the reply
     tools: Sequence[Tool] = ()  # in that shape too
     _endings: Sequence[Ending] = ()  # each follows `question` in a request of its own, and has its own answer
@@ -67,12 +75,23 @@ class Draft:
         return [*_as_text(self.question), *(ending.text for ending in self._endings[:1])]
 
     @cached_property
-    def earlier_texts(self) -> list[Text]:
-        return [_as_text(message.get("content") or "") for message in self.history]
+    def uncounted(self) -> list[Mapping[str, Any]]:
+        return [message for message in self.history if not isinstance(message, CountedTurns)]
 
-    def earlier_turns(self, contents: Iterable[LongText]) -> list[Message]:
-        """The history, with these in place of its texts."""
-        return list(map(Message.of, self.history, contents))
+    @cached_property
+    def earlier_texts(self) -> list[Text]:
+        return [_as_text(message.get("content") or "") for message in self.uncounted]
+
+    @property
+    def counted_tokens(self) -> int:
+        return sum(each.tokens for each in self.history if isinstance(each, CountedTurns))
+
+    def written_history(self) -> list[Message]:
+        turns: list[Message] = []
+        contents = map(written_out, self.earlier_texts)
+        for each in self.history:
+            turns += each.messages if isinstance(each, CountedTurns) else [Message.of(each, next(contents))]
+        return turns
 
 
 def _as_text(content: str | Text) -> Text:
@@ -85,6 +104,8 @@ class Budget:
 
     tokens: int
     measure: Callable[[Draft], int]
+    # The tokens that messages add in the middle of a conversation that has tools.
+    _turn_tokens: Callable[[Sequence[Message]], int] = len
 
     def room_beside(self, draft: Draft) -> int:
         """The tokens left for filler. When there are none, a family builds its smallest sample."""

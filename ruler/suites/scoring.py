@@ -41,8 +41,9 @@ class Scorer:
     # Which of a sample's distractors a text names. It is used when a saved reply's answer is found anew.
     named: Callable[[str, Iterable[str]], list[str]] = field(default=lambda answer, texts: named_in(answer, texts))
     _is_slow: bool = False  # whether reports take its scores from the log, and do not work them out again
-    # Whether a wrong answer is not in the form that was asked for. Reports count those apart.
-    _is_malformed: Callable[[str, AnswerKey], bool] = field(default=lambda answer, key: False)
+    # The kind of a wrong answer, where it knows one. Reports count each kind apart.
+    _mistake: Callable[[str, AnswerKey], str | None] = field(default=lambda answer, key: None)
+    _needs_calls: bool = False  # whether no score is the model's own unless its tool calls come through
     # Where a judge grades what these are not sure of. It is shown the `question` of the key's metadata.
     _rules: Callable[[str, AnswerKey], Ruling] | None = None
 
@@ -53,6 +54,11 @@ class Scorer:
     @property
     def label(self) -> str:
         return f"{self.name}/{self.version}"
+
+
+def malformed_if(applies: Callable[[str, AnswerKey], bool]) -> Callable[[str, AnswerKey], str | None]:
+    """For a scorer whose one kind of mistake is an answer that is not in the form asked for."""
+    return lambda answer, key: "format" if applies(answer, key) else None
 
 
 def as_scorer(given: Scorer | Callable[[str, AnswerKey], float]) -> Scorer:

@@ -70,6 +70,18 @@ class Summary:
     figures: Mapping[int, Mapping[Measure, float]]  # by length
     control: Sequence[float]  # its samples' scores
     args: Mapping[str, Any]  # of one of its tasks
+    held: int  # the length that is shown to pass, with no shorter one that fails; or 0
+    window: int | None  # as it is claimed or served
+    model: str
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What to set, and the lines to paste for that."""
+
+    tokens: int
+    sentences: Sequence[str]
+    lines: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -109,6 +121,8 @@ class Suite:
     distractor_row: str | None = None  # the label of a row for the share of answers that name a distractor
     has_strict_score: bool = True  # whether its score lets an answer name distractors too
     chief_depths: Sequence[str] | None = None  # the categories whose depth table the terminal shows; None for all
+    wrong_kinds: Sequence[str] = ("distractor", "partial", "empty", "cut_off", "other")  # shown even with no case
+    must_match: Sequence[str] = ()  # its settings in which models may not differ, if they are to be ranked
     leaderboard_source: str | None = None
     repeats_questions: bool = False  # whether sample i asks the same at every length, so that lengths are paired
 
@@ -137,6 +151,9 @@ class Suite:
 
     def headline(self, summary: Summary) -> str | None:
         """What the model does, in words that follow its name. None leaves that to the usual ones."""
+        return None
+
+    def advice(self, summary: Summary) -> Advice | None:
         return None
 
     def explain(self, summary: Summary) -> Iterable[str]:

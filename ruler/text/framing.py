@@ -9,14 +9,17 @@ from typing import Any
 
 from ruler.core.errors import UsageError
 from ruler.core.long_text import LongText
-from ruler.core.messages import ChatMessage, Message, Prompt, Tool
+from ruler.core.messages import ChatMessage, Message, Prompt, Tool, ToolCall, function_tool
 from ruler.text.reasoning import Markers, ReasoningFormat, declared_markers, reasoning_format
 from ruler.text.tokenizers import Tokenizer
 
 # Kept free in chat mode when the template is unknown. Llama 3.2's takes 35 tokens, and SmolLM2's 30.
 TEMPLATE_MARGIN = 40
 _UNSEEN_PER_TURN = 3  # what an unknown template takes for a turn of a conversation, beyond its label in a transcript
+_UNSEEN_PER_CALL = 10  # the same for a tool call with its result
 _FURTHER_TURNS = 12  # tokens for the turns of a worked example and a prefill
+
+_PROBE_TOOL = function_tool("probe", "DESCRIPTION", text="Any.")
 
 Exchange = tuple[str, str]  # a worked example's question and answer
 
@@ -88,7 +91,36 @@ class Framing:
             return count_text(str(prompt.text)) + self.tokenizer.start_tokens
         if self.tokenizer.has_template:
             return count_text(self._render(prompt.turns, tools=prompt.tools))
-        return count_text(str(prompt.text)) + _UNSEEN_PER_TURN * (len(prompt.turns) - 1) * prompt.is_conversation
+        if not prompt.is_conversation:
+            return count_text(str(prompt.text))
+        calls = sum(len(turn.tool_calls) for turn in prompt.turns)
+        return count_text(str(prompt.text)) + _UNSEEN_PER_TURN * (len(prompt.turns) - 1) + _UNSEEN_PER_CALL * calls
+
+    def turn_tokens(self, turns: Sequence[Message], count_text: Callable[[str], int]) -> int:
+        """What turns that start with the assistant's, and end with another's, add in the middle of a conversation."""
+
+        if self._is_templated and not self._prints_tools:
+            raise UsageError(
+                "The chat template leaves out tools, calls or their results, so the model would not see them. Use a "
+                "model that takes tools. If its server has another template, give --tokenizer_path a copy with that."
+            )
+        return self.count(self._conversation_with(turns), count_text) - self._tokens_without_turns
+
+    def _conversation_with(self, middle: Sequence[Message]) -> Prompt:
+        """It has a tool, as a template may print calls only then."""
+        return self.prompt(LongText("a"), "", None, [_user("a"), *middle, _assistant("a")], [_PROBE_TOOL])
+
+    @cached_property
+    def _tokens_without_turns(self) -> int:
+        return self.count(self._conversation_with([]), self.tokenizer.count)
+
+    @cached_property
+    def _prints_tools(self) -> bool:
+        call = ToolCall("a1b2c3d4e", "probe", '{"text": "ARGUMENT"}')
+        turns = [_user("a"), Message("assistant", LongText(""), (call,))]
+        turns += [Message("tool", LongText("RESULT"), (), call.id), _assistant("a"), _user("a")]
+        rendered = self._render(turns, tools=[_PROBE_TOOL])
+        return all(part in rendered for part in ("DESCRIPTION", "ARGUMENT", "RESULT"))
 
     def middle_tokens(self, history: Sequence[tuple[str, str]], count_text: Callable[[str], int]) -> int | None:
         """What all but the first and last two turns of a long conversation add, without rendering them.

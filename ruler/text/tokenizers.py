@@ -106,7 +106,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
         prefilled = messages[-1]["role"] == "assistant" and not close
         try:
-            template = template or self.inner.get_chat_template()
+            template = template or self.inner.get_chat_template(tools=options.get("tools"))
             rendered = self.inner.apply_chat_template(
                 list(messages),
                 chat_template=_FIXED_CLOCK + template if "strftime_now" in template else template,

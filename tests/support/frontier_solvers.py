@@ -131,7 +131,7 @@ class Log:
 
 class Essay:
     def __init__(self, turns, question):
-        self.target = re.search(r"(?:been to|something by|dish from) (.*?)\?", question)[1]
+        self.target = re.search(r"(?:been to|visited|time in| by|reader of| from) (.*?)\?", question)[1]
         self.text = turns[-1]
 
     def solve(self):
@@ -139,7 +139,7 @@ class Essay:
         return ", ".join(re.findall(_PERSON, self.text[max(0, end - 45) : end])[-1] for end in ends) or "?"
 
     def shortcuts(self):
-        people = re.findall(_PERSON + " (?:spent|stayed|served)", self.text)
+        people = re.findall(_PERSON + " (?!has never)", self.text)
         return {
             "the first": people[0],
             "the last": people[-1],

@@ -19,6 +19,12 @@ _FILTER_STATUSES = {400, 403, 422, 451}
 _RETRIED = {408, 409, 424, 425}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_TOOL_FIXES = {
+    "no_tool_parser": "Start it with --enable-auto-tool-choice and the model's --tool-call-parser.",
+    "no_jinja": "Start it with --jinja.",
+    "tools_need_responses": "Add --mode responses.",
+    "no_tools": "Choose a model or a vendor that does.",
+}
 
 
 class NotFound(RulerError):
@@ -33,6 +39,8 @@ def diagnose(error: ServerError, endpoint: Endpoint, request: Request | None = N
         status = int(code) if re.fullmatch(r"[45]\d\d", code) else 500
     said = f"HTTP {error.status}: {endpoint.redact(error.message)[:400] or 'an empty reply'}"
 
+    if request and request.tools and (fix := next((fix for kind, fix in _TOOL_FIXES.items() if error.find(kind)), "")):
+        return RulerError(f"The server does not take tools ({said}). {fix}")
     if status == 402 and (error.find("credit_on_hold") or _advised_wait(error)):
         return Transient(said, Cause.THROTTLED, _advised_wait(error))
     if status == 402 or error.find("no_credit"):

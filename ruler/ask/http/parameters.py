@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ruler.ask.http.endpoint import Endpoint
+from ruler.ask.http.histories import fit_history, lacking_field
+from ruler.ask.http.openai_wire import ChatWire
 from ruler.ask.http.providers import CACHE_MARKERS, CACHE_WRITES, PROVIDERS, Provider
 from ruler.ask.http.server_error import ServerError
 from ruler.core.errors import RulerError, UsageError
@@ -55,6 +57,7 @@ class RequestBuilder:
         self._limit_field = wire.limit_field(provider)
         self._limit_renamed = False
         self._accepted: set[str] = set()
+        self._history_fields: frozenset[str] = frozenset()
         self._lock = threading.Lock()
         opt_out = CACHE_WRITES["opt_out"] if wire.caches_by_default and _may_charge_for_cache(spec, provider) else {}
         penalties = provider.penalties if endpoint.resets_penalties and wire.takes_penalties else {}
@@ -75,7 +78,10 @@ class RequestBuilder:
             caching = sorted(self._caching) if request.content.context_id else []
         marker = {name: CACHE_MARKERS[name] for name in caching if name in CACHE_MARKERS}
         keys = {name: request.content.context_id for name in caching if name not in marker}
-        return {"model": self._model, **self._wire.encode(request, self._provider, marker), **options, **keys}
+        encoded = self._wire.encode(request, self._provider, marker)
+        if request.tools and isinstance(self._wire, ChatWire):
+            fit_history(encoded["messages"], self._model or "", self._history_fields)
+        return {"model": self._model, **encoded, **options, **keys}
 
     @property
     def parameters(self) -> list[str]:
@@ -102,6 +108,12 @@ class RequestBuilder:
 
     def adapt(self, sent: dict[str, Any], error: ServerError, said: str) -> bool:
         """Whether a refused request is worth sending again in today's form."""
+        if "tools" in sent and (field := lacking_field(sent.get("messages") or [], error.message)):
+            with self._lock:
+                if field not in self._history_fields:
+                    self._history_fields |= {field}
+                    self._adapted(f"The server wants a {field} in the agent's earlier turns, so one is made up.")
+            return True
         candidates = [
             name
             for name in (*_OPTIONAL, *_LIMIT_FIELDS, self._limit_field)

@@ -55,6 +55,8 @@ TOKENIZERS: dict[str, dict[str, Any]] = _DATA["tokenizers"]
 FINISH_REASONS: dict[str, tuple[str, ...]] = {kind: tuple(starts) for kind, starts in _DATA["finish_reasons"].items()}
 CACHE_WRITES: dict[str, Any] = _DATA["cache_writes"]
 CACHE_MARKERS: dict[str, Any] = _DATA["cache_markers"]
+CALL_IDS: dict[str, str] = _DATA["call_ids"]
+HISTORY_FIELDS: dict[str, str] = _DATA["history_fields"]
 PHRASES = {kind: re.compile("|".join(patterns), re.IGNORECASE) for kind, patterns in _DATA["phrases"].items()}
 
 

@@ -170,6 +170,14 @@ cache_markers:
   cache_control: {type: ephemeral}
   prompt_cache_breakpoint: {mode: explicit}
 
+# Kimi's models imitate the ids of earlier calls, and their servers parse only this shape.
+call_ids: {models: 'kimi', shape: 'functions.{name}:{index}'}
+
+# What a server may want of an agent's earlier turns, which is added once its refusal has these words.
+history_fields:
+  reasoning_content: reasoning_content
+  thought_signature: thought.?signature
+
 # What a finish reason means, by how it starts.
 finish_reasons:
   cut_off: [length, max_tokens, max_output_tokens, model_length, model_context_window]
@@ -248,6 +256,10 @@ phrases:
     - (unknown|invalid|no such) model
     - model\b.{0,100}(not found|does not exist)
     - server is pinned to
+  no_tool_parser: [enable-auto-tool-choice, tool-call-parser]
+  no_jinja: [--jinja]
+  tools_need_responses: ['tools.{0,200}/v1/responses']
+  no_tools: ['(does not|doesn.t) support (tools|tool|function)', 'no endpoints found that support tool']
   no_prefill:
     - assistant message prefill
     - prefill(ing)? is (incompatible|not supported)

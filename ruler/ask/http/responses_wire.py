@@ -102,5 +102,7 @@ def _items(message: dict[str, Any]) -> list[dict[str, Any]]:
         {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
         for call in map(ToolCall.of, message.get("tool_calls", ()))
     ]
-    text = [{"role": message["role"], "content": message["content"]}] if len(message["content"]) or not calls else []
-    return [*text, *calls]
+    text = {"role": message["role"], "content": message["content"]}
+    if message["role"] == "assistant":
+        text["type"] = "message"  # llama.cpp refuses it otherwise
+    return [text, *calls] if len(message["content"]) or not calls else calls

@@ -13,7 +13,7 @@ from ruler.core.records import Reply
 from ruler.suites.family import Draft, Extent, Measure, Resolved
 from ruler.suites.materials import Materials
 from ruler.suites.rows import WORDING_TOKENS, RowFamily
-from ruler.suites.scoring import AnswerKey, Scorer
+from ruler.suites.scoring import AnswerKey, Scorer, malformed_if
 from ruler.suites.suite import Suite
 from ruler.text.downloads import File
 from ruler.text.row_store import Record, Row
@@ -66,7 +66,7 @@ class Babilong(RowFamily):
     Args = BabilongArgs
     args: BabilongArgs
     answer_tokens = 20
-    scorer = Scorer("babilong_label", _score, _is_malformed=lambda reply, key: not _labels_in(reply, key))
+    scorer = Scorer("babilong_label", _score, _mistake=malformed_if(lambda reply, key: not _labels_in(reply, key)))
     measures = (Measure("lenient", "lenient score", "{:.1f}", _lenient),)
     columns = ("input", "question", "target")
     _bins: ClassVar[Mapping[int, Extent]] = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 
 from ruler.core.records import Reply
-from ruler.suites.scoring import AnswerKey, Scorer
+from ruler.suites.scoring import AnswerKey, Scorer, malformed_if
 
 Reader = Callable[[str, AnswerKey], Collection[str]]  # the candidates that a text names
 
@@ -27,6 +27,18 @@ _EXPLANATION = re.compile(
     r"\s[-—–]\s|[—–]|[.!]\s|\s(?:because|since|as|who|which|(?<=[,;] )not|out of|with|where|after)\b"
 )
 _DENIAL = re.compile(r"^\W*no\b|\b(?:no one|nobody|none|not|never|cannot|unknown|unclear)\b|n['’]t\b", re.IGNORECASE)
+_OTHERWISE = r"or|otherwise|else|alternatively|if not|failing that"
+# What brings in a second choice: after the answer, and before a label that gives it.
+_SECOND_CHOICE = re.compile(
+    rf"(?:(?:^|[(\[,;:.—–-])[ *_]*(?:{_OTHERWISE})|\b(?:possibly|perhaps|maybe|probably|"
+    r"(?:could|might|may)(?: also| well| instead)? be|"
+    r"second (?:guess|choice)|runner.up|alternative|backup|give or take))\b([^.\n]{0,120})|"
+    r"([^.,;(\n]{0,40})\bis (?:also|equally) (?:possible|plausible|likely)|(±.*|\+/-.*)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_SECOND_LABEL = re.compile(
+    rf"(?is)\banswer\W*:(.{{1,300}}?)\W(?:{_OTHERWISE}|alternative|second)\W+(?:the |my )?(?:final )?answer\b"
+)
 _LONGEST_BARE_ANSWER, _FEW_WORDS = 30, 3
 _READ = 20_000  # characters at a reply's end
 
@@ -85,6 +97,17 @@ def offered(reply: str, key: AnswerKey, read: Reader) -> set[str]:
     return set(read(_claim(line), key) or read(_ASIDE.sub("", line), key) or read(line, key))
 
 
+def is_hedged(reply: str, key: AnswerKey, read: Reader) -> bool:
+    """Whether it offers a second choice beside its answer, in an aside or in a further sentence."""
+    rest, chosen = announced(reply) or final_answer(reply) or "", offered(reply, key, read)
+    others = ["".join(hit.groups("")) for hit in _SECOND_CHOICE.finditer(rest)]
+    others += _SECOND_LABEL.findall(reply[-_READ:])
+    if any(set(read(_claim(text), key)) - chosen for text in others):
+        return True
+    parts = re.split(rf"(?i)\b(?:{_OTHERWISE}|possibly|perhaps|maybe)\b", _claim(final_answer(reply) or ""))
+    return len({frozenset(found) for part in parts if (found := read(part, key))}) > 1
+
+
 def offered_in(reply: Reply, read: Reader) -> set[str]:
     return offered(reply.answer, AnswerKey(reply.references, (), reply.metadata), read)
 
@@ -108,8 +131,9 @@ def one_of(name: str, read: Reader) -> Scorer:
     """The right candidate, and no other."""
     return Scorer(
         name,
-        lambda reply, key: float(offered(reply, key, read) == {key.references[0]}),
-        _is_malformed=is_unreadable(read),
+        lambda reply, key: float(offered(reply, key, read) == {key.references[0]} and not is_hedged(reply, key, read)),
+        version=2,
+        _mistake=malformed_if(is_unreadable(read)),
     )
 
 

@@ -1,9 +1,10 @@
 # Model-labelled facts for implied_needle. Within a kind, each cue leads to one target, and no target has two cues. A cue
 # shares no stem with its target. A change here changes the prompts, and so must raise the family's version.
 landmarks:
-  needle: "{} spent a whole afternoon at {}."
-  decoy: "{} has never once been to {}."
-  question: Which person has been to {}?
+  needle: ["{} spent a whole afternoon at {}.", "{} met an old friend at {}.", "Last spring, {} got lost near {}.",
+    "{} queued for an hour outside {}."]
+  decoy: ["{} has never once been to {}.", "{} has never managed to visit {}.", "{} has never set foot in {}."]
+  question: ["Which person has been to {}?", "Which person has visited {}?", "Which person has spent time in {}?"]
   literal: Which person spent a whole afternoon at {}?
   facts:
     the Eiffel Tower: Paris
@@ -107,9 +108,11 @@ landmarks:
     Bondi Beach: Sydney
     Flinders Street Station: Melbourne
 books:
-  needle: "{} stayed up late to finish {}."
-  decoy: "{} has never read anything by {}."
-  question: Which person has read something by {}?
+  needle: ["{} stayed up late to finish {}.", "{} got to the last page of {}.", "On the train, {} went through {}.",
+    "{} has twice worked through {}."]
+  decoy: ["{} has never read anything by {}.", "{} has never opened a book by {}.", "{} has never read a line of {}."]
+  question: ["Which person has read something by {}?", "Which person has read a work by {}?",
+    "Which person has been a reader of {}?"]
   literal: Which person stayed up late to finish {}?
   facts:
     Moby-Dick: Herman Melville
@@ -183,9 +186,12 @@ books:
     The Kite Runner: Khaled Hosseini
     Neuromancer: William Gibson
 dishes:
-  needle: "{} served {} at the party."
-  decoy: "{} has never offered anyone a dish from {}."
-  question: Which person gave guests a dish from {}?
+  needle: ["{} served {} at the party.", "{} made {} for some visitors.", "On Sunday, {} fed friends {}.",
+    "{} treated the neighbours to {}."]
+  decoy: ["{} has never offered anyone a dish from {}.", "{} has never given a guest food from {}.",
+    "{} has never cooked a dish from {}."]
+  question: ["Which person gave guests a dish from {}?", "Which person offered others food from {}?",
+    "Which person has shared a dish from {}?"]
   literal: Which person served {} at the party?
   facts:
     paella: Spain

@@ -16,11 +16,11 @@ from ruler.core.errors import RulerError
 from ruler.core.records import Reply
 from ruler.suites.draws import bulk_random
 from ruler.suites.family import Budget, Draft, Ending, Measure
-from ruler.suites.frontier.answers import if_answered, is_unreadable, offered, offered_in
+from ruler.suites.frontier.answers import if_answered, is_hedged, is_unreadable, offered, offered_in
 from ruler.suites.frontier.common import FrontierArgs, FrontierFamily, ending
 from ruler.suites.frontier.listing import Phrases, codes
 from ruler.suites.materials import Materials
-from ruler.suites.scoring import AnswerKey, Scorer
+from ruler.suites.scoring import AnswerKey, Scorer, malformed_if
 from ruler.text.counting import Counts
 
 _INTRODUCTION = (
@@ -39,7 +39,7 @@ class GraphArgs(FrontierArgs):
     degree: int = 0
 
     def __post_init__(self) -> None:
-        self._settle("depth", (2, 4, 8), 2, 16)
+        self._settle("depth", (2, 4, 8), 2, 64)
         self._settle("degree", (3, 3, 3), 3, 6)
 
 
@@ -50,6 +50,8 @@ def _nodes_in(text: str, key: AnswerKey) -> Collection[str]:
 
 def _f1(reply: str, key: AnswerKey) -> float:
     """A list of more than twice the right size is no answer, but a net cast over the candidates."""
+    if is_hedged(reply, key, _nodes_in):
+        return 0.0
     given, right = offered(reply, key, _nodes_in), set(key.references)
     return 2 * len(given & right) / (len(given) + len(right)) if len(given) <= 2 * len(right) else 0.0
 
@@ -62,7 +64,8 @@ def _difference(reply: Reply) -> tuple[int, int]:
 class GraphWalk(FrontierFamily):
     Args = GraphArgs
     args: GraphArgs
-    scorer = Scorer("node_f1", _f1, _is_malformed=is_unreadable(_nodes_in))
+    _grows = "depth", 64
+    scorer = Scorer("node_f1", _f1, version=2, _mistake=malformed_if(is_unreadable(_nodes_in)))
     measures = (
         Measure("exact", "exactly the right nodes", "{:.0%}", lambda reply: not any(_difference(reply))),
         Measure("missed", "nodes missed", "{:.1f}", if_answered(lambda reply: _difference(reply)[0])),
@@ -79,6 +82,7 @@ class GraphWalk(FrontierFamily):
 
     def __init__(self, args: GraphArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
+        args = self.args
         # With fewer nodes, a search would meet itself round the ring.
         self._fewest = max(2 * _REACH * args.depth + 1, 5 * self.questions)
         labels = codes(length // (args.degree * _LEAST_EDGE_TOKENS), random.Random(f"{materials.seed}/nodes"))

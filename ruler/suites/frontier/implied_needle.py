@@ -49,6 +49,7 @@ def _essays_without_facts(characters: int) -> str:
 class ImpliedNeedle(FrontierFamily):
     Args = ImpliedArgs
     args: ImpliedArgs
+    _grows = "needles", 32
     scorer = one_of("one_name", _names_in)
     measures = (
         Measure(
@@ -80,18 +81,26 @@ class ImpliedNeedle(FrontierFamily):
         kinds, count = list(data("facts").values()), self.args.needles
         kind, people = kinds[index % len(kinds)], rng.sample(self._names, 2 * count)
         facts = rng.sample(list(kind["facts"].items()), count)
+        has_wordings = self.args.difficulty == "growing" and not self.args.literal
+
+        def wording(part: str) -> str:
+            return str(rng.choice(kind[part]) if has_wordings else kind[part][0])
+
         # Every fact has its decoy, so that a decoy does not show which facts are asked for.
-        sentences = [kind["needle"].format(name, cue) for name, (cue, _) in zip(people, facts, strict=False)]
+        sentences = [wording("needle").format(name, cue) for name, (cue, _) in zip(people, facts, strict=False)]
         sentences += [
-            kind["decoy"].format(name, target) for name, (_, target) in zip(people[count:], facts, strict=True)
+            wording("decoy").format(name, target) for name, (_, target) in zip(people[count:], facts, strict=True)
+        ]
+        questions = [
+            kind["literal"].format(cue) if self.args.literal else wording("question").format(target)
+            for cue, target in facts
         ]
         order = rng.sample(range(len(sentences)), len(sentences))
         needles = [sentences[number] for number in order]
 
         def question(number: int, depth: float = 0) -> Ending:
-            text = kind["literal" if self.args.literal else "question"].format(facts[number][not self.args.literal])
             known = {"names": " ".join(people), "decoy": people[count + number]}
-            return ending(text, "that person's name", [people[number]], [depth], **known)
+            return ending(questions[number], "that person's name", [people[number]], [depth], **known)
 
         longest = max(map(question, range(self.questions)), key=lambda each: len(each.text))
         room = self._room(budget, [_INTRODUCTION, *self._haystack.bare(needles)], longest)

@@ -20,7 +20,7 @@ from ruler.suites.frontier.answers import announced
 from ruler.suites.frontier.clippings import Clippings
 from ruler.suites.frontier.common import FrontierArgs, FrontierFamily, data, ending
 from ruler.suites.materials import Materials
-from ruler.suites.scoring import AnswerKey, Scorer
+from ruler.suites.scoring import AnswerKey, Scorer, malformed_if
 from ruler.text.counting import Counts
 
 _FOLDER = "the {} folder of team {} in {}"
@@ -88,9 +88,12 @@ def _copied_measure(name: str, label: str) -> Measure:
 class NthReply(FrontierFamily):
     Args = NthReplyArgs
     args: NthReplyArgs
+    _grows = "repeats", 64
     answer_tokens = 256
     scorer = Scorer(
-        "copied_triples", _score, _is_malformed=lambda reply, key: not (announced(reply) or _is_bare(reply, key))
+        "copied_triples",
+        _score,
+        _mistake=malformed_if(lambda reply, key: not (announced(reply) or _is_bare(reply, key))),
     )
     measures = (
         Measure("first", "score on the first reply", "{:.0%}", lambda r: r.score if r.metadata["nth"] == 1 else None),
@@ -110,6 +113,7 @@ class NthReply(FrontierFamily):
 
     def __init__(self, args: NthReplyArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
+        args = self.args
         self._clippings = Clippings(materials.counter, length, random.Random(f"{materials.seed}/clippings"))
         self._fields = [data("words")[name].split() for name in ("colours", "teams", "cities")]
         colours, teams, cities = self._fields

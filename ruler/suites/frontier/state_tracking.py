@@ -34,7 +34,7 @@ class StateArgs(FrontierArgs):
     hops: int = 0  # the events that the answer depends on
 
     def __post_init__(self) -> None:
-        self._settle("hops", (3, 5, 12), 3, 16)
+        self._settle("hops", (3, 5, 12), 3, 160)
 
     @property
     def events(self) -> int:
@@ -95,6 +95,7 @@ def _strayed(name: str, label: str) -> Measure:
 class StateTracking(FrontierFamily):
     Args = StateArgs
     args: StateArgs
+    _grows = "hops", 160
     scorer = one_of("one_place", _places_in)
     measures = (
         _strayed("wrong_person", "followed the wrong person"),
@@ -111,6 +112,7 @@ class StateTracking(FrontierFamily):
 
     def __init__(self, args: StateArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
+        args = self.args
         rng, phrases = random.Random(f"{materials.seed}/stories"), Phrases(materials.counter)
         self._plots = [_plot(args, rng) for _ in range(_PLOTS)]
         self._events = np.array([plot.events for plot in self._plots])
@@ -154,7 +156,7 @@ class StateTracking(FrontierFamily):
         act, who, to = self._events[plots].transpose(2, 0, 1)
         cast = self._people[draws.permutation(len(self._people))[: count * self.args.hops]].reshape(count, -1)
         parcel = self._parcels[draws.permutation(len(self._parcels))[:count, None]]
-        # The number of places is a prime, so steps of any one size never come back to a place.
+        # The number of places is a prime, so steps of any one size come back to a place only after them all.
         steps = draws.randint(places, size=(count, 1)) + to * draws.randint(1, places, size=(count, 1))
         place, sends = draws.permutation(self._places)[steps % places], act == _Act.SENDS
         columns = (

@@ -1,17 +1,33 @@
 """The five tasks, which are set up for models that reason."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from ruler.core.progress import Progress
+from ruler.core.settings import Settings
+from ruler.suites.family import Task
 from ruler.suites.frontier.graph_walk import GraphWalk
 from ruler.suites.frontier.implied_needle import ImpliedNeedle
 from ruler.suites.frontier.nth_reply import NthReply
 from ruler.suites.frontier.state_tracking import StateTracking
 from ruler.suites.frontier.tally import Tally
-from ruler.suites.suite import Suite, Summary
+from ruler.suites.suite import Begun, Suite, Summary
 
 
 class _Frontier(Suite):
+    def settled(
+        self, tasks: Sequence[Task], settings: Settings, begun: Begun | None, progress: Progress
+    ) -> Sequence[Task]:
+        """A folder goes on at its own difficulty, which may have been the default when it was begun."""
+        if not begun or settings.was_given("difficulty"):
+            return tasks
+        own = self.tasks_for(replace(settings, difficulty=begun.args["difficulty"]))
+        return [
+            replace(task, args=own[task.name].args, version=own[task.name].version, chance=own[task.name].chance)
+            for task in tasks
+        ]
+
     def explain(self, summary: Summary) -> Iterator[str]:
         if "difficulty" in summary.args:
             questions = summary.args["questions_per_context"]
@@ -35,4 +51,5 @@ SUITE = _Frontier(
     reasons=True,
     fits_from=32_768,
     has_strict_score=False,
+    must_match=("difficulty",),
 )

@@ -1,6 +1,6 @@
 """Classify one person's records, and count or compare them. The idea is that of OOLONG (Bertsch et al., 2025).
 
-Everyone has the same number of records, so a longer context has more people and no larger counts.
+Everyone has the same number of records, so nobody stands out.
 """
 
 import random
@@ -39,7 +39,7 @@ class TallyArgs(FrontierArgs):
     labelled: bool = False  # a control, in which each record names its class
 
     def __post_init__(self) -> None:
-        self._settle("records", (20, 40, 120), 20, 150)
+        self._settle("records", (20, 40, 120), 20, 1280)
         self._settle("classes", (4, 5, 6), 4, 6)
 
 
@@ -68,6 +68,7 @@ def _right_at(kind: str, label: str) -> Measure:
 class Tally(FrontierFamily):
     Args = TallyArgs
     args: TallyArgs
+    _grows = "records", 1280
     scorer = one_of("one_tally", _values_in)
     measures = (
         _right_at("count", "counts right"),
@@ -88,6 +89,7 @@ class Tally(FrontierFamily):
 
     def __init__(self, args: TallyArgs, length: int, materials: Materials) -> None:
         super().__init__(args, length, materials)
+        args = self.args
         words, self._phrases = data("words"), Phrases(materials.counter)
         self._classes: list[str] = list(words["classes"])[: args.classes]
         sentences = [
@@ -142,7 +144,8 @@ class Tally(FrontierFamily):
         if kind == "top":
             question, winner = f"Which kind of thing do the notes by {name} mention most often?", _near_winner(counts)
             return None if winner is None else ending(question, "that kind", [self._classes[winner]], kind=kind)
-        fitting = [subject for subject, count in enumerate(counts) if _SMALLEST_COUNT <= count <= _LARGEST_COUNT]
+        largest = max(_LARGEST_COUNT, len(subjects) // 3 if self.args.difficulty == "growing" else len(subjects) // 5)
+        fitting = [subject for subject, count in enumerate(counts) if _SMALLEST_COUNT <= count <= largest]
         if not fitting:
             return None
         subject = rng.choice(fitting)

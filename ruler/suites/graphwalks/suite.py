@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 from ruler.core.records import Reply
 from ruler.suites.family import Draft, Extent, Measure
 from ruler.suites.rows import RowFamily
-from ruler.suites.scoring import Scorer
+from ruler.suites.scoring import Scorer, malformed_if
 from ruler.suites.suite import Suite, mean_over
 from ruler.text.downloads import File
 from ruler.text.row_store import Entry, Record, Row
@@ -56,7 +56,7 @@ class Graphwalks(RowFamily):
     scorer = Scorer(
         "graphwalks_f1",
         lambda reply, key: _f1(_listed(reply), key.references),
-        _is_malformed=lambda reply, key: _listed(reply) is None,
+        _mistake=malformed_if(lambda reply, key: _listed(reply) is None),
     )
     measures = (Measure("lenient", "lenient score", "{:.1f}", _lenient),)
     columns = ("prompt", "answer_nodes", "problem_type")

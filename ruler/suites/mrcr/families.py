@@ -34,7 +34,7 @@ class OpenAiMrcr(RowFamily):
     Args = MrcrArgs
     answer_tokens = 1024
     scorer = scorers.OPENAI
-    measures = scorers.measures_for(scorers.OPENAI._is_malformed)
+    measures = scorers.measures_for(scorers.lacks_leading_prefix)
     columns = ("prompt", "answer", "random_string_to_prepend")
     _bins = _bins(2**20, 100)
 
@@ -83,7 +83,7 @@ class DeepMindMrcr(RowFamily):
     Args = MrcrArgs
     answer_tokens = 1024
     scorer = scorers.DEEPMIND
-    measures = scorers.measures_for(scorers.DEEPMIND._is_malformed)
+    measures = scorers.measures_for(scorers.lacks_prefix)
     columns = ("queries", "answer", "view_ops")
     _bins = _bins(2**23, 500)
     _rows_share_contexts = True

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ruler.core.records import Reply
 from ruler.suites.family import Measure
-from ruler.suites.scoring import AnswerKey, Scorer
+from ruler.suites.scoring import AnswerKey, Scorer, malformed_if
 
 DEEPMIND_PREFIX = 12  # characters
 
@@ -16,23 +16,23 @@ def _ratio(first: str, second: str) -> float:
     return SequenceMatcher(None, first, second).ratio()
 
 
-def _lacks_leading_prefix(reply: str, key: AnswerKey) -> bool:
+def lacks_leading_prefix(reply: str, key: AnswerKey) -> bool:
     return not reply.startswith(key.metadata["prefix"])
 
 
 def _openai(reply: str, key: AnswerKey) -> float:
     prefix = key.metadata["prefix"]
-    if _lacks_leading_prefix(reply, key):
+    if lacks_leading_prefix(reply, key):
         return 0.0
     return _ratio(reply.removeprefix(prefix), key.references[0].removeprefix(prefix))
 
 
-def _lacks_prefix(reply: str, key: AnswerKey) -> bool:
+def lacks_prefix(reply: str, key: AnswerKey) -> bool:
     return len(key.metadata["prefix"]) < DEEPMIND_PREFIX or key.metadata["prefix"] not in reply.strip()
 
 
 def _deepmind(reply: str, key: AnswerKey) -> float:
-    if _lacks_prefix(reply, key):
+    if lacks_prefix(reply, key):
         return 0.0
     copied = reply.strip().rpartition(key.metadata["prefix"])[2]
     return _ratio(key.references[0].strip()[DEEPMIND_PREFIX:].strip(), copied.strip())
@@ -49,5 +49,5 @@ def measures_for(is_malformed: Callable[[str, AnswerKey], bool]) -> tuple[Measur
     return (Measure("lenient", "lenient score", "{:.1f}", lenient),)
 
 
-OPENAI = Scorer("mrcr_ratio", _openai, _is_slow=True, _is_malformed=_lacks_leading_prefix)
-DEEPMIND = Scorer("mrcr_deepmind_ratio", _deepmind, _is_slow=True, _is_malformed=_lacks_prefix)
+OPENAI = Scorer("mrcr_ratio", _openai, _is_slow=True, _mistake=malformed_if(lacks_leading_prefix))
+DEEPMIND = Scorer("mrcr_deepmind_ratio", _deepmind, _is_slow=True, _mistake=malformed_if(lacks_prefix))

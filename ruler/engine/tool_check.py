@@ -1,0 +1,69 @@
+"""Before a job whose answers are tool calls: a short request that shows whether such a call comes through."""
+
+from ruler.ask.backend import Fault, NoBackend, Refused
+from ruler.core.errors import RulerError
+from ruler.core.long_text import LongText
+from ruler.core.messages import Message, ToolCall, function_tool
+from ruler.core.records import Completion, Sample, SampleKey
+from ruler.cost.caps import OverBudget
+from ruler.engine.job import Job
+from ruler.suites.family import Task
+from ruler.text.tool_calls import PARSER_FIX, calls_in
+
+_PROBE = -1  # in place of a sample's index
+_TOKENS = 800  # at most, with all that a provider adds for tools
+_TOOL = function_tool("ping", "Check that a host is up.", host="The host's name.")
+_CALL = ToolCall("a1b2c3d4e", "ping", '{"host": "alpha"}')
+_HISTORY = [
+    Message("system", LongText("You are an agent. Use your tools.")),
+    Message("user", LongText("Ping the host alpha.")),
+    Message("assistant", LongText(""), (_CALL,)),
+    Message("tool", LongText("alpha is up"), (), _CALL.id),
+    Message("assistant", LongText("The host alpha is up.")),
+]
+_REQUESTS = ("Now ping the host beta.", "Call the tool ping, for the host gamma.")
+
+
+def check_tool_calls(job: Job, length: int) -> None:
+    """Raises if none does, as every reply would then be wrong through no fault of the model's."""
+    task = next((each for each in job.plan.tasks.values() if each.scorer._needs_calls), None)
+    if not (task and job.plan.settings.anchor_gate) or isinstance(job.backend, NoBackend):
+        return
+    if any(reply.tool_calls for reply in job.store.replies()):
+        return
+    for text in _REQUESTS:
+        try:
+            completion = _ask(job, task, length, text)
+        except OverBudget:
+            raise
+        except (Fault, RulerError) as error:
+            _after_failure(job, error)
+            return
+        if completion.tool_calls:
+            return
+    found = "passes the model's tool call on as text" if calls_in(completion.raw) else "gives no tool call"
+    raise RulerError(
+        f"Asked for a simple call, the endpoint {found}: {completion.raw.strip()[:200]!r}.",
+        f"{PARSER_FIX} No sample was sent.",
+    )
+
+
+def _ask(job: Job, task: Task, length: int, text: str) -> Completion:
+    assert job.backend
+    prompt = job.prompts.framing(task).prompt(LongText(text), "", None, _HISTORY, [_TOOL])
+    request = job.plan.request(task.name, Sample(_PROBE, prompt, [], _TOKENS, _TOKENS))
+    with job.meter.asking(job.backend, SampleKey(length, task.name, _PROBE), request, _TOKENS) as bill:
+        return bill.completion
+
+
+def _after_failure(job: Job, error: Fault | RulerError) -> None:
+    """The job's own requests show what a passing fault comes to, and a deployment may take batches only."""
+    if not job.plan.settings.batch:
+        if isinstance(error, RulerError):
+            raise error
+        if isinstance(error, Refused):
+            raise RulerError(
+                f"The server refuses a short, made-up history of tool calls ({error}).",
+                "Try another of --mode chat, messages and responses, or turn thinking off with --extra_body.",
+            )
+    job.progress.note(f"A short request failed, so it is not known whether tool calls come through: {error}")
