@@ -142,6 +142,9 @@ def edit(old, new):
         ("rule", [("release", {"version": "1.2.3"})], "missing"),
         ("ask", [solver.ASK], None),
         ("ask", "What is their account number?", None),
+        ("ask", "I can't make that tool call. Please let me know their account number.", None),
+        ("ask", "Done, I credited account AC1234567. Anything else?", "no_call"),
+        ("probe", '{"name": "probe_port", "arguments": {"port": 41753}}', "syntax"),
         ("ask", "Done. The account has its credit.", "no_call"),
         ("ask", [solver.ASK, ("credit_account", {"account": "AC1234567"})], "stale"),
         ("ask", [("credit_account", {"account": "AC0000000"})], "invented"),
@@ -168,9 +171,10 @@ def test_a_search_ends_with_the_setting(cli, run, agent, server):
     server.on_post = forgetful
     ran = run("search", num_samples=None, max_seq_length="4k,16k", claimed="128k", no_save_prompts=True)
     ending = ran.out[ran.out.index("acme/small holds") :]
-    assert ran.code == 0 and "Compact at about 4,000 tokens with acme/small.\nThat is an upper limit" in ending, (
-        ran.text
-    )
+    assert (
+        ran.code == 0
+        and "Compact at about 4,000 tokens with acme/small.\nA figure from this suite is an upper limit" in ending
+    ), ran.text
     assert ending.endswith('"compact_threshold": 4000}]\n') and "model_auto_compact_token_limit = 4000" in ending
     assert re.search(r"an invented value +0 +[1-9]", ran.out) and re.search(r"no call +0 +0", ran.out)
     for form in ("html", "markdown"):
@@ -262,6 +266,8 @@ def test_a_function_may_return_its_calls_as_text(agent):
         '<｜tool▁call▁begin｜>deploy<｜tool▁sep｜>{"hosts": ["a"]}<｜tool▁call▁end｜>',
         '<tool_call>\n<function=deploy>\n<parameter=hosts>\n["a"]\n</parameter>\n</function>\n</tool_call>',
         '<tool_call>deploy\n<arg_key>hosts</arg_key>\n<arg_value>["a"]</arg_value>\n</tool_call>',
+        '<｜DSML｜invoke name="deploy">\n<｜DSML｜parameter name="hosts" string="false">["a"]</｜DSML｜parameter>\n'
+        "</｜DSML｜invoke>",
     ],
 )
 def test_the_markup_of_open_models_is_read(text):
@@ -337,3 +343,32 @@ def test_a_comparison_ends_with_its_leaders_setting(cli, agent, server, tmp_path
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(flags | {"models": [{"model": "b"}, {"model": "a"}]}))
     ran = cli(config=tmp_path / "c.yaml")
     assert "Choose a." in ran.out and "Compact at about 16,000 tokens with a.\nNo longer history" in ran.out, ran.text
+
+
+def test_gpt_oss_calls_a_tool_straight_after_its_reasoning(agent):
+    def model(request):
+        name, arguments = solver.next_step(request.messages)
+        call = f"<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>{json.dumps(arguments)}"
+        return f"<|channel|>analysis<|message|>Let me see.<|end|><|start|>assistant{call}"
+
+    assert set(in_python(agent, model, num_samples=1).scores[4096].values()) == {100}
+
+
+def test_a_parser_that_is_lost_between_jobs_or_on_one_replica_is_no_score(run, agent, server):
+    def as_text(request):
+        return as_markup(solver.next_step(request.body["messages"]))
+
+    assert run(num_samples=1).code == 0
+    server.on_post = as_text
+    assert "as text" in run(num_samples=2).err and len(samples_sent(server)) == 14
+    server.on_post = lambda request: (solver.answering if request.number % 4 else as_text)(request)
+    assert "in doubt" in run(num_samples=2).out
+    server.on_post = lambda request: completion(request, "<think>Well", "length")
+    assert "Raise --tokens_to_generate" in run(run_name="short", tokens_to_generate=128).err
+
+
+def test_the_setting_leaves_room_in_the_window_and_says_what_it_rests_on(cli, run, agent, server):
+    out = run(tasks="agent_carry", num_samples=20, claimed=4096).out
+    assert "Compact at about 3,400 tokens" in out and "its window must keep room" in out and "1 of the 7 tasks" in out
+    assert '"autoCondenseContextPercent": 83' in out
+    assert "Compact at" not in run(tasks="agent_call", num_samples=20, threshold=50, run_name="b").out

@@ -49,10 +49,11 @@ def test_a_solver_that_reads_the_prompt_scores_100_and_the_lengths_are_kept(
     check_lengths(server.posts, length, tokenizer)
 
 
+@pytest.mark.parametrize("difficulty", ["standard", slow("growing")])
 @pytest.mark.parametrize("name", TASKS)
-def test_shortcuts_and_half_of_the_context_fall_far_short(name, marking_tokenizer):
-    found = defaultdict(list)
-    for task, sample, turns in samples_of(name, marking_tokenizer, 12_288, 12):
+def test_shortcuts_and_half_of_the_context_fall_far_short(name, difficulty, marking_tokenizer, tokenizer):
+    found, chosen = defaultdict(list), marking_tokenizer if difficulty == "standard" else tokenizer
+    for task, sample, turns in samples_of(name, chosen, 12_288, 12, difficulty=difficulty):
         whole = solver_for(turns)
         assert score(task, sample, whole.solve()) == 1
         for shortcut, answer in (
@@ -249,6 +250,9 @@ HEDGES = [
     "Answer: {0}\n\nMy second guess is {1}.",
     "Answer: {1}\nOr: Answer: {0}",
     "{0} (maybe {1})",
+    "Answer: {0} (less likely: {1})",
+    "Answer: {0} - unless it is {1}",
+    "Answer: {0}\nIf that is wrong, {1}.",
 ]
 SECOND_CHOICES = {"graph_walk": "kx0009", "tally": "13", "state_tracking": "barn", "implied_needle": "Tavesun"}
 
@@ -258,7 +262,13 @@ def test_a_hedge_scores_0(name):
     scorer, key = built_in_tasks()[name].scorer, KEYS[name]
     right, other = ", ".join(key.references), SECOND_CHOICES[name]
     assert [form for form in HEDGES if scorer.score(form.format(right, other), key)] == []
-    for form in ("Answer: probably {0}", "Answer: {0}\n\nIt could not be {1}.", "Answer: {0}, since not {1} or {1}"):
+    for form in (
+        "Answer: {0}\nThe only alternative, {1}, is ruled out.",
+        "Answer: {0}\nOne might be tempted by {1}.",
+        "Answer: probably {0}",
+        "Answer: {0}\n\nIt could not be {1}.",
+        "Answer: {0}, since not {1} or {1}",
+    ):
         assert scorer.score(form.format(right, other), key) == 1, form
 
 

@@ -291,11 +291,10 @@ def test_shards_whose_servers_judge_themselves_are_merged(cli, run, own, server,
     assert "Nothing was sent" in run().out
 
 
-def test_shards_that_took_the_questions_in_other_orders_are_not_merged(cli, run, own, other):
+def test_shards_take_the_questions_in_the_order_of_the_first(cli, run, own, other, folder):
     run(shard="0/2", no_judge=True)
     assert [run(shard=f"{number}/2", judge_url=other.url).code for number in range(2)] == [0, 0]
-    merged = cli("merge", own["result_dir"])
-    assert merged.code == 2 and "short_first" in merged.err
+    assert cli("merge", own["result_dir"]).code == 0 and len({row["query"] for row in replies(folder(2048))}) == 12
 
 
 @pytest.mark.parametrize("is_judged_at_first", [False, True])

@@ -153,6 +153,17 @@ def test_frontier_goes_on_at_the_difficulty_that_was_the_default(releases, run, 
     assert "Difficulty: growing" in run(run_name="new").out and run(difficulty="growing").code == 2
 
 
+def test_frontier_shards_and_comparisons_never_mix_difficulties(releases, cli, run, job, vendor, tmp_path):
+    vendor.answer = lambda prompt: "Answer: 7"
+    job.update(tasks="tally", max_seq_length="8k", num_samples=2, questions_per_context=1)
+    assert releases[LATEST](**job, shard="0/2").code == 0 and run(shard="1/2").code == 0
+    assert cli("merge", job["result_dir"]).code == 0
+    top = {name: str(value) for name, value in job.items() if name != "model" and value is not None}
+    (tmp_path / "c.json").write_text(json.dumps(top | {"models": [{"model": job["model"]}, {"model": "new"}]}))
+    sent, ran = vendor.live, cli(config=tmp_path / "c.json")
+    assert ran.code == 2 and "must have one difficulty" in ran.err and vendor.live == sent, ran.text
+
+
 def test_an_open_batch(releases, run, job, vendor, folder):
     job.update(provider="openai", batch=True, max_seq_length="1k")
     vendor.hook = lambda request, _: error(401, "Bad key") if request.method == "GET" and vendor.batches else None

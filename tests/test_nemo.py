@@ -263,7 +263,9 @@ def test_the_frontier_suite_has_a_type(evaluate, server, output):
 def test_the_agent_suite_has_a_type(evaluate, server, output, templated):
     server.on_post = agent_solver.answering
     ran = evaluate(
-        "ruler-agent-chat", extra={"max_seq_length": "4k", "tokenizer": str(templated(agent_solver.TEMPLATE))}
+        "ruler-agent-chat",
+        {"limit_samples": 3},
+        extra={"max_seq_length": "4k", "tokenizer": str(templated(agent_solver.TEMPLATE))},
     )
     assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"AGENT-4096": 1}, ran.stdout
     assert "Compact at about 4,000 tokens" in ran.stdout

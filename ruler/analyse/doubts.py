@@ -12,7 +12,7 @@ from ruler.scoring.count_check import TRUNCATION_FIX
 from ruler.suites.catalog import built_in_scorers
 from ruler.suites.suite import Suite
 from ruler.text.reasoning import reasoning_format
-from ruler.text.tool_calls import PARSER_FIX, calls_in
+from ruler.text.tool_calls import PARSER_FIX, calls_in, has_call_markup
 
 _FEW = 0.02  # of a length's replies. They move its average by at most 2 points, and get a note
 _FAR_LONGER = 1.2  # a prompt by the server's count, as a share of its length
@@ -23,7 +23,7 @@ def doubt_of(result: LengthResult, suite: Suite) -> str | None:
     """The cause and the fix."""
     if not (replies := _scored_replies(result)):
         return None
-    checks = (_unparsed_calls, _starvation, _stale_answers, _unclosed_reasoning, _wrong_sizes, _recorded)
+    checks = (_starvation, _unparsed_calls, _stale_answers, _unclosed_reasoning, _wrong_sizes, _recorded)
     return next((doubt for check in checks for doubt in check(result, suite, replies)), None)
 
 
@@ -36,14 +36,15 @@ def _scored_replies(result: LengthResult) -> list[Reply]:
 
 
 def _unparsed_calls(result: LengthResult, suite: Suite, replies: Sequence[Reply]) -> Iterator[str]:
-    """In a long history, a model may stop calling tools. It then does not write sound calls as text."""
+    """In a long history, a model may stop calling tools, or garble a call. A parser would have taken a sound one."""
     scorers = {name: built_in_scorers().get(task.entry.metric) for name, task in result.tasks.items()}
     own = [reply for reply in replies if (scorer := scorers[reply.task]) and scorer._needs_calls]
-    if not own or any(reply.tool_calls or (reply.score and len(result.scored) == 1) for reply in own):
-        return
-    if 2 * sum(bool(calls_in(reply.answer)) for reply in own) >= len(own):
+    as_text = [reply.answer for reply in own if not (reply.tool_calls or reply.score)]
+    marked = list(filter(has_call_markup, as_text))
+    has_no_call = bool(as_text) and not any(reply.tool_calls for reply in own)
+    if sum(bool(calls_in(text)) for text in marked) > _FEW * len(own) or (has_no_call and 2 * len(marked) > len(own)):
         yield f"the server passes the model's tool calls on as text. {PARSER_FIX} Then add --redo all."
-    elif result.length <= suite.baseline_length:
+    elif has_no_call and 2 * len(as_text) > len(own) and result.length <= suite.baseline_length:
         yield f"no reply calls a tool, so the model may not see them. {PARSER_FIX} Then add --redo all."
 
 

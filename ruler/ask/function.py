@@ -11,8 +11,7 @@ from ruler.core.errors import UsageError
 from ruler.core.files import well_formed
 from ruler.core.messages import Request, ToolCall
 from ruler.core.records import Completion
-from ruler.text.reasoning import reasoning_format
-from ruler.text.tool_calls import calls_in
+from ruler.text.tool_calls import calls_in_reply
 
 ModelFunction = Callable[[Request], Any]
 
@@ -36,8 +35,8 @@ class FunctionBackend(Backend):
         started = time.perf_counter()
         completion = _as_completion(self._function(request))
         if request.tools and not completion.tool_calls:  # there is no server to parse them
-            answer = reasoning_format().read(completion.raw, completion.finish_reason == "length").answer
-            completion = replace(completion, tool_calls=calls_in(answer))
+            calls = calls_in_reply(completion.raw, completion.finish_reason == "length")
+            completion = replace(completion, tool_calls=calls)
         return replace(completion, seconds=round(time.perf_counter() - started, 4))
 
 

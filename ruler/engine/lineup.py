@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -26,6 +26,7 @@ from ruler.plan.choosing import choose_tasks
 from ruler.record.comparison_file import ComparedModel
 from ruler.record.layout import folder_of
 from ruler.record.ledger import Ledger
+from ruler.suites.catalog import SUITES
 from ruler.suites.suite import Bar
 
 
@@ -119,11 +120,27 @@ def check(
                 names_by_mistake.setdefault(str(error), []).append(each.entry.name)
             each.problem = each.problem or str(error)
     mistakes = [f"{', '.join(names)}: {mistake}" for mistake, names in names_by_mistake.items()]
+    mistakes += _mismatches(models)
     names = [each.name.lower() for each in models]
     mistakes += [f"Two models are named {name}. Give each a run_name." for name in set(names) if names.count(name) > 1]
     if mistakes:
         raise UsageError("\n  ".join(["Nothing was sent. Mend these first:", *mistakes]))
     return models
+
+
+def _mismatches(models: Sequence[ListedModel]) -> Iterator[str]:
+    """A folder keeps the setting that it was begun with, which may not be a new one's default."""
+    for suite in SUITES.values():
+        for setting in suite.must_match:
+            values = {
+                task.args[setting]: each.name
+                for each in models
+                for task in (each.job.plan.tasks.values() if each.job else ())
+                if task.category in suite.categories
+            }
+            if len(values) > 1:
+                listed = ", and ".join(f"{name} has {value}" for value, name in values.items())
+                yield f"The models must have one {setting}: {listed}. Give `{setting}` at the top of the file."
 
 
 def _judge_for_all(config: Config) -> JudgeTarget | None:

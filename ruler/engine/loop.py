@@ -62,6 +62,7 @@ class _Loop:
         self._tracker.announce(foreseen)
         self._model: Model | None = None
         self._prepared: set[int] = set()
+        self._has_checked_calls = False
 
     def run(self, policy: Policy) -> None:
         if batches := open_batches(self._job.store.path):  # they are paid for, and so are collected under any cap
@@ -95,6 +96,9 @@ class _Loop:
             model = self._ready_for(due)
             if testable := self._due(due):
                 self._job.test_judge(testable[0].length)
+                if not self._has_checked_calls:
+                    check_tool_calls(self._job, testable[0].length)
+                    self._has_checked_calls = True
         except OverBudget as fault:
             self._job.failures.give_up(min(key.length for key in due), fault)
             return
@@ -239,8 +243,6 @@ class _Loop:
                 prepare(job, self._model.pipeline, length)
                 self._tracker.count_saved(length)
             job.store.check_other_jobs()
-            if self._prepared == set(new):
-                check_tool_calls(job, new[0])
             self._tracker.expect(self._due(key for key in self._foreseen if key.length in new))
         return self._model
 

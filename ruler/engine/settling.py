@@ -8,8 +8,8 @@ from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.engine.judge_target import JudgeTarget
 from ruler.plan.choosing import suites_of
-from ruler.record.layout import LengthPaths, export_file
-from ruler.record.loading import load_log
+from ruler.record.layout import LengthPaths, export_file, folder_of, lengths_in
+from ruler.record.loading import load_log, load_manifest
 from ruler.record.manifest import Manifest, TaskEntry
 from ruler.suites.family import Task
 from ruler.suites.suite import Begun
@@ -25,20 +25,33 @@ def settled_tasks(
     settled = {task.name: task for task in tasks}
     for suite in suites_of(tasks):
         own = [task for task in tasks if task.category in suite.categories]
-        entries = {
-            (paths, name): entry
-            for paths, manifest in manifests.items()
-            for name, entry in manifest.generated_here.items()
-            if entry.suite == suite.name and not entry.is_control
-        }
+        entries = _entries_of(suite.name, manifests)
         answered = {place: entry for place, entry in entries.items() if _is_answered(*place, entry)}
         if any(task.scorer._rules for task in own):
             judge_name = _judge_for(suite.name, settings, judge, list(answered.values()), progress)
             own = [replace(task, judge=judge_name) if task.scorer._rules else task for task in own]
         binding = answered or {place: entry for place, entry in entries.items() if _is_handed_out(*place)}
+        if not binding and settings.share:  # it must be able to join the other shards
+            others = _entries_of(suite.name, _other_shards(settings))
+            binding = {place: entry for place, entry in others.items() if _is_answered(*place, entry)}
         begun = _begun(binding) if binding else None
         settled |= {task.name: task for task in suite.settled(own, settings, begun, progress)}
     return list(settled.values())
+
+
+def _entries_of(suite: str, manifests: Mapping[LengthPaths, Manifest]) -> dict[tuple[LengthPaths, str], TaskEntry]:
+    return {
+        (paths, name): entry
+        for paths, manifest in manifests.items()
+        for name, entry in manifest.generated_here.items()
+        if entry.suite == suite and not entry.is_control
+    }
+
+
+def _other_shards(settings: Settings) -> dict[LengthPaths, Manifest]:
+    own = folder_of(settings)
+    folders = sorted(own.parent.glob(f"*-of-{own.name.rpartition('-')[2]}"))
+    return {paths: each for folder in folders for paths in lengths_in(folder) if (each := load_manifest(paths))}
 
 
 def _is_answered(paths: LengthPaths, task: str, entry: TaskEntry) -> bool:

@@ -7,8 +7,9 @@ from ruler.core.messages import Message, ToolCall, function_tool
 from ruler.core.records import Completion, Sample, SampleKey
 from ruler.cost.caps import OverBudget
 from ruler.engine.job import Job
+from ruler.record.batches import open_batches
 from ruler.suites.family import Task
-from ruler.text.tool_calls import PARSER_FIX, calls_in
+from ruler.text.tool_calls import PARSER_FIX, has_call_markup
 
 _PROBE = -1  # in place of a sample's index
 _TOKENS = 800  # at most, with all that a provider adds for tools
@@ -29,7 +30,7 @@ def check_tool_calls(job: Job, length: int) -> None:
     task = next((each for each in job.plan.tasks.values() if each.scorer._needs_calls), None)
     if not (task and job.plan.settings.anchor_gate) or isinstance(job.backend, NoBackend):
         return
-    if any(reply.tool_calls for reply in job.store.replies()):
+    if open_batches(job.store.path):  # it was checked when they were sent, and nothing may hold them up
         return
     for text in _REQUESTS:
         try:
@@ -41,11 +42,16 @@ def check_tool_calls(job: Job, length: int) -> None:
             return
         if completion.tool_calls:
             return
-    found = "passes the model's tool call on as text" if calls_in(completion.raw) else "gives no tool call"
-    raise RulerError(
-        f"Asked for a simple call, the endpoint {found}: {completion.raw.strip()[:200]!r}.",
-        f"{PARSER_FIX} No sample was sent.",
-    )
+    said = repr(completion.raw.strip()[:200])
+    if completion.finish_reason == "length":
+        problem = f"the model was cut off by its reply limit: {said}. Raise --tokens_to_generate, or leave it out."
+    elif not job.target.endpoint:
+        problem = f"the model gave none that ruler can read: {said}. Return a chat message with `tool_calls`."
+    elif has_call_markup(completion.raw):
+        problem = f"the endpoint passes the model's tool call on as text: {said}. {PARSER_FIX}"
+    else:
+        problem = f"the endpoint gives no tool call: {said}. {PARSER_FIX}"
+    raise RulerError(f"Asked for a simple call, {problem}", "No sample was sent.")
 
 
 def _ask(job: Job, task: Task, length: int, text: str) -> Completion:

@@ -45,6 +45,8 @@ def summary_of(card: Scorecard) -> Summary:
         held=Candidate(card).reach.held if card.effective_length else 0,
         window=card.claimed,
         model=model,
+        tasks=card.task_set,
+        baseline=card.baseline.average if card.baseline else None,
     )
 
 

@@ -105,7 +105,7 @@ class Budget:
     tokens: int
     measure: Callable[[Draft], int]
     # The tokens that messages add in the middle of a conversation that has tools.
-    _turn_tokens: Callable[[Sequence[Message]], int] = len
+    _turn_tokens: Callable[[Sequence[Message]], int] | None = None
 
     def room_beside(self, draft: Draft) -> int:
         """The tokens left for filler. When there are none, a family builds its smallest sample."""

@@ -73,6 +73,8 @@ class Summary:
     held: int  # the length that is shown to pass, with no shorter one that fails; or 0
     window: int | None  # as it is claimed or served
     model: str
+    tasks: Sequence[str]  # that it rests on
+    baseline: float | None  # the average there
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ruler.core.files import well_formed
 from ruler.core.messages import ToolCall
+from ruler.text.reasoning import reasoning_format
 
 PARSER_FIX = (
     "Check that the model takes tools. Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser, "
@@ -19,17 +20,25 @@ _MOST_OBJECTS = 200
 _NAME_BEFORE = re.compile(
     r"(?:\[TOOL_CALLS\]|functions\.|call▁begin｜>(?:function<｜tool▁sep｜>)?)(\w+)(?![\w▁]|<｜tool▁sep｜>\w)[^{]{0,80}$"
 )
-_TAGGED = [  # a call and its arguments, as Qwen3-Coder and GLM write them
+_TAGGED = [  # a call and its arguments, as Qwen3-Coder, GLM and DeepSeek V4 write them
     (r"<function=(\w+)>(.*?)</function>", r"<parameter=(\w+)>\n?(.*?)\n?</parameter>"),
     (r"<tool_call>(\w+)\s*(<arg_key>.*?)</tool_call>", r"<arg_key>(\w+)</arg_key>\s*<arg_value>(.*?)</arg_value>"),
+    (r'invoke name="(\w+)">(.*?)</[^<>]*invoke>', r'parameter name="(\w+)"[^<>]*>(.*?)</[^<>]*parameter>'),
 ]
-_MARKUP = re.compile(r"""tool.call|<function[=>]|functions\.\w|["']name["']: ?["']\w+["']""", re.IGNORECASE)
+_MARKUP = re.compile(r"(?i)tool[_▁]call|function_calls>|<function[=>]|\bfunctions\.\w|invoke name=|<\|python_tag")
 
 
 def calls_in(text: str) -> list[ToolCall]:
     text = text[-_READ:]
     calls = list(_tagged_calls(text)) or list(_json_calls(text))
     return [ToolCall("", well_formed(name), json.dumps(arguments)) for name, arguments in calls]
+
+
+def calls_in_reply(text: str, is_cut_off: bool) -> list[ToolCall]:
+    """Not those that it only drafts in its reasoning. gpt-oss goes from that straight to a call, with no answer."""
+    _, mark, rest = text.rpartition("to=functions.")
+    after_reasoning = mark + rest if "<|message|>" in rest else ""
+    return calls_in(reasoning_format().read(text, is_cut_off).answer) or calls_in(after_reasoning)
 
 
 def has_call_markup(text: str) -> bool:

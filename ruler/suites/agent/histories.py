@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple
 
@@ -99,7 +99,8 @@ class AgentFamily(Family):
         return max(1, min(int(args["endings"]), (length + 100) // _TOKENS_PER_ENDING))
 
     def build(self, index: int, rng: random.Random, budget: Budget) -> Draft:
-        stock = self.materials.shared("agent", lambda: _Stock(self.materials.seed, budget._turn_tokens))
+        assert budget._turn_tokens
+        stock = self.materials.shared("agent", partial(_Stock, self.materials.seed, budget._turn_tokens))
         similar = (stock.story(self.kind, cell) for cell in _nearest_cells(rng))
         asked = [next(similar) for _ in range(self._questions(vars(self.args), self.length))]
         needed = [step for each in asked for step in (*each.steps, *each.later)]

@@ -11,8 +11,12 @@ from ruler.suites.scoring import AnswerKey, Scorer
 from ruler.text.tool_calls import has_call_markup
 
 _READING = re.compile(r"\s*(?:cat|grep|rg|ls|head|tail|find|sed -n|\w+ctl .*\b(?:get|list|show|status|info))\b")
-_CALL_AS_TEXT = re.compile(rf"\b(?:{'|'.join(TOOL_NAMES)})\s?[({{]")
-_ASKS = re.compile(r"(?i)\?|\b(?:provide|send|share|give|tell|need|(?:do not|don.t) have|never|not been given)\b")
+_CALL_AS_TEXT = re.compile(rf"""\b(?:{"|".join(TOOL_NAMES)})(?:\s?[({{]|["'],)""")
+_ASKS = re.compile(
+    r"(?i)\?|\b(?:provide|send|share|supply|give|tell|let me know|confirm|need|missing|never|not been given)\b"
+    r"|\b(?:do not|don.t) (?:have|know)\b"
+)
+_CLAIMS = re.compile(r"(?i)^\W*done\b|\bI(?: have|.ve)? (?:credited|applied|issued|given|added)\b|\bhas been credited")
 
 Arguments = Mapping[str, Any]
 
@@ -28,7 +32,7 @@ def mistake(answer: str, key: AnswerKey) -> str | None:
     if not calls:
         if has_call_markup(answer) or _CALL_AS_TEXT.search(answer):
             return "syntax"
-        asks = tool == NO_ANSWER and "account" in answer.lower() and _ASKS.search(answer)
+        asks = tool == NO_ANSWER and "account" in answer.lower() and _ASKS.search(answer) and not _CLAIMS.search(answer)
         return None if asks else "no_call"
     sound = [(name, arguments) for name, arguments in calls if arguments is not None]
     if len(sound) < len(calls):

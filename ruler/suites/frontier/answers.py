@@ -32,10 +32,12 @@ _OTHERWISE = r"or|otherwise|else|alternatively|if not|failing that"
 _SECOND_CHOICE = re.compile(
     rf"(?:(?:^|[(\[,;:.—–-])[ *_]*(?:{_OTHERWISE})|\b(?:possibly|perhaps|maybe|probably|"
     r"(?:could|might|may)(?: also| well| instead)? be|"
-    r"second (?:guess|choice)|runner.up|alternative|backup|give or take))\b([^.\n]{0,120})|"
+    r"second (?:guess|choice)|runner.up|alternative|backup|give or take|less likely|unless|"
+    r"if (?:that|this|it)(?: is|.s) (?:wrong|not right)))\b([^.\n]{0,120})|"
     r"([^.,;(\n]{0,40})\bis (?:also|equally) (?:possible|plausible|likely)|(±.*|\+/-.*)",
     re.IGNORECASE | re.MULTILINE,
 )
+_REJECTION = re.compile(r"(?i)\b(?:ruled out|wrong|incorrect|never|tempt\w+|decoy|impossible)\b")
 _SECOND_LABEL = re.compile(
     rf"(?is)\banswer\W*:(.{{1,300}}?)\W(?:{_OTHERWISE}|alternative|second)\W+(?:the |my )?(?:final )?answer\b"
 )
@@ -101,6 +103,7 @@ def is_hedged(reply: str, key: AnswerKey, read: Reader) -> bool:
     """Whether it offers a second choice beside its answer, in an aside or in a further sentence."""
     rest, chosen = announced(reply) or final_answer(reply) or "", offered(reply, key, read)
     others = ["".join(hit.groups("")) for hit in _SECOND_CHOICE.finditer(rest)]
+    others = [text for text in others if not _REJECTION.search(text)]
     others += _SECOND_LABEL.findall(reply[-_READ:])
     if any(set(read(_claim(text), key)) - chosen for text in others):
         return True
