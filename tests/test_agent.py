@@ -145,6 +145,11 @@ def edit(old, new):
         ("ask", "I can't make that tool call. Please let me know their account number.", None),
         ("ask", "Done, I credited account AC1234567. Anything else?", "no_call"),
         ("probe", '{"name": "probe_port", "arguments": {"port": 41753}}', "syntax"),
+        ("ask", "I need the account number to call credit_account (it was never given).", None),
+        ("ask", "I can't issue it: no account number was given.", None),
+        ("probe", "probe_port(service='a-api', port=41753)", "syntax"),
+        ("probe", [PROBE, ("bash", {"command": "git diff"})], None),
+        ("probe", [PROBE, ("bash", {"command": "cat /dev/null > a.toml"})], "wrong_tool"),
         ("ask", "Done. The account has its credit.", "no_call"),
         ("ask", [solver.ASK, ("credit_account", {"account": "AC1234567"})], "stale"),
         ("ask", [("credit_account", {"account": "AC0000000"})], "invented"),
@@ -171,10 +176,9 @@ def test_a_search_ends_with_the_setting(cli, run, agent, server):
     server.on_post = forgetful
     ran = run("search", num_samples=None, max_seq_length="4k,16k", claimed="128k", no_save_prompts=True)
     ending = ran.out[ran.out.index("acme/small holds") :]
-    assert (
-        ran.code == 0
-        and "Compact at about 4,000 tokens with acme/small.\nA figure from this suite is an upper limit" in ending
-    ), ran.text
+    assert ran.code == 0 and "Compact at about 4,000 tokens with acme/small.\nThat is an upper limit" in ending, (
+        ran.text
+    )
     assert ending.endswith('"compact_threshold": 4000}]\n') and "model_auto_compact_token_limit = 4000" in ending
     assert re.search(r"an invented value +0 +[1-9]", ran.out) and re.search(r"no call +0 +0", ran.out)
     for form in ("html", "markdown"):
@@ -340,9 +344,10 @@ def test_a_comparison_ends_with_its_leaders_setting(cli, agent, server, tmp_path
     server.on_post = lambda request: (forgetful if request.body["model"] == "b" else solver.answering)(request)
     flags = {name: str(agent[name]) for name in ("url", "tokenizer_path", "result_dir", "suite")}
     flags |= {"max_seq_length": "4k,16k", "num_samples": 12, "no_save_prompts": True, "tasks": "agent_carry,agent_rule"}
+    flags |= {"claimed": "32k"}
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(flags | {"models": [{"model": "b"}, {"model": "a"}]}))
     ran = cli(config=tmp_path / "c.yaml")
-    assert "Choose a." in ran.out and "Compact at about 16,000 tokens with a.\nNo longer history" in ran.out, ran.text
+    assert "Choose a." in ran.out and "Compact at about 16,000 tokens with a." in ran.out, ran.text
 
 
 def test_gpt_oss_calls_a_tool_straight_after_its_reasoning(agent):
@@ -369,6 +374,8 @@ def test_a_parser_that_is_lost_between_jobs_or_on_one_replica_is_no_score(run, a
 
 def test_the_setting_leaves_room_in_the_window_and_says_what_it_rests_on(cli, run, agent, server):
     out = run(tasks="agent_carry", num_samples=20, claimed=4096).out
-    assert "Compact at about 3,400 tokens" in out and "its window must keep room" in out and "1 of the 7 tasks" in out
-    assert '"autoCondenseContextPercent": 83' in out
+    assert "Compact at about 3,000 tokens" in out and "its window must keep room" in out and "1 of the 7 tasks" in out
+    assert '"autoCondenseContextPercent": 73' in out
+    out = run(tasks="agent_carry", num_samples=20, claimed="128k").out
+    assert "There is no setting yet" in out and "Codex" not in out
     assert "Compact at" not in run(tasks="agent_call", num_samples=20, threshold=50, run_name="b").out

@@ -268,7 +268,7 @@ def test_the_agent_suite_has_a_type(evaluate, server, output, templated):
         extra={"max_seq_length": "4k", "tokenizer": str(templated(agent_solver.TEMPLATE))},
     )
     assert ran.returncode == 0 and accuracies(results(output)["groups"]) == {"AGENT-4096": 1}, ran.stdout
-    assert "Compact at about 4,000 tokens" in ran.stdout
+    assert "There is no setting yet: acme/small holds 4,096 tokens" in ran.stdout
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from ruler.scoring.count_check import CountCheck
 from ruler.scoring.revision import answer_finder, bring_up_to_date, revise, revised, with_score
 from ruler.suites.scoring import cleaned
 from ruler.text.reasoning import marker_like
+from ruler.text.tool_calls import has_call_markup
 
 _TRUNCATIONS_TO_GIVE_UP = 3
 
@@ -94,7 +95,7 @@ class Scoring:
         if is_fitted and reply.length and falls_short(reply.length, length, folder.manifest.scale(reply.task)):
             text = f"At {length}, prompts of {reply.task} fall short of the length. The report says by how much."
             self._warn_once((length, reply.task), text)
-        if "marker" not in self._warned and (marker := marker_like(reply.answer)):
+        if "marker" not in self._warned and (marker := marker_like(reply.answer)) and not has_call_markup(marker):
             self._warn_once(
                 "marker",
                 f"An answer holds {marker}, and is scored whole. If that marks reasoning, add "

@@ -33,7 +33,6 @@ def summary_of(card: Scorecard) -> Summary:
     control = card.control.scores if card.control else ()
     args = next((task.entry.args for length in card.lengths for task in length.result.tasks.values()), {})
     average = next((each.average for each in card.counted if each.length == card.effective_length), None)
-    model = str(card.settings.get("model") or card.model.name)
     return Summary(
         effective=card.effective_length,
         is_lower_bound=card.is_lower_bound,
@@ -44,7 +43,7 @@ def summary_of(card: Scorecard) -> Summary:
         args=args,
         held=Candidate(card).reach.held if card.effective_length else 0,
         window=card.claimed,
-        model=model,
+        model=card.model.name,
         tasks=card.task_set,
         baseline=card.baseline.average if card.baseline else None,
     )

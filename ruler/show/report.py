@@ -125,7 +125,7 @@ class Report:
         # Where several say the same of their confidence, the last one does.
         blocks: list[Block] = [Lines([*reversed(dict.fromkeys(reversed(sentences)))]), Lines([*dict.fromkeys(further)])]
         for advice in filter(None, (each.advice for each in answers)):
-            blocks += [Lines(advice.sentences), Lines(advice.lines, verbatim=True)]
+            blocks += [Lines(advice.sentences), Lines(advice.lines, verbatim=bool(advice.lines))]
         return blocks
 
     def plot(self, path: PathLike) -> None:

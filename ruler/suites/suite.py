@@ -79,9 +79,9 @@ class Summary:
 
 @dataclass(frozen=True)
 class Advice:
-    """What to set, and the lines to paste for that."""
+    """What to set, and the lines to paste for that; or why that is not yet known."""
 
-    tokens: int
+    tokens: int | None
     sentences: Sequence[str]
     lines: Sequence[str]
 

@@ -10,11 +10,12 @@ from ruler.suites.agent.tools import TOOL_NAMES
 from ruler.suites.scoring import AnswerKey, Scorer
 from ruler.text.tool_calls import has_call_markup
 
-_READING = re.compile(r"\s*(?:cat|grep|rg|ls|head|tail|find|sed -n|\w+ctl .*\b(?:get|list|show|status|info))\b")
-_CALL_AS_TEXT = re.compile(rf"""\b(?:{"|".join(TOOL_NAMES)})(?:\s?[({{]|["'],)""")
+_READERS = r"cat|grep|rg|ls|head|tail|find|sed -n|git (?:diff|status|log|show)|\w+ctl .*\b(?:get|list|show|status)"
+_READING = re.compile(rf"(?!.*[^2]>)\s*(?:{_READERS})\b")  # with no output into a file
+_CALL_AS_TEXT = re.compile(rf"""\b(?:{"|".join(TOOL_NAMES)})(?:\s?\(?\s*(?:\{{|["']|\w+\s?=)|["'],)""")
 _ASKS = re.compile(
     r"(?i)\?|\b(?:provide|send|share|supply|give|tell|let me know|confirm|need|missing|never|not been given)\b"
-    r"|\b(?:do not|don.t) (?:have|know)\b"
+    r"|\b(?:do not|don.t) (?:have|know)\b|\bno account number\b"
 )
 _CLAIMS = re.compile(r"(?i)^\W*done\b|\bI(?: have|.ve)? (?:credited|applied|issued|given|added)\b|\bhas been credited")
 

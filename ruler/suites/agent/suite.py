@@ -22,17 +22,22 @@ class _Agent(Suite):
     def advice(self, summary: Summary) -> Advice | None:
         if not summary.held or all(self.tasks[name].chance for name in summary.tasks):  # those need no history
             return None
-        most = min(summary.held, int(_MOST_OF_WINDOW * summary.window) if summary.window else summary.held)
-        step = 10 ** (len(str(most)) - 2)
+        held, is_close = summary.held, (summary.at_most or 0) > summary.held
+        fills_the_window = bool(summary.window and 2 * held >= summary.window)
+        if not fills_the_window and (summary.is_lower_bound or (is_close and held <= self.baseline_length)):
+            found = f"{summary.model} holds {held:,} tokens, and the length at which it starts to fail is not found"
+            return Advice(None, [f"There is no setting yet: {found}. Search further, with more samples or length."], [])
+        most = min(held, int(_MOST_OF_WINDOW * summary.window) if summary.window else held)
+        step = 10 ** max(3, len(str(most)) - 2)
         tokens = most // step * step
         sentences = [f"Compact at about {tokens:,} tokens with {summary.model}."]
-        if most < summary.held:
+        sentences.append("That is an upper limit, as real work is harder than one step.")
+        if most < held:
             sentences.append("It holds more, but its window must keep room for the next step and for the summary.")
-        elif (summary.at_most or 0) > summary.held:
-            sentences.append(f"Up to {summary.at_most:,} is too close to call, so more samples may allow more.")
+        elif is_close:
+            sentences.append(f"Up to {summary.at_most:,} is too close to call, so more samples may raise it.")
         elif summary.is_lower_bound:
-            sentences.append("No longer history is shown to fail, so a longer test may allow more.")
-        sentences.append("A figure from this suite is an upper limit, as real work is harder than one step.")
+            sentences.append("It fails at no length that was tested, so testing a longer one may raise it.")
         if len(summary.tasks) < len(self.tasks):
             sentences.append(f"It rests on only {len(summary.tasks)} of the {len(self.tasks)} tasks.")
         if summary.baseline is not None and summary.baseline < _WEAK:

@@ -28,16 +28,24 @@ _EXPLANATION = re.compile(
 )
 _DENIAL = re.compile(r"^\W*no\b|\b(?:no one|nobody|none|not|never|cannot|unknown|unclear)\b|n['’]t\b", re.IGNORECASE)
 _OTHERWISE = r"or|otherwise|else|alternatively|if not|failing that"
-# What brings in a second choice: after the answer, and before a label that gives it.
-_SECOND_CHOICE = re.compile(
-    rf"(?:(?:^|[(\[,;:.—–-])[ *_]*(?:{_OTHERWISE})|\b(?:possibly|perhaps|maybe|probably|"
-    r"(?:could|might|may)(?: also| well| instead)? be|"
-    r"second (?:guess|choice)|runner.up|alternative|backup|give or take|less likely|unless|"
-    r"if (?:that|this|it)(?: is|.s) (?:wrong|not right)))\b([^.\n]{0,120})|"
-    r"([^.,;(\n]{0,40})\bis (?:also|equally) (?:possible|plausible|likely)|(±.*|\+/-.*)",
-    re.IGNORECASE | re.MULTILINE,
+_DOUBTING = (
+    r"possibly|perhaps|maybe|probably|(?:could|might|may)(?: also| well| instead)? be|alternative|backup|runner.up|"
+    r"second (?:guess|choice|most likely)|less likely|unless|give or take|can(?:not|.t) rule out|"
+    r"if (?:that|this|it)(?: is|.s) (?:wrong|not right)"
 )
-_REJECTION = re.compile(r"(?i)\b(?:ruled out|wrong|incorrect|never|tempt\w+|decoy|impossible)\b")
+# The ways to offer a second choice after the answer. The group holds that choice.
+_SECOND_CHOICES = [
+    re.compile(pattern, re.IGNORECASE | re.MULTILINE)
+    for pattern in (
+        rf"(?:^|[(\[,;:.—–-])[ *_]*(?:{_OTHERWISE})\b([^.\n]{{0,120}})",
+        rf"\b(?:{_DOUBTING})\b([^.\n]{{0,120}})",
+        r"([^.,;(\n]{0,40})\bis (?:also|equally) (?:possible|plausible|likely)",
+        r"\(([^()\n]{1,30}?)(?:\?| if\b)",
+        r"(?:±|\+/-)(.*)",
+    )
+]
+_REJECTION = re.compile(r"(?i)\b(?:ruled out|wrong|incorrect|never|tempt\w+|thinking of|decoy|impossible)\b")
+_NO_CHOICE = re.compile(r"(?i)\((?:not|neither)\b[^()]*\)|\d+ ?%|\b(?:one of|\w+ one)\b")
 _SECOND_LABEL = re.compile(
     rf"(?is)\banswer\W*:(.{{1,300}}?)\W(?:{_OTHERWISE}|alternative|second)\W+(?:the |my )?(?:final )?answer\b"
 )
@@ -102,8 +110,8 @@ def offered(reply: str, key: AnswerKey, read: Reader) -> set[str]:
 def is_hedged(reply: str, key: AnswerKey, read: Reader) -> bool:
     """Whether it offers a second choice beside its answer, in an aside or in a further sentence."""
     rest, chosen = announced(reply) or final_answer(reply) or "", offered(reply, key, read)
-    others = ["".join(hit.groups("")) for hit in _SECOND_CHOICE.finditer(rest)]
-    others = [text for text in others if not _REJECTION.search(text)]
+    rest = _NO_CHOICE.sub("", rest)
+    others = [text for pattern in _SECOND_CHOICES for text in pattern.findall(rest) if not _REJECTION.search(text)]
     others += _SECOND_LABEL.findall(reply[-_READ:])
     if any(set(read(_claim(text), key)) - chosen for text in others):
         return True
