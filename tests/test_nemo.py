@@ -63,7 +63,8 @@ def test_ls_lists_nvidias_types_and_ours(installed):
     stems.append("-frontier")
     assert "ruler: " in ran.stdout
     assert {line.strip(" *") for line in ran.stdout.splitlines() if "* ruler" in line} == {
-        f"ruler{stem}-{kind}" for stem in stems for kind in ("chat", "completions")
+        "ruler-agent-chat",
+        *(f"ruler{stem}-{kind}" for stem in stems for kind in ("chat", "completions")),
     }
 
 

@@ -85,7 +85,7 @@ def test_ctrl_c_in_the_function_keeps_the_replies(settings, folder):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda request: None, "must return the reply as a str, but it returned None"),
+        (lambda request: None, "must return the reply as a str or as a chat message, but it returned None"),
         (lambda request: ["a"], "must return the reply as a str"),
         ("acme/small", r"A model's name goes in Settings\(model=...\)"),
     ],

@@ -129,14 +129,9 @@ def test_wrong_answers_are_sorted_and_the_strict_score_counts_distractors(run, s
     tasks = ruler.report(job["result_dir"]).to_dict()["models"][0]["lengths"][0]["tasks"]
     keys, queries = tasks["niah_multikey_2"], tasks["niah_multiquery"]["breakdown"]
     assert (keys["score"], keys["breakdown"]["strict"]) == (33.33, 16.67)
-    assert keys["breakdown"]["wrong"] == {
-        "distractor": 1,
-        "partial": 0,
-        "empty": 1,
-        "cut_off": 1,
-        "format": 0,
-        "other": 1,
-    }
+    wrong = keys["breakdown"]["wrong"]
+    assert [wrong[kind] for kind in ("distractor", "empty", "cut_off", "other")] == [1, 1, 1, 1]
+    assert sum(wrong.values()) == 4 and wrong["partial"] == wrong["format"] == 0
     assert queries["wrong"]["partial"] == 6 and [sum(column) for column in zip(*queries["by_depth"], strict=True)] == [
         6,
         24,

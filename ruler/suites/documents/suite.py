@@ -82,7 +82,8 @@ class _Documents(Suite):
         self, tasks: Sequence[Task], settings: Settings, begun: Begun | None, progress: Progress
     ) -> Sequence[Task]:
         args = DocumentArgs(**tasks[0].args)
-        questions = material_of(args).sheet.questions
+        if not (questions := material_of(args).sheet.questions):
+            return tasks
         is_judged = tasks[0].judge or not tasks[0].scorer._rules  # a scorer of the user's takes any answer
         left_out = [] if is_judged else [each for each in questions if each.needs_a_judge]
         if begun and begun.is_outdated:
