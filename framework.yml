@@ -32,14 +32,14 @@ defaults:
     config.params.extra.questions_per_context, config.params.extra.random_seed, config.params.extra.reasoning,
     config.params.extra.reasoning_markers, config.params.extra.redo, config.params.extra.repeats,
     config.params.extra.resolution, config.params.extra.rpm, config.params.extra.run_name,
-    config.params.extra.same_endpoint, config.params.extra.status_url, config.params.extra.stop,
-    config.params.extra.stream, config.params.extra.subtasks, config.params.extra.suite,
+    config.params.extra.same_endpoint, config.params.extra.skip, config.params.extra.status_url,
+    config.params.extra.stop, config.params.extra.stream, config.params.extra.subtasks, config.params.extra.suite,
     config.params.extra.system_prompt, config.params.extra.task_file, config.params.extra.threshold,
-    config.params.extra.tokenizer, config.params.extra.tokenizer_backend, config.params.extra.tolerance,
-    config.params.extra.top_k, config.params.extra.tpm, config.params.extra.trust_remote_code,
-    config.params.extra.wording, config.params.limit_samples, config.params.max_new_tokens, config.params.max_retries,
-    config.params.parallelism, config.params.request_timeout, config.params.task, config.params.temperature,
-    config.params.top_p
+    config.params.extra.time, config.params.extra.tokenizer, config.params.extra.tokenizer_backend,
+    config.params.extra.tolerance, config.params.extra.top_k, config.params.extra.tpm,
+    config.params.extra.trust_remote_code, config.params.extra.wording, config.params.limit_samples,
+    config.params.max_new_tokens, config.params.max_retries, config.params.parallelism, config.params.request_timeout,
+    config.params.task, config.params.temperature, config.params.top_p
     ] }}{% endif %}
   config:
     params:
@@ -99,6 +99,18 @@ evaluations:
     defaults:
       config:
         type: ruler-search-completions
+        supported_endpoint_types: [completions]
+  - name: RULER-doctor-chat
+    description: A check of the deployment for faults in serving, in a few minutes.
+    defaults:
+      config:
+        type: ruler-doctor-chat
+        supported_endpoint_types: [chat]
+  - name: RULER-doctor-completions
+    description: A check of the deployment for faults in serving, in a few minutes.
+    defaults:
+      config:
+        type: ruler-doctor-completions
         supported_endpoint_types: [completions]
   - name: RULER-frontier-chat
     description: The five tasks of the suite frontier, at the doubling lengths from 4,096 to 131,072 tokens.

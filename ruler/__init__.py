@@ -12,9 +12,10 @@ from ruler.core.settings import Settings
 from ruler.version import __version__
 
 if TYPE_CHECKING:
-    from ruler.api import compare, generate, report, run, run_config, score, search
+    from ruler.api import compare, doctor, generate, report, run, run_config, score, search
     from ruler.ask.loaded_model import LoadedModel
     from ruler.core.messages import Request
+    from ruler.show.doctor import DoctorReport
     from ruler.show.report import Report
     from ruler.suites.family import Budget, Draft, Family
     from ruler.suites.grading.rules import grade
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "DoctorReport",
     "Draft",
     "Family",
     "LoadedModel",
@@ -34,6 +36,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "compare",
+    "doctor",
     "generate",
     "grade",
     "report",

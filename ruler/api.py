@@ -13,16 +13,27 @@ from typing import TYPE_CHECKING, Any
 
 from ruler.analyse.assessment import assess
 from ruler.analyse.comparison import ComparisonOptions, with_distinct_names
-from ruler.core.errors import UsageError
+from ruler.core.errors import RulerError, UsageError
 from ruler.core.files import as_path
 from ruler.core.lengths import Length, Lengths, optional_length, parse_lengths
 from ruler.core.progress import LoggedProgress, Progress
 from ruler.core.records import Item
 from ruler.core.settings import PathLike, Settings
-from ruler.launch import Ending, ScoreFunction, as_bar, as_searching, compared, ending_of, flags_job, run_job
+from ruler.launch import (
+    Ending,
+    ScoreFunction,
+    as_bar,
+    as_searching,
+    compared,
+    doctor_job,
+    ending_of,
+    flags_job,
+    run_job,
+)
 from ruler.record.comparison_file import Limits, load_comparison
 from ruler.record.finding import find_models
 from ruler.record.reading import read_model, read_models
+from ruler.show.doctor import DoctorReport
 from ruler.show.report import Report
 from ruler.suites.suite import Bar
 
@@ -81,6 +92,21 @@ def search(
     return run_job(settings, model, claimed, bar, progress, searching, scorer=scorer).report_or_raise()
 
 
+def doctor(
+    settings: Settings,
+    *,
+    time: str | float = "5m",
+    claimed: Length | None = None,
+    skip: str | Sequence[str] = (),
+    progress: Progress | None = None,
+) -> DoctorReport:
+    """Check the deployment at `settings.url` for faults. A fault that it finds is in the report, and raises nothing."""
+    ending = doctor_job(settings, time, claimed, skip, progress or LoggedProgress())
+    if ending.error or not isinstance(ending.report, DoctorReport):
+        raise ending.error or RulerError("No check was made.")
+    return ending.report
+
+
 def run_config(path: PathLike, *, search: bool = False, progress: Progress | None = None, **overrides: Any) -> Report:
     """Run or search what a config file describes. `overrides` have the names of its keys, and win over them.
 
@@ -89,11 +115,11 @@ def run_config(path: PathLike, *, search: bool = False, progress: Progress | Non
     return flags_job(path, overrides, search, progress or LoggedProgress()).report_or_raise()
 
 
-def generate(settings: Settings, *, progress: Progress | None = None) -> Path:
-    """Write the data files only, and return the model's folder."""
+def generate(settings: Settings, *, output: PathLike | None = None, progress: Progress | None = None) -> Path:
+    """Write the data files only, and return the model's folder. With `output`, write that table for kvpress instead."""
     from ruler.engine.generate import generate as write_data
 
-    return write_data(settings, progress or LoggedProgress())
+    return write_data(settings, progress or LoggedProgress(), as_path(output) if output else None)
 
 
 def score(folder: PathLike, *, reasoning_markers: Sequence[str] = (), progress: Progress | None = None) -> Report:

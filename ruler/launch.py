@@ -17,6 +17,7 @@ from ruler.core.settings import PathLike, Settings
 from ruler.record.comparison_file import place_for_page
 from ruler.record.reading import ModelResult, read_model
 from ruler.show.advice import advice_on_replies, starvation_error
+from ruler.show.doctor import DoctorReport
 from ruler.show.report import Report
 from ruler.suites.scoring import AnswerKey, Scorer, as_scorer
 from ruler.suites.suite import Bar
@@ -37,12 +38,12 @@ class Ending:
     """What a run or a search leaves. The command line prints the report even if there is an error."""
 
     lines: Sequence[str]
-    report: Report | None = None  # None after a dry run, or when there is nothing to show
+    report: Report | DoctorReport | None = None  # None after a dry run, or when there is nothing to show
     error: RulerError | None = None
     on_reuse: Sequence[str] = ()  # that the answer is an old one. It alone stands after the answer
 
     def report_or_raise(self) -> Report:
-        if self.error or not self.report:
+        if self.error or not isinstance(self.report, Report):
             raise self.error or RulerError("The folder holds no scores.")
         return self.report
 
@@ -85,6 +86,32 @@ def run_job(
         return Ending([], None, refusal)
     outcome = replace(job.outcome, error=refusal or job.outcome.error)
     return ending_of(outcome, job.result(), claim, job.goal.bar, job.goal.suite, searching.need if searching else None)
+
+
+def doctor_job(
+    settings: Settings,
+    time: str | float | None,
+    claimed: Length | None,
+    skip: str | Sequence[str] | None,
+    progress: Progress,
+    dry_run: bool = False,
+) -> Ending:
+    from ruler.engine import consent
+    from ruler.engine.measurement import Measurement
+    from ruler.engine.policies.doctor import Visit, doctor_goal, doctor_settings
+    from ruler.engine.target import Target
+    from ruler.record.ledger import Ledger
+
+    visit = Visit.of(time, skip)
+    target = Target(doctor_settings(settings), None, progress, optional_length(claimed, "--claimed"))
+    job = Measurement(target, doctor_goal(target, visit), progress, Ledger())
+    if dry_run:
+        return _dry_run(job, progress)
+    refusal = consent.spend([job], job.start, progress)
+    if job.outcome is None:
+        return Ending([], None, refusal)
+    report = DoctorReport(visit.diagnosis) if visit.diagnosis else None
+    return Ending([job.outcome.last_line], report, refusal or job.outcome.error)
 
 
 def _dry_run(job: Measurement, progress: Progress) -> Ending:

@@ -14,8 +14,10 @@ from tests.support.installing import Installation, build_wheel
 from tests.support.judges import grading
 from tests.support.official import OFFICIAL_TASKS
 from tests.support.ports import free_port
+from tests.support.recount import counter_for
 from tests.support.results import everything_in, manifest
 from tests.support.server import Response, Server, completion, error
+from tests.support.simulated_deployments import Deployment, Serving
 
 pytestmark = needs_evaluator
 EVALUATOR = Path(sysconfig.get_path("scripts"), "nemo-evaluator")
@@ -60,12 +62,25 @@ def test_ls_lists_nvidias_types_and_ours(installed):
         "",
         *(f"-{stem}" for stem in ["4k", "8k", "16k", "32k", "64k", "128k", "256k", "512k", "1m", "smoke", "search"]),
     ]
-    stems.append("-frontier")
+    stems += ["-frontier", "-doctor"]
     assert "ruler: " in ran.stdout
     assert {line.strip(" *") for line in ran.stdout.splitlines() if "* ruler" in line} == {
         "ruler-agent-chat",
         *(f"ruler{stem}-{kind}" for stem in stems for kind in ("chat", "completions")),
     }
+
+
+def test_the_doctor_is_a_task_that_fails_on_a_fault(evaluate, server, tokenizer, output):
+    deployment = Deployment(window=2048, at=1200, latency=0, tokens_per_second=1e9)
+    serving = Serving(deployment, counter_for(tokenizer))
+    server.on_post, server.on_get = serving.on_post, serving.on_get
+    ran = evaluate("ruler-doctor-chat", extra={"skip": ["cache_speed"], "time": "2m"})
+    assert ran.returncode == 0 and "ignores" not in ran.stdout, ran.stdout
+    scores = results(output)["tasks"]["RULER-doctor"]["metrics"]["sound"]["scores"]
+    assert len(scores) == 10 and scores["cliff"]["value"] == 1
+    deployment.fault = "cliff"
+    ran = evaluate("ruler-doctor-chat")
+    assert ran.returncode and "These checks failed: cliff." in ran.stdout and not (output / "results.yml").exists()
 
 
 @pytest.mark.slow

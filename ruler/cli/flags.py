@@ -23,6 +23,7 @@ _IN_SHORT = {
     "num_samples": "Samples per task.  [default: 500]",
     "documents": "Test on your own files, with --questions FILE.",
     "config": "Compare the models in a YAML file.",
+    "time": "The longest that it may take.  [default: 5m]",
     "max_cost": "The most to spend.",
     "dry_run": "Print the cost, and send nothing.",
     "result_dir": "Where the results go.",

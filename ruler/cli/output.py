@@ -14,7 +14,7 @@ from ruler.core.errors import GateFailed, GateUndecided, UsageError
 from ruler.core.files import printable, write_output
 
 if TYPE_CHECKING:
-    from ruler import Report
+    from ruler import DoctorReport, Report
     from ruler.launch import Ending
 
 FORMAT = Flag(
@@ -57,9 +57,9 @@ class Output:
     def is_for_reading(self) -> bool:
         return self.format == "table" and not self.path
 
-    def write(self, report: Report) -> None:
+    def write(self, report: Report | DoctorReport) -> None:
         text = report.render(self.format)
-        if self.plot:
+        if self.plot and hasattr(report, "plot"):
             report.plot(self.plot)
         if self.path:
             write_output(self.path, text.encode())
@@ -76,7 +76,13 @@ def emit(report: Report, format: str | None, output: str | None, plot: str | Non
 
 
 def finish(ending: Ending, output: Output | None = None) -> None:
-    """The end of a run or a search: its report, where its results are, its answer, and its error."""
+    print_ending(ending, output)
+    if ending.report:
+        _check_gate(ending.report_or_raise(), has_said_why=True)
+
+
+def print_ending(ending: Ending, output: Output | None) -> None:
+    """The end of a job: its report, where its results are, its answer, and its error."""
     report, lines = ending.report, ending.lines
     if report and output and not output.is_for_reading:
         output.write(report)
@@ -87,8 +93,6 @@ def finish(ending: Ending, output: Output | None = None) -> None:
         click.echo(printable(line), err=is_taken)
     if ending.error:
         raise ending.error
-    if report:
-        _check_gate(report, has_said_why=True)
 
 
 def _check_gate(report: Report, has_said_why: bool) -> None:

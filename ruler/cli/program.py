@@ -21,6 +21,7 @@ _SECONDS_TO_END = 6  # of the ten that `docker stop` allows
 COMMANDS = {
     "run": "generate the tasks, ask the model and report (the default)",
     "search": "answer one question for a fraction of the tokens",
+    "doctor": "check a deployment for faults, in a few minutes",
     "report": "report on a result folder, or gate on its effective length",
     "compare": "rank models, or gate on a regression",
     "show": "print one sample with its reply, or the wrong answers",

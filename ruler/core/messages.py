@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruler.core.long_text import LongText
 
@@ -66,6 +66,14 @@ class Message:
         return {"role": self.role, "content": str(self.content), **self.tool_fields(is_parsed)}
 
 
+class Split(NamedTuple):
+    """A prompt's parts, with no chat template. Joined, they are its plain text."""
+
+    context: LongText
+    question: str  # with the white space before the prefix
+    answer_prefix: str
+
+
 @dataclass(frozen=True)
 class Prompt:
     """What is sent: `input + answer_prefix` to a completions route, `turns` to a chat route."""
@@ -78,9 +86,7 @@ class Prompt:
     context_id: str | None = None
     ending: str = ""
     tools: Sequence[Tool] = ()
-    # Where it splits so: all that comes before the question, and the question without the answer prefix.
-    context: LongText | None = None
-    question: str | None = None
+    split: Split | None = None  # where it splits so
 
     @property
     def text(self) -> LongText:
@@ -116,6 +122,7 @@ class Request:
     top_p: float | None
     top_k: int | None
     stop: Sequence[str]
+    seconds: float | None = field(default=None, repr=False)  # its deadline, in place of --timeout
 
     @property
     def prompt(self) -> str:
@@ -134,12 +141,12 @@ class Request:
     @property
     def context(self) -> str | None:
         """All that comes before the question, with no chat template. None if the prompt does not split so."""
-        return None if self.content.context is None else str(self.content.context)
+        return str(self.content.split.context) if self.content.split else None
 
     @property
     def question(self) -> str | None:
-        return self.content.question
+        return self.content.split.question if self.content.split else None
 
     @property
     def answer_prefix(self) -> str:
-        return self.content.answer_prefix
+        return (self.content.split or self.content).answer_prefix

@@ -1,11 +1,16 @@
 """The anchor gate: a healthy model finds one needle in a short text, so a low score there means a broken set-up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from ruler.core.errors import GateFailed
+from ruler.core.files import as_path
 from ruler.core.records import Reply
 from ruler.engine.job import Job
 from ruler.plan.plan import Plan
+from ruler.record.finding import models_under
+from ruler.record.layout import LengthPaths
+from ruler.record.loading import load_log, load_manifest
 from ruler.suites.catalog import SUITES
 from ruler.suites.scoring import is_null, task_score
 
@@ -13,6 +18,7 @@ LONGEST_ANCHOR = 4096
 _LOWEST_SCORE = 75
 _MOST_NULLS = 0.1
 _EXAMPLES = 3
+_VOUCHING = 8  # samples
 _OUT_OF_TOKENS = (
     "a reasoning model that runs out of tokens: add --reasoning, or raise --tokens_to_generate, under a new --run_name"
 )
@@ -43,6 +49,12 @@ def check_anchor(job: Job, length: int, saved: Iterable[Reply]) -> None:
         findings.append(f"{len(nulls)} of {len(replies)} replies are empty")
     if not findings:
         return
+    if baseline := next((each for each in _baselines(job) if _vouches(job, each, length, needles)), None):
+        job.progress.warn(
+            f"At length {length}, {', and '.join(findings)}. The job goes on, as {baseline.name} passes there, "
+            "so the loss is this variant's own."
+        )
+        return
     lines = [f"The anchor gate failed at length {length}: {', and '.join(findings)}. Longer lengths were not run."]
     for reply in (examples or nulls)[:_EXAMPLES]:
         if reply.task in job.store.generated_tasks(length) or job.store.lengths[length].paths.data(reply.task).exists():
@@ -55,4 +67,31 @@ def check_anchor(job: Job, length: int, saved: Iterable[Reply]) -> None:
         ]
     causes = [_OUT_OF_TOKENS, *_CAUSES] if any(reply.cut_off for reply in (*examples, *nulls)) else _CAUSES
     lines += ["", "Likely causes:", *(f"  - {cause.format(length=length)}" for cause in causes)]
+    if job.target.endpoint:
+        lines.append("`ruler doctor`, with the same --url and --model, looks for a fault in the server.")
     raise GateFailed(*lines, "--no_anchor_gate goes on anyway, and reuses these replies.")
+
+
+def _baselines(job: Job) -> Iterator[Path]:
+    """The folders that it may be a variant of."""
+    listed, settings = job.target.baseline, job.plan.settings
+    price = job.plan.model.price
+    if listed and listed.is_named:
+        yield from listed.looks()
+    elif not job.target.endpoint or not price or price.is_free:  # a vendor's broken model must not be paid for
+        yield from listed.looks() if listed else models_under(as_path(settings.result_dir))
+
+
+def _vouches(job: Job, folder: Path, length: int, needles: Sequence[Reply]) -> bool:
+    """Whether it passes the same samples. One that nobody named must have had the very same prompts."""
+    paths = LengthPaths.of(folder, length)
+    if not (needles and folder != job.store.path and (manifest := load_manifest(paths))):
+        return False
+    saved = load_log(paths).replies.get(needles[0].task, {})
+    pairs = [(own, saved[own.item]) for own in needles if own.item in saved and not saved[own.item].unscored]
+    if not (job.target.baseline and job.target.baseline.is_named):
+        if job.target.endpoint and manifest.settings.get("model") != job.plan.settings.model:
+            return False
+        pairs = [(own, other) for own, other in pairs if own.prompt_sha256 == other.prompt_sha256]
+    is_enough = len(pairs) >= min(len(needles), _VOUCHING)
+    return is_enough and task_score([other.score for _, other in pairs]) >= _LOWEST_SCORE

@@ -75,7 +75,7 @@ class Calibrator:
         """Call it before the tokenizer is first used."""
         choice = self._prompts.choice
         datafiles.fetch_if_missing(self._progress)  # the estimate knows words by how often the corpora have them
-        if choice and choice.is_calibrated and not (choice.path or self._store.has_tokenizer):
+        if choice and choice.is_calibrated and not (choice.path or choice.weights or self._store.has_tokenizer):
             key = SampleKey(length, next(iter(self._plan.tasks)), _PROBE)
             fit, model = partial(self._fitted, choice, key), self._backend.listed_model
             self._prompts.choice = self._store.shared_calibration("estimate", model, TokenizerChoice, fit)

@@ -1,4 +1,4 @@
-"""Writes the data files only."""
+"""Writes the data files only, or one table for kvpress."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -16,20 +16,29 @@ from ruler.engine.calibrator import Calibrator
 from ruler.engine.job import Job
 from ruler.engine.target import Target
 from ruler.plan.choosing import choose_tasks, for_a_run
+from ruler.record import kvpress_table
 
 _SURELY_FITS = 100_000  # tokens. A sample that does not is still refused, when its turn comes
 _WORTH_COPIES = 50_000_000  # tokens. A copy counts again what an earlier task has counted
 
 
-def generate(settings: Settings, progress: Progress) -> Path:
-    """Returns the model's folder."""
+def generate(settings: Settings, progress: Progress, table: Path | None = None) -> Path:
+    """Returns the model's folder, or the table."""
     tasks, target = choose_tasks(settings, progress), Target(settings, None, progress, needs_url=False)
     plan, prompts = target.plan(for_a_run(target.settings, tasks, progress), tasks)
     lengths = plan.settings.lengths
-    with Job(plan, prompts, target, progress, origin=None) as job:
+    if table:
+        kvpress_table.check_path(table)
+        if len(lengths) > 1:
+            raise UsageError("--output takes one length, as kvpress scores a file's rows together. Write one for each.")
+    # A table needs no folder, except for the bill of the probes that stand in for a tokenizer.
+    is_preview = bool(table) and (not target.endpoint or bool(settings.tokenizer_path))
+    with Job(plan, prompts, target, progress, origin=None, is_preview=is_preview) as job:
         job.open(lengths)
         job.samples.fetch(lengths, lambda: None)
-        job.store.check_storage(sum(at * job.samples.count(name, at) for at, name in product(lengths, plan.tasks)), 0)
+        if not table:
+            tokens = sum(at * job.samples.count(name, at) for at, name in product(lengths, plan.tasks))
+            job.store.check_storage(tokens, 0)
         target.choose_tokenizer(prompts)
         if prompts.is_calibrated:
             _calibrate(job)
@@ -38,6 +47,9 @@ def generate(settings: Settings, progress: Progress) -> Path:
             job.store.fix_prompts(length)
         if lengths[0] < _SURELY_FITS:  # the check sets up every task, on one core
             job.samples.check_fit(lengths[0])
+        if table:
+            kvpress_table.write_table(table, _rows(job, lengths[0]))
+            return table
         for length in lengths:
             if longest := job.samples.longest_instead_of(length):
                 progress.warn(f"Length {length} is left out: {Unfillable(longest)}.")
@@ -62,6 +74,20 @@ def _calibrate(job: Job) -> None:
             raise RulerError(f"The probes were stopped, as {fault}.") from None
     if job.meter.used.requests:
         job.progress.note(job.meter.used.line("Used"))
+
+
+def _rows(job: Job, length: int) -> Iterator[kvpress_table.Row]:
+    if longest := job.samples.longest_instead_of(length):
+        raise UsageError(f"Length {length} cannot be written: {Unfillable(longest)}.")
+    manifest = job.store.lengths[length].manifest
+    items = {name: manifest.items(name, job.samples.count(name, length)) for name in job.plan.measured}
+    job.progress.plan(length, sum(map(len, items.values())))
+    for name in items:
+        for item in items[name]:
+            sample = job.samples.source(name, length).build(*item).sample
+            yield kvpress_table.row_of(name, sample, job.plan.request(name, sample).max_tokens)
+            job.progress.advance(length)
+        job.prompts.release(name, length)
 
 
 def _write_length(job: Job, length: int) -> None:

@@ -14,6 +14,7 @@ from ruler.core.config_file import Config, Entry
 from ruler.core.errors import KEPT, GateFailed, RulerError, UsageError
 from ruler.core.progress import NamedProgress, Progress
 from ruler.cost.caps import MONEY, TOKENS, Cap
+from ruler.engine.baseline import ListedBaseline
 from ruler.engine.books import check_caps
 from ruler.engine.judge_target import JudgeTarget
 from ruler.engine.measurement import Measurement, measurement_of
@@ -37,6 +38,10 @@ class ListedModel:
     problem: str | None = None  # what the checks found, or why its job broke off
     outcome: Outcome | None = None
     caps: list[Cap] = field(default_factory=list)  # beside its own, for its next start
+    is_idle: threading.Event = field(default_factory=threading.Event)
+
+    def __post_init__(self) -> None:
+        self.is_idle.set()
 
     @property
     def name(self) -> str:
@@ -125,6 +130,11 @@ def check(
     mistakes += [f"Two models are named {name}. Give each a run_name." for name in set(names) if names.count(name) > 1]
     if mistakes:
         raise UsageError("\n  ".join(["Nothing was sent. Mend these first:", *mistakes]))
+    first = next(each for each in models if each.entry is config.baseline)
+    is_named = any(config.options.get(key) is not None for key in ("baseline", "max_drop", "max_task_drop"))
+    for each in models:
+        if each.job and each is not first:
+            each.job.target.baseline = ListedBaseline(first.folder, is_named, first.is_idle)
     return models
 
 
@@ -168,7 +178,8 @@ def side_by_side(models: Sequence[ListedModel], on_end: Callable[[ListedModel], 
     With `on_end` they wait for each other, and so all run at once. It is told of each one that ends.
     """
     queues, accounts, crashes = defaultdict(list), dict[object, Account](), []
-    for each in models:
+    for each in sorted(models, key=lambda each: bool(each.job and each.job.target.baseline)):  # the baseline first
+        each.is_idle.clear()
         host = each if each.entry.settings.batch else urlsplit(each.entry.settings.url or "").netloc
         queues[each if on_end else host].append(each)
         if each.job and (endpoint := each.job.target.endpoint):
@@ -180,9 +191,12 @@ def side_by_side(models: Sequence[ListedModel], on_end: Callable[[ListedModel], 
                 if each.job and each.job.target.interrupted.is_set():
                     return
                 _start(each)
+                each.is_idle.set()
         except BaseException as error:  # raised again on the main thread
             crashes.append(error)
         finally:
+            for each in queue:
+                each.is_idle.set()
             if on_end:
                 on_end(queue[0])
             has_ended.set()

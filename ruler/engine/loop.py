@@ -19,6 +19,7 @@ from ruler.engine.model import Model, OpenModel
 from ruler.engine.outcome import Outcome, sum_up
 from ruler.engine.pipeline import Pipeline
 from ruler.engine.policy import Policy, Step
+from ruler.engine.probes import send_all
 from ruler.engine.samples import demand_of
 from ruler.engine.tool_check import check_tool_calls
 from ruler.engine.tracker import Tracker
@@ -85,6 +86,9 @@ class _Loop:
         self._tracker.write_the_rest()
 
     def _take(self, step: Step) -> None:
+        if step.exchanges:
+            self._connected({each.key.length for each in step.exchanges})
+            send_all(self._job, step.exchanges)
         ungraded = list(filter(self._job.samples.awaits_judge, step.keys))
         if due := self._due(step.keys):
             self._ask(step, due)

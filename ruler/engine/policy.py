@@ -10,6 +10,7 @@ from ruler.core.settings import Settings
 from ruler.cost.forecast import Forecast
 from ruler.engine.job import Job
 from ruler.engine.outcome import Outcome
+from ruler.engine.probes import Exchange
 from ruler.engine.redo import redo
 from ruler.engine.samples import Demand
 from ruler.record.reading import ModelResult
@@ -24,6 +25,7 @@ class Step:
     keys: Sequence[SampleKey]
     further: Iterable[SampleKey] = ()  # those that later steps will most likely want, in order
     ahead: int = 0  # how many of those may be sent meanwhile, to keep the model busy
+    exchanges: Sequence[Exchange] = ()  # requests that are no samples. Each has its outcome after the yield
 
 
 class Policy(ABC):

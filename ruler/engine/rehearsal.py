@@ -21,7 +21,10 @@ class Rehearsal:
         self.job.check_folder()
         self._foreseen = policy.begin()
         with contextlib.closing(policy.steps()) as steps:
-            due = (list(filter(self.job.samples.lacks_a_score, step.keys)) for step in steps)
+            due = (
+                [*filter(self.job.samples.lacks_a_score, step.keys), *(each.key for each in step.exchanges)]
+                for step in steps
+            )
             self._first: list[SampleKey] = next(filter(None, due), [])
         if self._first and self.job.plan.model.price:
             self.job.target.window()  # lengths past it cost nothing

@@ -21,6 +21,7 @@ from ruler.core.files import as_path
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.cost.prices import Listing, Price, look_up
+from ruler.engine.baseline import ListedBaseline
 from ruler.engine.judge_target import JudgeTarget
 from ruler.engine.settling import settled_tasks
 from ruler.plan.choosing import suites_of
@@ -58,6 +59,7 @@ class Target:
         self.tokenizer = function.tokenizer if isinstance(function, LoadedModel) else None
         self.endpoint: Endpoint | None = None
         self.interrupted = threading.Event()
+        self.baseline: ListedBaseline | None = None  # in a config file with several models
         if function is None and settings.backend == "http" and (needs_url or settings.url):
             if settings.url and not settings.was_given("mode") and (mode := mode_for(settings.url)):
                 self.settings = replace(settings, mode=mode)

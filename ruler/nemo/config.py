@@ -50,7 +50,7 @@ class RunConfig:
             raise UsageError(f"target.api_endpoint.type must be chat or completions, not {self.endpoint['type']}.")
         native = self.endpoint["type"] == "chat" and self.endpoint.get("url") and mode_for(self.endpoint["url"])
         self.mode = native or _MODES[self.endpoint["type"]]
-        self.command = "search" if self.type.startswith("ruler-search-") else "run"
+        self.command = next((each for each in ("search", "doctor") if self.type.startswith(f"ruler-{each}-")), "run")
         if self.command == "run" and "max_seq_length" not in self.extra:
             raise UsageError(
                 f"{self.type} has no length of its own. Set config.params.extra.max_seq_length, "
@@ -62,8 +62,8 @@ class RunConfig:
     def ignored_keys(self) -> Iterator[str]:
         """They are no error: a launcher config shares its `extra` among all its harnesses."""
         known = [key.removeprefix("extra.") for key in self._flags if key.startswith("extra.")] + ["average_as_task"]
-        for key in self.extra:
-            if key not in known:
+        for key, value in self.extra.items():
+            if key not in known and (key, value) != ("subtasks", "all"):  # the framework gives every type that
                 yield f"{self.type} ignores extra.{key}. {suggestion(key, known)}"
 
     def words(self, **defaults: Any) -> list[str]:

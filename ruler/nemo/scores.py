@@ -1,5 +1,6 @@
 """A finished job's scores, in the shape that NVIDIA's harness gives results.yml."""
 
+import json
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.nemo.config import RunConfig
 from ruler.plan.choosing import choose_tasks, for_a_run, suites_of
-from ruler.record.layout import LengthPaths, folder_of
+from ruler.record.layout import DIAGNOSIS, DOCTOR, LengthPaths, folder_of
 from ruler.record.reading import LengthResult, ModelResult, TaskResult, read_length, read_model
 from ruler.suites.catalog import chosen_suite
 from ruler.suites.suite import Suite
@@ -27,6 +28,9 @@ def parse_output(output_dir: str) -> Any:
     from nemo_evaluator.api.api_dataclasses import EvaluationResult
 
     config = RunConfig(Path(output_dir))
+    if config.command == "doctor":
+        checks = {"RULER-doctor": _checks(config.output_dir)}
+        return EvaluationResult(tasks=checks, groups=checks)
     settings = config.settings()
     chosen = choose_tasks(settings, Progress())
     if config.command == "search":
@@ -93,6 +97,12 @@ def _verdict(model: ModelResult, suite: Suite) -> Entry:
         "baseline_accuracy": (card.baseline.average or 0) / 100 if card.baseline else None,
     }
     return _entry("effective_length", **{name: _score(value) for name, value in figures.items() if value is not None})
+
+
+def _checks(result_dir: Path) -> Entry:
+    """Those of the latest visit. The evaluator gets here only if the doctor has found the deployment sound."""
+    checks = json.loads(max(result_dir.glob(f"{DOCTOR}/*/{DIAGNOSIS}")).read_bytes())["checks"]
+    return _entry("sound", **{each["check"]: _score(int(each["verdict"] == "sound")) for each in checks})
 
 
 def _entry(metric: str, /, **scores: Entry) -> Entry:

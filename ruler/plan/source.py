@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.long_text import LongText
-from ruler.core.messages import Message, Prompt
+from ruler.core.messages import Message, Prompt, Split
 from ruler.core.records import Item, Sample
 from ruler.suites.family import END_OF_CONTEXT, Budget, Draft, Ending, Task
 from ruler.suites.materials import Materials
@@ -109,7 +109,7 @@ class SampleSource(Source):
         asked = draft._endings[question] if draft._endings else draft
         text = LongText(*text.parts[:-1], asked.text) if isinstance(asked, Ending) else text
         prompt = self._framing.prompt(text, draft.answer_prefix, draft.example, history, draft.tools)
-        prompt = _with_split(prompt, text, draft.example, history)
+        prompt = _with_split(prompt, text, self._framing.prefix_sent(draft.answer_prefix), draft.example, history)
         if len(draft._endings) > 1:
             name = f"{self._materials.seed}/{self.task.version}/{self.length}/{index}"
             prompt = replace(prompt, context_id=hashlib.sha256(name.encode()).hexdigest()[:32], ending=text.parts[-1])
@@ -303,13 +303,16 @@ class SampleSource(Source):
         return self._whole(draft), False
 
 
-def _with_split(prompt: Prompt, text: LongText, example: Exchange | None, history: Sequence[Message]) -> Prompt:
+def _with_split(
+    prompt: Prompt, text: LongText, prefix: str, example: Exchange | None, history: Sequence[Message]
+) -> Prompt:
     """In a conversation with no mark of its own, the question is the last message."""
     place = next((place for place, part in enumerate(text.parts) if part is END_OF_CONTEXT), None)
     if place is None and not any(turn.role != "system" for turn in history):
         return prompt
     context = context_before(LongText(*text.parts[: place or 0]), example, history)
-    return replace(prompt, context=context, question="".join(text.parts[place or 0 :]))
+    question = "".join(text.parts[place or 0 :]) + prefix.removesuffix(prefix.lstrip())
+    return replace(prompt, split=Split(context, question, prefix.lstrip()))
 
 
 def _texts(draft: Draft) -> list[Text]:

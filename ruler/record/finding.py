@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ruler.core.errors import UsageError
 from ruler.core.lengths import MAX_LENGTH, nominal
-from ruler.record.layout import BENCHMARK, DEEPEST_SEARCH, SHARDS, LengthPaths, lengths_in
+from ruler.record.layout import BENCHMARK, DEEPEST_SEARCH, DOCTOR, SHARDS, LengthPaths, lengths_in
 from ruler.record.nvidia.summary_csv import is_summary, read_summary
 
 _LENGTH_NAME = re.compile(
@@ -56,7 +56,7 @@ def models_under(start: Path, shards: bool = False) -> dict[Path, list[LengthPat
             first = found.setdefault(placed[0], {}).setdefault(placed[1].length, placed[1])
             if first.root != placed[1].root:
                 raise UsageError(f"{first.root} and {placed[1].root} are both of length {first.length}. Name one.")
-        skipped = {"node_modules", "site-packages", *([] if shards else [SHARDS])}
+        skipped = {"node_modules", "site-packages", DOCTOR, *([] if shards else [SHARDS])}
         deep = len(folder.relative_to(start).parts) >= DEEPEST_SEARCH + 3
         names = (name for name in children if name not in skipped and name[0] != "." and folder / name not in ours)
         children[:] = [] if deep else sorted(names)

@@ -15,6 +15,7 @@ from ruler.core.settings import Settings
 
 BENCHMARK = "synthetic"
 SHARDS = "shards"
+DOCTOR, DIAGNOSIS = "ruler-doctor", "doctor.json"  # it has a folder for each visit, with that file and no scores
 NO_MODEL = "--model is missing. Give the name that the endpoint knows the model by. It also names the result folder."
 _UNSAFE = re.compile(r'[<>:"\\|?*\x00-\x1f\x7f]|^[. ]|[. ]$')
 _RESERVED = re.compile(rf"(con|prn|aux|nul|com\d|lpt\d)(\.|$)|({BENCHMARK}|{SHARDS})$", re.IGNORECASE)

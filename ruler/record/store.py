@@ -281,6 +281,11 @@ class Store:
         with writing_to(self.path):
             record.save(self.path, suite)
 
+    def save_file(self, name: str, content: bytes) -> Path:
+        with writing_to(self.path):
+            write_whole(self.path / name, content)
+        return self.path / name
+
     def save_export(self, name: str, settings: str, replaces_others: bool) -> None:
         with writing_to(self.path):
             if replaces_others:

@@ -16,7 +16,10 @@ def as_junit(models: Sequence[Assessment], comparisons: Sequence[Comparison]) ->
     """A test case for each gate. With no gate, there is one for each model and length."""
     gates = [(f"{each.suite.name}.{pair.new.model.name}", pair.gate) for each in comparisons for pair in each.pairs]
     gates += [(f"{each.gated.name}.{each.model.name}", each.gate) for each in models if each.gated]
-    cases = [_of_gate(name, gate) for name, gate in gates if gate] or list(_of_lengths(models))
+    return junit_of([_of_gate(name, gate) for name, gate in gates if gate] or list(_of_lengths(models)))
+
+
+def junit_of(cases: Sequence[Case]) -> str:
     kinds = [kind for _, _, kind, _, _ in cases]
     counts = {"tests": len(cases), "failures": kinds.count("failure"), "errors": kinds.count("error")}
     counts["skipped"] = kinds.count("skipped")

@@ -179,7 +179,7 @@ def _on_gaps(ranking: Ranking) -> Iterator[str]:
     for each in ranking.ranked:
         if dips := each.card.dips:
             where, longer = listed_lengths(length.length for length in dips), short_length(each.reach.longest_pass)
-            yield f"{each.name} has a dip: it fails at {where}, although it passes at {longer}."
+            yield f"{each.name} has a dip: it fails at {where}, although it passes at {longer}. Try ruler doctor."
     if (leader := ranking.leader) and (unchecked := leader.reach.unchecked(ranking.need or leader.reach.held)):
         yield f"{leader.name} was not checked at {listed_lengths(unchecked)}."
 

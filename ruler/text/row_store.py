@@ -101,17 +101,17 @@ def records_in(path: Path) -> Iterator[Record]:
     return {".parquet": _parquet, ".csv": _csv, ".json": _json}[path.suffix](path)
 
 
-def _library(name: str, path: Path) -> Any:
+def library(name: str, path: Path) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
         fix = "In ruler's clone, run: pip install '.[published]'"
         fix = "Build the image with --build-arg MORE_LIBRARIES='ijson pyarrow'." if in_container() else fix
-        raise UsageError(f"Reading {path.name} needs {name.partition('.')[0]}. {fix}") from error
+        raise UsageError(f"{path.name} needs {name.partition('.')[0]}. {fix}") from error
 
 
 def _parquet(path: Path) -> Iterator[Record]:
-    with _library("pyarrow.parquet", path).ParquetFile(path, buffer_size=MEGABYTE, pre_buffer=False) as file:
+    with library("pyarrow.parquet", path).ParquetFile(path, buffer_size=MEGABYTE, pre_buffer=False) as file:
         for batch in file.iter_batches(batch_size=1, use_threads=False):
             yield from batch.to_pylist()
 
@@ -124,4 +124,4 @@ def _csv(path: Path) -> Iterator[Record]:
 
 def _json(path: Path) -> Iterator[Record]:
     with path.open("rb") as file:
-        yield from _library("ijson", path).items(file, "item", buf_size=16 * MEGABYTE)
+        yield from library("ijson", path).items(file, "item", buf_size=16 * MEGABYTE)

@@ -79,7 +79,7 @@ def reference_page():
 
 
 def framework():
-    keys = sorted({*flags_of("run"), *flags_of("search"), "extra.average_as_task", "task"})
+    keys = sorted({*flags_of("run"), *flags_of("search"), *flags_of("doctor"), "extra.average_as_task", "task"})
     listed = textwrap.indent(textwrap.fill(", ".join(f"config.params.{key}" for key in keys), 116), "    ")
     return re.sub(r"(?<=\{\{ \[\n).*?(?=\n    \] \}\})", listed, (ROOT / "framework.yml").read_text(), flags=re.DOTALL)
 

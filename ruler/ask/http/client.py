@@ -27,6 +27,7 @@ from ruler.core.long_text import to_json
 from ruler.core.messages import Request
 from ruler.core.progress import Progress
 from ruler.core.records import Completion
+from ruler.core.secrets import without_secrets
 from ruler.core.settings import ModelSpec
 
 T = TypeVar("T")
@@ -98,6 +99,19 @@ class HttpBackend(Backend):
                 self._count(route, "a")
                 return partial(self._count_or_none, route)
         return None
+
+    @property
+    def shown_url(self) -> str:
+        return self._endpoint.current_url
+
+    @property
+    def shown_headers(self) -> dict[str, str]:
+        return self._endpoint.shown_headers()
+
+    def shown_body(self, request: Request) -> bytes:
+        """As it is sent, but without any secret."""
+        body = self._builder.body(request)
+        return to_json(body | without_secrets({name: body[name] for name in self._spec.extra_body if name in body}))
 
     def close(self) -> None:
         self._transport.close()
@@ -192,7 +206,7 @@ class HttpBackend(Backend):
         with self._pacer.turn(request.prompt_tokens + request.max_tokens):
             started = time.perf_counter()
             try:
-                response = self._jobs.post(payload)
+                response = self._jobs.post(payload, request.seconds)
                 completion = self._endpoint.wire.decode(response, request)
             except Fault as fault:
                 fault.args = (self._endpoint.redact(str(fault))[:600],)

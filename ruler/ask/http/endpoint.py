@@ -89,7 +89,21 @@ class Endpoint:
         """Returns the new URL, without its secrets."""
         self._base = self.other_bases.pop(0)
         self.url = self.beside(f".{self.wire.route}")
+        return self.current_url
+
+    @property
+    def current_url(self) -> str:
+        """Without its secrets."""
         return _without_secrets(urlsplit(self.url))
+
+    def shown_headers(self) -> dict[str, str]:
+        """For a shell, between double quotes: the key is its variable, and any other secret is hidden."""
+        shown = {"Content-Type": "application/json"}
+        for name, value in self.headers().items():
+            parts = value.split(self.key) if self.key else [value]
+            plain = (re.sub(r'[\\"$`]', r"\\\g<0>", self.redact(part)) for part in parts)
+            shown[name] = f"${self.key_variable}".join(plain)
+        return shown
 
     def beside(self, route: str) -> str:
         """Another route of the same server: `./models` lies beside the chat route, `/info` at the root."""

@@ -34,10 +34,10 @@ class Jobs:
         if spec.stream and "/pexec/" in endpoint.parts.path and "accept" not in map(str.lower, self._headers):
             self._headers["Accept"] = "text/event-stream"  # that route streams only for exactly this
 
-    def post(self, body: bytes) -> Response:
+    def post(self, body: bytes, seconds: float | None = None) -> Response:
         timeout = self._read_seconds if self._endpoint.provider.holds_requests else self._spec.timeout
-        response = self._transport.send(self._endpoint.url, self._headers, timeout, body)
-        deadline = clock.now() + self._spec.timeout + self._spec.patience
+        response = self._transport.send(self._endpoint.url, self._headers, seconds or timeout, body)
+        deadline = clock.now() + (seconds or self._spec.timeout + self._spec.patience)
         if response.status == 202:
             response = self._poll(response, deadline)
         if response.status in _REDIRECTS:

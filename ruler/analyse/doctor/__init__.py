@@ -1,0 +1,1 @@
+"""What `ruler doctor` asks, and what it concludes. Nothing here sends a request or builds a prompt."""

@@ -1,0 +1,70 @@
+"""The order of the checks. Those near the window can stall a faulty server, so they go last."""
+
+from collections.abc import Collection, Sequence
+
+from ruler.analyse.doctor import conditions
+from ruler.analyse.doctor.lengths import Climb
+from ruler.analyse.doctor.records import CHECKS, Check
+from ruler.analyse.doctor.session import Asking, CannotGoOn, Session
+
+# The share of the time left that each may take, and its usual probes.
+_CLIMBING, _CACHE, _REMAINDERS, _CONCURRENCY = (0.4, 3), (0.15, 1.5), (0.25, 8), (0.35, 4)
+
+
+def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Collection[str]) -> Asking[None]:
+    """`ends_turns` is false for a base model, which is not meant to stop."""
+
+    def attempt(names: Sequence[str], asking: Asking[object]) -> Asking[None]:
+        if set(names) <= set(skipped):
+            return
+        try:
+            yield from asking
+        except CannotGoOn as reason:
+            for name in (name for name in names if name not in session.checks):
+                session.conclude(name, "unknown", f"{str(reason)[0].upper()}{str(reason)[1:]}.")
+
+    yield from attempt(["anchor"], conditions.anchor(session, room_to_reason))
+    if ends_turns:
+        yield from attempt(["stop"], conditions.stop(session))
+    else:
+        session.conclude("stop", "sound", "A prompt with no chat template has no turn to end.")
+    if session.checks["anchor"].verdict != "sound":
+        return
+    yield from attempt(["leak"], conditions.leaks(session))
+
+    climb = Climb(session)
+
+    def fits(length: int, allowance: tuple[float, float]) -> bool:
+        return allowance[1] * session.expected_seconds(length) <= allowance[0] * session.seconds_left
+
+    def longest(allowance: tuple[float, float]) -> int:
+        return max((each for each in climb.good if fits(each, allowance)), default=climb.good[0])
+
+    def climbing(is_last: bool) -> Asking[str | None]:
+        """Returns why it stopped short, if it did."""
+        try:
+            while not climb.is_over and (is_last or (len(climb.rungs) > 1 and fits(climb.rungs[0], _CLIMBING))):
+                yield from climb.step()
+        except CannotGoOn as reason:
+            climb.is_over = True
+            return str(reason)
+        return None
+
+    reason = yield from climbing(is_last=False)
+    yield from attempt(["cache_answer", "cache_speed"], conditions.cache(session, longest(_CACHE)))
+    yield from attempt(["remainder"], conditions.remainders(session, longest(_REMAINDERS)))
+    yield from attempt(["concurrency"], conditions.concurrency(session, longest(_CONCURRENCY)))
+    before = len(session.results)
+    reason = reason or (yield from climbing(is_last=True))
+    odd = [each.probe.tokens for each in session.results[before:] if each.outcome == "missed"]
+    if odd and odd[-1] in climb.good and "remainder" in session.checks and not session.checks["remainder"].kinds:
+        yield from attempt(["remainder"], conditions.remainders(session, odd[-1]))
+    climb.conclude(reason)
+
+
+def verdicts(session: Session, skipped: Collection[str]) -> list[Check]:
+    """One for each check, also after an examination that was broken off."""
+    conditions.note_any_leak(session)
+    anchor = session.checks.get("anchor")
+    reason = "It needs a short text to work." if anchor and anchor.verdict != "sound" else "It was not reached."
+    return [session.checks.get(name) or Check(name, "unknown", reason) for name in CHECKS if name not in skipped]

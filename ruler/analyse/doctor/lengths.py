@@ -1,0 +1,167 @@
+"""The checks that climb through the lengths: the window, silent cuts, the needle's place, and cliffs."""
+
+import math
+from collections.abc import Callable
+
+from ruler.analyse.doctor.records import Result
+from ruler.analyse.doctor.session import SHORT, Asking, CannotGoOn, Session, first_miss, found_in, share
+
+NAMES = ("window", "cut", "reach", "cliff")
+_PLACES = {0.0: "start", 0.5: "middle", 1.0: "end"}
+_UNKNOWN_WINDOW = 2**17
+_FIRST_RUNG, _LAST_SAFE_RUNG = 1.7 * SHORT, 0.47  # in tokens, and as a share of the window
+_NARROW, _CLEARANCE = 1.2, 1.1  # the ratio of a bracket's ends, and how far outside them it is confirmed
+_SURELY_CUT, _CUT = 0.85, 0.95  # the share of a prompt that the server counts
+
+
+class Climb:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.good = [SHORT]  # the lengths at which the needle is found in every place
+        self.taken = SHORT  # the longest that was answered, and counted in full
+        self.is_over = False  # whether a fault or a refusal has ended it
+        window = session.window or _UNKNOWN_WINDOW
+        margin = 0.02 if session.is_exact or session.has_usage else 0.15
+        self.top = int((1 - margin) * window) - session.reply_limit - 16
+        rungs = (int(_LAST_SAFE_RUNG * window / 2**step) for step in range(20))
+        self.rungs = [*sorted(each for each in rungs if _FIRST_RUNG <= each < self.top), self.top]
+
+    def step(self) -> Asking[None]:
+        """Check the next length. Once a fault has hidden the needles, only the window and the count are left."""
+        session, length = self._session, self.rungs[0]
+        for depth in (1.0,) if self._is_blind else _PLACES:
+            tries = yield from self._tries(length, depth)
+            if not tries[-1].is_answered:
+                self.is_over = True
+                yield from self._explain_error(tries[-1])
+                return
+            if tries[-1].is_counted_under(_SURELY_CUT) and (yield from self._is_cut(length)):
+                self.is_over = True
+                return
+            if not (self._is_blind or found_in(tries)):
+                yield from self._explain_misses(length, depth)
+                break
+        self.taken, self.is_over = self.rungs.pop(0), not self.rungs or "cut" in session.checks
+        if not self._is_blind:
+            self.good.append(length)
+
+    @property
+    def _is_blind(self) -> bool:
+        return bool(self._session.fades_at or self._session.checks.keys() & NAMES)
+
+    def _tries(self, length: int, depth: float) -> Asking[list[Result]]:
+        """Until one is found. The second is one token longer, so that a bad remainder is not taken for a cliff."""
+        session = self._session
+        first, tries = session.fresh(length, depth), []
+        for probe in (first, session.padded(first, 1), session.fresh(length, depth)):
+            tries.append((yield from session.one(probe)))
+            if tries[-1].outcome != "missed" or self._is_blind:
+                break
+        return tries
+
+    def _narrowed(self, low: int, high: int, passes: Callable[[int], Asking[bool]]) -> Asking[tuple[int, int]]:
+        """As far as the time allows."""
+        try:
+            while high > _NARROW * low:
+                middle = int(math.sqrt(low * high))
+                low, high = (middle, high) if (yield from passes(middle)) else (low, middle)
+        except CannotGoOn:
+            pass  # a wider bracket is still true
+        return low, high
+
+    def _is_cut(self, length: int) -> Asking[bool]:
+        session = self._session
+        result = yield from session.one(session.fresh(length, 0.0))
+        if result.is_found or not result.is_counted_under(_SURELY_CUT):  # else it only counts otherwise
+            return False
+        self._note_cut(result)
+        return True
+
+    def _note_cut(self, result: Result) -> None:
+        counted = result.counted_tokens
+        text = f"Of {result.sent_tokens:,} tokens it counted {counted:,}, and answered with no error."
+        self._session.fault("cut", text, ["truncation"], [result.probe], starts_at=counted)
+
+    def _explain_error(self, result: Result) -> Asking[None]:
+        session, low, high = self._session, self.taken, result.probe.tokens
+        what = "got no reply in time" if result.outcome == "late" else f"failed ({result.said})"
+        kinds = ["hang", "wrong_window"] if result.outcome == "late" else ["wrong_window"]
+        if not (yield from session.one(session.fresh(SHORT))).is_answered:
+            session.stopped = "the server has stopped answering"
+            text = f"A prompt of {high:,} tokens {what}, and so did short ones after it. {low:,} tokens had worked."
+            session.fault("window", text, kinds, [result.probe], starts_at=high)
+            return
+
+        def is_taken(length: int) -> Asking[bool]:
+            return (yield from session.one(session.fresh(length, 1.0))).is_answered
+
+        self.taken, high = low, high = yield from self._narrowed(low, high, is_taken)
+        if result.outcome == "refused" and (not session.window or _NARROW * low > self.top):
+            session.conclude("window", "sound", f"It takes {low:,} tokens, and refuses more with a clear error.")
+            return
+        served = f"Of the {session.window:,} tokens that it lists, it" if session.window else "It"
+        text = f"{served} takes {low:,}, and not {high:,}. A prompt of {result.probe.tokens:,} {what}."
+        session.fault("window", text, kinds, [result.probe], starts_at=high)
+
+    def _explain_misses(self, length: int, depth: float) -> Asking[None]:
+        """A weak model fades. Only a fault takes it from all to nothing within a short stretch."""
+        session = self._session
+
+        def at(tokens: float, place: float = depth) -> Asking[Result]:
+            return session.one(session.fresh(min(int(tokens), self.top), place))
+
+        def passes(tokens: int, place: float = depth) -> Asking[bool]:
+            """By two probes of three."""
+            first, second = (yield from at(tokens, place)).is_found, (yield from at(tokens, place)).is_found
+            return first if first == second else (yield from at(tokens, place)).is_found
+
+        low, high = yield from self._narrowed(self.good[-1], length, passes)
+        low, past = int(low / _CLEARANCE), min(int(high * _CLEARANCE), self.top)
+        if high > _NARROW * _CLEARANCE * 1.01 * low:
+            raise CannotGoOn(f"needles were missed at {length:,} tokens, and there was no time to see why")
+        if not (split := (yield from session.split(lambda: at(past), lambda: at(low)))):
+            session.fades_at = None if (yield from passes(length)) else high  # the first misses may have been luck
+            return
+        missed = first_miss(split[0])
+        text = f"A needle at the {_PLACES[depth]} is found {share(split[1])} times at {low:,} tokens, and "
+        text += f"{share(split[0])} at {past:,}, where it said {missed.said!r}."
+        session.fault("cliff", text, ["cliff", "rope"], [missed.probe], starts_at=high)
+
+        # Well past that length, a cut or a sliding window still leaves the end.
+        further = min(2 * past, max(past, length), self.top)
+        if depth == 1 or not (yield from passes(further, 1.0)):
+            return
+        del session.checks["cliff"]
+        text += f" At {further:,}, one at the end is still found."
+        if session.results[-1].is_counted_under(_CUT):
+            self._note_cut(session.results[-1])
+        elif session.has_usage:
+            session.fault("reach", text, ["sliding_window", "rope"], [missed.probe], starts_at=high)
+        else:
+            text += " The server gives no count of tokens."
+            session.fault("cut", text, ["truncation", "sliding_window"], [missed.probe], starts_at=high)
+
+    def conclude(self, why_not_higher: str | None) -> None:
+        """Give a verdict to each check that has found no fault."""
+        session, good, taken = self._session, self.good[-1], self.taken
+        weak = f"The model is weak, and not broken: it fades gradually around {session.fades_at or 0:,} tokens."
+        counted = taken if session.has_usage else good
+        texts = {
+            "window": (taken, f"It takes {taken:,} tokens."),
+            "cut": (counted, f"No prompt of up to {counted:,} tokens was cut."),
+            "reach": (good, f"All three are found up to {good:,} tokens."),
+            "cliff": (good, f"There is none up to {good:,} tokens."),
+        }
+        is_at_the_limit = "window" in session.checks and session.checks["window"].verdict == "sound"
+        for name, (reached, text) in texts.items():
+            if name in session.checks:
+                continue
+            if name == "window" and not session.window and not why_not_higher:
+                session.conclude(name, "unknown", f"{text} It lists no window, so give that as --claimed.")
+            elif reached == self.top or is_at_the_limit:
+                session.conclude(name, "sound", text)
+            elif session.fades_at and name in ("reach", "cliff"):
+                session.conclude(name, "sound", f"{text} {weak}")
+            else:
+                hidden = "the model is too weak to show it" if session.fades_at else "the fault below hides it"
+                session.conclude(name, "unknown", f"{text} Past that, {why_not_higher or hidden}.")
