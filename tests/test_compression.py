@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import ruler
+from tests.support import agent_solver
 from tests.support.official import OFFICIAL_TASKS
 from tests.support.reader import read, reading
 from tests.support.results import rows
@@ -44,12 +45,12 @@ def test_the_table_has_the_columns_of_kvpress_and_the_prompts_of_a_run(generate,
     [
         ({"output": "set.csv"}, ".parquet or .jsonl"),
         ({"output": "set.jsonl", "max_seq_length": "4k,8k"}, "one length"),
-        ({"output": "set.parquet", "suite": "agent", "mode": "completion"}, "do not split"),
+        ({"output": "set.parquet", "suite": "agent"}, "have tools"),
     ],
 )
-def test_a_table_that_cannot_be_written_leaves_no_file(generate, tmp_path, flags, said):
-    ran = generate(**flags)
-    assert ran.code == 2 and said in ran.err and not list(tmp_path.iterdir()), ran.text
+def test_a_table_that_cannot_be_written_leaves_no_file(generate, templated, tmp_path, flags, said):
+    ran = generate(tokenizer_path=templated(agent_solver.TEMPLATE), **flags)
+    assert ran.code == 2 and said in ran.err and [each.name for each in tmp_path.iterdir()] == ["templated"], ran.text
 
 
 @pytest.mark.parametrize("start", [ruler.run, ruler.search])

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import ruler
 from ruler.analyse.intervals import Stratum, interval
 from ruler.suites.catalog import built_in_tasks
 from ruler.suites.scoring import AnswerKey
@@ -100,6 +101,17 @@ def test_a_run_downloads_only_its_own_files_and_only_once(run, server, folder, p
         each.gets.clear()
     assert run(tasks=tasks, max_seq_length=lengths).code == 0 and len(server.posts) == sum(rows.values())
     assert run(tasks=tasks, max_seq_length=lengths, run_name="again").code == 0 and not fetched(publishers)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "question"), [("graphwalks_bfs", "\nOperation:\nGo on."), ("babilong_qa2", "] Where is Ann?")]
+)
+def test_a_row_splits_before_its_question(job, tasks, question):
+    asked = []
+    given = {name: value for name, value in job.items() if value and name != "url"}
+    ruler.run(ruler.Settings(**given, tasks=tasks, num_samples=2), model=lambda request: asked.append(request) or "?")
+    assert {each.question for each in asked} == {question}
+    assert all(each.context + each.question == each.prompt for each in asked)
 
 
 def test_rows_are_sent_as_published(run, server, files):

@@ -122,6 +122,11 @@ class Scorecard:
         return [card for card in self.counted if card.passes is False and card.length < self._longest_pass]
 
     @property
+    def past_dip(self) -> int:
+        """The first length that passes after a dip."""
+        return next(card.length for card in self.counted if card.passes and card.length > self.dips[0].length)
+
+    @property
     def paper_averages(self) -> dict[str, float] | None:
         return self.suite.paper_averages(
             {card.length: card.average or 0 for card in self.counted if not self.is_past_the_cliff(card)}

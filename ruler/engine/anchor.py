@@ -79,7 +79,10 @@ def _baselines(job: Job) -> Iterator[Path]:
     if listed and listed.is_named:
         yield from listed.looks()
     elif not job.target.endpoint or not price or price.is_free:  # a vendor's broken model must not be paid for
-        yield from listed.looks() if listed else models_under(as_path(settings.result_dir))
+        if listed:
+            yield from listed.looks()
+        else:  # the oldest first, which is the likeliest to be the baseline
+            yield from sorted(models_under(as_path(settings.result_dir)), key=lambda each: each.stat().st_mtime)
 
 
 def _vouches(job: Job, folder: Path, length: int, needles: Sequence[Reply]) -> bool:

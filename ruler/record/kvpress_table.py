@@ -23,7 +23,9 @@ def check_path(path: Path) -> None:
 
 
 def row_of(task: str, sample: Sample, reply_limit: int) -> Row:
-    if not (split := sample.prompt.split) or sample.prompt.tools:
+    if sample.prompt.tools:
+        raise UsageError(f"The prompts of {task} have tools, and kvpress's columns cannot hold them. Drop --output.")
+    if not (split := sample.prompt.split):
         raise UsageError(f"The prompts of {task} do not split into a context and a question. Drop --output.")
     texts = dict(zip(_TEXTS, map(str, split), strict=True))
     return {**texts, "answer": list(sample.references), "task": task, "max_new_tokens": reply_limit}

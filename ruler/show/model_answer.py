@@ -104,9 +104,8 @@ def _scores(candidate: Candidate, held: int) -> Iterator[str]:
             else f"its server refuses {short_length(failing.length)}"
         )
     if card.dips:
-        passing = [each.length for each in card.counted if each.passes and each.length > card.dips[0].length]
-        where, longer = listed_lengths(each.length for each in card.dips), short_length(passing[0])
-        yield f"it has a dip at {where}, as {longer} passes, which often means a fault in serving: try ruler doctor"
+        where, longer = listed_lengths(each.length for each in card.dips), short_length(card.past_dip)
+        yield f"it has a dip at {where}, as {longer} passes, which often means a fault in serving (try ruler doctor)"
 
 
 def _against_the_bar(card: Scorecard, *lengths: LengthCard) -> str:

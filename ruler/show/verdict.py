@@ -178,8 +178,10 @@ def _on_need(ranking: Ranking, need: int) -> Iterator[str]:
 def _on_gaps(ranking: Ranking) -> Iterator[str]:
     for each in ranking.ranked:
         if dips := each.card.dips:
-            where, longer = listed_lengths(length.length for length in dips), short_length(each.reach.longest_pass)
-            yield f"{each.name} has a dip: it fails at {where}, although it passes at {longer}. Try ruler doctor."
+            where, longer = listed_lengths(length.length for length in dips), short_length(each.card.past_dip)
+            yield f"{each.name} has a dip: it fails at {where}, although it passes at {longer}."
+    if any(each.card.dips for each in ranking.ranked):
+        yield "A dip often means a fault in serving, which ruler doctor looks for."
     if (leader := ranking.leader) and (unchecked := leader.reach.unchecked(ranking.need or leader.reach.held)):
         yield f"{leader.name} was not checked at {listed_lengths(unchecked)}."
 

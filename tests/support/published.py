@@ -64,7 +64,8 @@ def write_graphwalks(folder):
         for problem in ("bfs", "parents"):
             for n, size in enumerate(sizes):
                 nodes = [f"{problem}{n}x{each}" for each in range(n % 3)]
-                prompt = f"Nodes <{', '.join(nodes)}> of {problem} {n} " + "stone " * (size // 6)
+                prompt = f"Nodes <{', '.join(nodes)}> of {problem} {n} " + "stone " * (size // 6 - 3)
+                prompt += "\nOperation:\nGo on."
                 yield {"prompt": prompt, "answer_nodes": nodes, "prompt_chars": len(prompt), "problem_type": problem}
 
     write_parquet(folder / "graphwalks_128k_and_shorter.parquet", list(rows(600, 900, 1200, 30_000)))

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 from ruler.core.errors import UsageError
 from ruler.core.lengths import NO_FILLER, doubling
 from ruler.core.records import Reply
-from ruler.suites.family import Draft, Extent, Measure, Resolved
+from ruler.suites.family import END_OF_CONTEXT, Draft, Extent, Measure, Resolved
 from ruler.suites.materials import Materials
 from ruler.suites.rows import WORDING_TOKENS, RowFamily
 from ruler.suites.scoring import AnswerKey, Scorer, malformed_if
@@ -96,7 +96,10 @@ class Babilong(RowFamily):
         question = fields["question"]
         text = self._template.format(**self._wording, context=context.strip(), question=question).strip()
         metadata = {"task": self.args.task, "question": question}
-        return Draft(text, "", [fields["target"]], query=question.strip(), metadata=metadata)
+        end = text.rfind(context.strip()) + len(context.strip())
+        return Draft(
+            [text[:end], END_OF_CONTEXT, text[end:]], "", [fields["target"]], query=question.strip(), metadata=metadata
+        )
 
 
 def _read_wording(path: Path, task: str) -> tuple[str, dict[str, str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from ruler.core.records import Reply
-from ruler.suites.family import Draft, Extent, Measure
+from ruler.suites.family import END_OF_CONTEXT, Draft, Extent, Measure
 from ruler.suites.rows import RowFamily
 from ruler.suites.scoring import Scorer, malformed_if
 from ruler.suites.suite import Suite, mean_over
@@ -84,7 +84,8 @@ class Graphwalks(RowFamily):
         return [entry for entry in own if (entry.characters > _BETWEEN_LONG_BINS) == (length == _LONGEST)]
 
     def draft(self, context: str, fields: Mapping[str, Any]) -> Draft:
-        return Draft(context, "", fields["nodes"])
+        graph, mark, operation = context.rpartition("\nOperation:")
+        return Draft([graph, END_OF_CONTEXT, mark + operation] if mark else context, "", fields["nodes"])
 
 
 class _Graphwalks(Suite):
