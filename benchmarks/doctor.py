@@ -5,7 +5,7 @@ from statistics import fmean, median
 
 from tests.support.simulated_deployments import FAULTS, SOUND, drawn, kinds_in, simulate
 
-RUNS = 400
+RUNS = 1000
 FIRST_SEED = 100_000  # the tests use the seeds from 0
 
 

@@ -107,7 +107,12 @@ def doctor_job(
     job = Measurement(target, doctor_goal(target, visit), progress, Ledger())
     if dry_run:
         return _dry_run(job, progress)
-    refusal = consent.spend([job], job.start, progress)
+    try:
+        refusal = consent.spend([job], job.start, progress)
+    except KeyboardInterrupt:
+        if visit.diagnosis:
+            progress.note(f"{DoctorReport(visit.diagnosis).render()}This much is saved in {visit.diagnosis.folder}.")
+        raise
     if job.outcome is None:
         return Ending([], None, refusal)
     report = DoctorReport(visit.diagnosis) if visit.diagnosis else None

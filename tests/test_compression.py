@@ -66,6 +66,16 @@ def test_a_lossy_function_goes_on_only_beside_a_healthy_one(job, start):
     assert measure("pressed", lambda request: "lost").scores[1024]["niah_single_1"] == 0
 
 
+def test_a_baseline_with_empty_replies_vouches_for_nobody(job):
+    def half_empty(request):
+        return "" if "VAR" in request.prompt else read(request.prompt)
+
+    for name in ("a", "b"):
+        changes = {"url": None, "model": name, "max_seq_length": "1k,2k", "tasks": "niah_single_1,vt"}
+        with pytest.raises(ruler.RulerError, match="4 of 8 replies are empty"):
+            ruler.run(ruler.Settings(**job | changes), model=half_empty)
+
+
 def test_a_served_variant_goes_on_unless_it_is_another_model_or_has_a_price(run, server):
     flags = {"max_seq_length": "1k,2k"}
     assert run(**flags).code == 0

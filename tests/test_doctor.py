@@ -1,6 +1,7 @@
 """`ruler doctor`, against stand-ins on loopback and in simulated time."""
 
 import json
+import math
 import subprocess
 import time
 from statistics import fmean
@@ -14,7 +15,7 @@ from tests.support.ports import free_port
 from tests.support.reader import needles_in
 from tests.support.recount import counter_for
 from tests.support.results import everything_in
-from tests.support.server import completion, error
+from tests.support.server import Response, completion, error
 from tests.support.simulated_deployments import FAULTS, SOUND, Deployment, Serving, drawn, kinds_in, simulate
 
 KEY = "sk-loopback-0123456789"
@@ -60,21 +61,21 @@ def test_a_sound_deployment_is_seldom_called_faulty_and_the_time_is_kept(kind):
 def test_a_cliff_is_narrowed_down_and_a_model_that_fades_is_weak():
     cliff = next(each for each in simulate(Deployment("cliff", 2**17, at=21_000))[0] if each.name == "cliff")
     assert cliff.verdict == "faulty" and 21_000 < cliff.starts_at <= 1.2 * 21_000
-    checks = simulate(Deployment(window=2**17, half_at=6000))[0]
+    checks = simulate(Deployment(window=2**17, half_at=30_000))[0]
     assert {each.verdict for each in checks} == {"sound"} and any("weak, and not broken" in c.text for c in checks)
 
 
 def test_it_says_what_it_had_no_time_for():
     checks = {each.name: each for each in simulate(Deployment(window=2**17, tokens_per_second=500))[0]}
     assert checks["window"].verdict == "unknown" and "Past that, there was no time" in checks["window"].text
-    assert checks["cache_answer"].verdict == checks["concurrency"].verdict == "sound"
+    assert checks["cache_answer"].verdict == "sound" and "would not fill its window" in checks["concurrency"].text
 
 
 @pytest.mark.parametrize("flags", [{}, {"tokenizer_path": None}, slow({"mode": "completion"})])
 def test_a_healthy_server_is_sound_and_its_longest_probes_go_last(doctor, serve, server, tokenizer, flags):
     serve()
     ran = doctor(**flags)
-    assert ran.code == 0 and "The deployment is sound up to 4,096 tokens." in ran.out, ran.text
+    assert ran.code == 0 and "is sound up to 3,870 tokens, of a window of 4,096." in ran.out, ran.text
     assert sum(line.startswith("sound ") for line in ran.out.splitlines()) == 11
     asked = [each for each in server.posts if each.path.endswith("completions")]
     sizes = [counter_for(tokenizer)(each) + each.body["max_tokens"] for each in asked]
@@ -99,13 +100,63 @@ def test_a_healthy_server_is_sound_and_its_longest_probes_go_last(doctor, serve,
         ("missed_end", "stop", {}),
     ],
 )
-def test_each_fault_is_found_over_http(doctor, serve, kind, check, options):
+@pytest.mark.parametrize("flags", [{"tokenizer_path": None}, slow({})])
+def test_each_fault_is_found_over_http(doctor, serve, kind, check, options, flags):
     serve(kind, **options)
-    ran = doctor(format="json")
+    ran = doctor(format="json", **flags)
     assert ran.code == 3 and list(faulty_in(ran)) == [check], ran.text
     finding = faulty_in(ran)[check]
     assert finding["consistent_with"][0]["kind"] == kind and finding["remedy"] and "curl" in finding["reproduce"]
     assert kind != "remainder" or "a length of 3 modulo 4" in finding["evidence"]
+
+
+@pytest.mark.parametrize(("fault", "found"), [(None, []), ("wrong_window", ["window"])])
+@pytest.mark.parametrize("ratio", [0.7, 1.3])
+def test_lengths_follow_the_servers_own_count(doctor, server, tokenizer, ratio, fault, found):
+    deployment = Deployment(fault, 4096, 3300, remainder=2, latency=0, tokens_per_second=1e9)
+    deployment.half_at = 2500 if fault is None else math.inf
+    serving = Serving(deployment, lambda request: round(ratio * counter_for(tokenizer)(request)))
+    server.on_post, server.on_get = serving.on_post, serving.on_get
+    ran = doctor(format="json")
+    assert list(faulty_in(ran)) == found, ran.text
+
+
+@pytest.mark.parametrize(
+    ("refusal", "verdict", "said"),
+    [
+        (error(400, "This model's maximum context length is 3000 tokens."), "sound", "and refuses more"),
+        (Response("<html>413 Request Entity Too Large</html>", 413), "unknown", "413"),
+    ],
+)
+def test_with_no_listed_window_only_a_refusal_that_names_one_is_sound(doctor, serve, server, refusal, verdict, said):
+    serving = serve(window=2**17)
+    server.on_get = lambda request: Response("Not Found", 404)
+    server.on_post = lambda request: refusal if len(request.prompt) > 9000 else serving.on_post(request)
+    window = checks_in(doctor(format="json", model="m"))["window"]
+    assert window["verdict"] == verdict and said in window["evidence"]
+
+
+def test_a_refused_flag_and_a_wordy_model_are_no_faults(doctor, serve, server):
+    serving = serve()
+    server.on_post = lambda request: error(400, "Nonsense in the body.")
+    ran = doctor()
+    assert ran.code == 4 and "Nothing could be checked." in ran.out and "Nonsense" in ran.out, ran.text
+
+    def wordy(request):
+        response = serving.on_post(request)
+        if response.status == 200 and request.body["max_tokens"] < 600:
+            response.body["choices"][0]["finish_reason"] = "length"
+        return response
+
+    server.on_post = wordy
+    assert doctor().code == 0
+
+
+def test_an_output_that_cannot_be_written_does_not_cost_the_verdict(doctor, serve, tmp_path):
+    serve()
+    (tmp_path / "taken.json").mkdir()
+    ran = doctor(output=tmp_path / "taken.json")
+    assert ran.code == 2 and "The deployment is sound" in ran.out
 
 
 def test_the_saved_request_shows_the_fault_again_and_has_no_key(doctor, serve, server, tmp_path, monkeypatch):
@@ -160,6 +211,13 @@ def test_a_rate_limit_is_no_fault(doctor, serve, server):
     assert ran.code in (0, 4) and not faulty_in(ran), ran.text
 
 
+def test_a_wait_that_is_longer_than_its_time_is_not_begun(doctor, serve, server, waits):
+    serving, later = serve(), error(429, "Slow down", {"Retry-After": "40"})
+    server.on_post = lambda request: later if request.number == 20 else serving.on_post(request)
+    ran = doctor(time="30s")
+    assert ran.code == 4 and "the wait of 40 s" in ran.out and max(waits.sleeps, default=0) < 30, ran.text
+
+
 def test_a_server_that_stalls_does_not_hold_it_past_its_time(doctor, serve, server):
     serving = serve()
     server.on_post = lambda request: time.sleep(30) if len(request.prompt) > 3000 else serving.on_post(request)
@@ -192,6 +250,8 @@ def test_a_skipped_check_is_left_out_of_the_verdict(doctor, serve):
         ({"format": "csv"}, "junit"),
         ({"url": None}, "--url"),
         ({"claimed": 300}, "too small"),
+        ({"tokens_to_generate": 4096}, "--tokens_to_generate"),
+        ({"skip": "window"}, "and not 'window'"),
     ],
 )
 def test_bad_input_is_named_before_anything_is_sent(doctor, serve, server, flags, said):
@@ -209,7 +269,7 @@ def test_it_runs_from_python_and_leaves_other_results_alone(serve, server, run, 
     serve("missed_end")
     settings = ruler.Settings(url=server.url, tokenizer_path=job["tokenizer_path"], result_dir=job["result_dir"])
     report = ruler.doctor(settings, time=60)
-    assert report.verdict == report.to_dict()["verdict"] == "faulty" and "replies stop" in report.render()
+    assert report.verdict == report.to_dict()["verdict"] == "faulty" and "Faulty: stop" in report.render()
     serve()
     assert run().code == 0 and len(json.loads(cli("report", job["result_dir"], format="json").out)["models"]) == 1
 

@@ -79,7 +79,8 @@ def test_the_doctor_is_a_task_that_fails_on_a_fault(evaluate, server, tokenizer,
     scores = results(output)["tasks"]["RULER-doctor"]["metrics"]["sound"]["scores"]
     assert len(scores) == 10 and scores["cliff"]["value"] == 1
     deployment.fault = "cliff"
-    ran = evaluate("ruler-doctor-chat")
+    proxy = {"mode": "server", "use_caching": False}
+    ran = evaluate("ruler-doctor-chat", extra={"claimed": 2048}, adapter_config=proxy)
     assert ran.returncode and "These checks failed: cliff." in ran.stdout and not (output / "results.yml").exists()
 
 

@@ -19,7 +19,7 @@ _OWN = [
 _SETTINGS = (
     *("url", "model", "mode", "provider", "api_key_env", "default_key", "header", "status_url", "extra_body", "stream"),
     *("tokenizer_path", "tokenizer_type", "trust_remote_code", "chat_template", "chat_template_file", "answer_prefix"),
-    *("reasoning", "tokens_to_generate", "price", "max_cost", "budget", "result_dir", "random_seed", "same_endpoint"),
+    *("reasoning", "tokens_to_generate", "price", "max_cost", "budget", "result_dir", "random_seed"),
 )
 
 

@@ -84,13 +84,15 @@ def finish(ending: Ending, output: Output | None = None) -> None:
 def print_ending(ending: Ending, output: Output | None) -> None:
     """The end of a job: its report, where its results are, its answer, and its error."""
     report, lines = ending.report, ending.lines
-    if report and output and not output.is_for_reading:
-        output.write(report)
     is_taken = bool(report and output and not (output.path or output.is_for_reading))  # by another format
-    if report:
-        click.echo(report._text_with(lines).encode(), nl=False, err=is_taken)
-    for line in [*([] if report else lines), *ending.on_reuse]:
-        click.echo(printable(line), err=is_taken)
+    try:
+        if report and output and not output.is_for_reading:
+            output.write(report)
+    finally:  # a file that cannot be written must not cost the answer
+        if report:
+            click.echo(report._text_with(lines).encode(), nl=False, err=is_taken)
+        for line in [*([] if report else lines), *ending.on_reuse]:
+            click.echo(printable(line), err=is_taken)
     if ending.error:
         raise ending.error
 

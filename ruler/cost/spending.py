@@ -90,9 +90,10 @@ class Spending:
         remarks = {
             judged + (f", for {dollars(self.judge_money)}" if self.judge_money else ""): self.judge_requests,
             f"{self.cached_tokens:,} input tokens came from a cache": self.cached_tokens,
-            f"{self.unscored:,} requests were probes or are unscored": self.unscored,
+            "1 request was a probe or is unscored": self.unscored == 1,
+            f"{self.unscored:,} requests were probes or are unscored": self.unscored > 1,
             f"{self.uncounted:,} replies came with no usage: input by our count, output unknown": self.uncounted,
-            f"{self.lost:,} lost requests may add{amount or ' to that'}": self.lost,
+            f"{self.lost:,} lost request{'s' if self.lost > 1 else ''} may add{amount or ' to that'}": self.lost,
         }
         details = "; ".join(remark for remark, applies in remarks.items() if applies)
         return (

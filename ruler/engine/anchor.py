@@ -1,8 +1,10 @@
 """The anchor gate: a healthy model finds one needle in a short text, so a low score there means a broken set-up."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ruler.core.addresses import host_of
 from ruler.core.errors import GateFailed
 from ruler.core.files import as_path
 from ruler.core.records import Reply
@@ -18,7 +20,7 @@ LONGEST_ANCHOR = 4096
 _LOWEST_SCORE = 75
 _MOST_NULLS = 0.1
 _EXAMPLES = 3
-_VOUCHING = 8  # samples
+_VOUCHING = 20  # samples of each task
 _OUT_OF_TOKENS = (
     "a reasoning model that runs out of tokens: add --reasoning, or raise --tokens_to_generate, under a new --run_name"
 )
@@ -35,26 +37,18 @@ def anchor_task(plan: Plan) -> str | None:
 
 
 def check_anchor(job: Job, length: int, saved: Iterable[Reply]) -> None:
-    task, replies = (
-        anchor_task(job.plan),
-        sorted((each for each in saved if not each.unscored), key=lambda each: each.index),
-    )
-    needles = [reply for reply in replies if reply.task == task]
-    nulls = [reply for reply in replies if is_null(reply.answer, reply.score) and not reply.refused]
-    findings, examples = [], []
-    if needles and (score := task_score([reply.score for reply in needles])) < _LOWEST_SCORE:
-        findings.append(f"{task} scores {score:g}, where a healthy model is near 100")
-        examples = [reply for reply in needles if reply.score < 1]
-    if len(nulls) > max(1, _MOST_NULLS * len(replies)):
-        findings.append(f"{len(nulls)} of {len(replies)} replies are empty")
-    if not findings:
+    task = anchor_task(job.plan)
+    replies = sorted((each for each in saved if not each.unscored), key=lambda each: each.index)
+    if not (findings := _findings(task, replies)):
         return
-    if baseline := next((each for each in _baselines(job) if _vouches(job, each, length, needles)), None):
+    if baseline := next((each for each in _baselines(job) if _vouches(job, each, length, replies)), None):
         job.progress.warn(
             f"At length {length}, {', and '.join(findings)}. The job goes on, as {baseline.name} passes there, "
             "so the loss is this variant's own."
         )
         return
+    nulls = _nulls(replies)
+    examples = [each for each in replies if each.task == task and each.score < 1] if _is_low(task, replies) else []
     lines = [f"The anchor gate failed at length {length}: {', and '.join(findings)}. Longer lengths were not run."]
     for reply in (examples or nulls)[:_EXAMPLES]:
         if reply.task in job.store.generated_tasks(length) or job.store.lengths[length].paths.data(reply.task).exists():
@@ -72,29 +66,47 @@ def check_anchor(job: Job, length: int, saved: Iterable[Reply]) -> None:
     raise GateFailed(*lines, "--no_anchor_gate goes on anyway, and reuses these replies.")
 
 
-def _baselines(job: Job) -> Iterator[Path]:
-    """The folders that it may be a variant of."""
-    listed, settings = job.target.baseline, job.plan.settings
-    price = job.plan.model.price
-    if listed and listed.is_named:
-        yield from listed.looks()
-    elif not job.target.endpoint or not price or price.is_free:  # a vendor's broken model must not be paid for
-        if listed:
-            yield from listed.looks()
-        else:  # the oldest first, which is the likeliest to be the baseline
-            yield from sorted(models_under(as_path(settings.result_dir)), key=lambda each: each.stat().st_mtime)
+def _nulls(replies: Sequence[Reply]) -> list[Reply]:
+    return [reply for reply in replies if is_null(reply.answer, reply.score) and not reply.refused]
 
 
-def _vouches(job: Job, folder: Path, length: int, needles: Sequence[Reply]) -> bool:
-    """Whether it passes the same samples. One that nobody named must have had the very same prompts."""
-    paths = LengthPaths.of(folder, length)
-    if not (needles and folder != job.store.path and (manifest := load_manifest(paths))):
+def _is_low(task: str | None, replies: Sequence[Reply]) -> bool:
+    scores = [reply.score for reply in replies if reply.task == task]
+    return bool(scores) and task_score(scores) < _LOWEST_SCORE
+
+
+def _findings(task: str | None, replies: Sequence[Reply]) -> list[str]:
+    findings = []
+    if _is_low(task, replies):
+        score = task_score([reply.score for reply in replies if reply.task == task])
+        findings.append(f"{task} scores {score:g}, where a healthy model is near 100")
+    if len(nulls := _nulls(replies)) > max(1, _MOST_NULLS * len(replies)):
+        findings.append(f"{len(nulls)} of {len(replies)} replies are empty")
+    return findings
+
+
+def _baselines(job: Job) -> Iterable[Path]:
+    """The folders that it may be a variant of. Unless the user says so, a model that may cost money is no variant."""
+    listed, settings, price = job.target.baseline, job.plan.settings, job.plan.model.price
+    is_free = price.is_free if price else not settings.url or host_of(settings.url)[0] == "localhost"
+    if listed and (listed.is_named or is_free):
+        return listed.looks()
+    # The oldest is the likeliest to be the baseline.
+    return sorted(models_under(as_path(settings.result_dir)), key=lambda each: each.stat().st_mtime) if is_free else []
+
+
+def _vouches(job: Job, folder: Path, length: int, replies: Sequence[Reply]) -> bool:
+    """Whether it passes the gate on the same samples. One that nobody named must have had the very same prompts."""
+    paths, is_named = LengthPaths.of(folder, length), bool(job.target.baseline and job.target.baseline.is_named)
+    if folder == job.store.path or not (manifest := load_manifest(paths)):
         return False
-    saved = load_log(paths).replies.get(needles[0].task, {})
-    pairs = [(own, saved[own.item]) for own in needles if own.item in saved and not saved[own.item].unscored]
-    if not (job.target.baseline and job.target.baseline.is_named):
-        if job.target.endpoint and manifest.settings.get("model") != job.plan.settings.model:
-            return False
-        pairs = [(own, other) for own, other in pairs if own.prompt_sha256 == other.prompt_sha256]
-    is_enough = len(pairs) >= min(len(needles), _VOUCHING)
-    return is_enough and task_score([other.score for _, other in pairs]) >= _LOWEST_SCORE
+    if job.target.endpoint and not is_named and manifest.settings.get("model") != job.plan.settings.model:
+        return False
+    saved, same = load_log(paths).replies, []
+    for own in replies:
+        other = saved.get(own.task, {}).get(own.item)
+        if other and not other.unscored and (is_named or other.prompt_sha256 == own.prompt_sha256):
+            same.append(other)
+    has, wanted = (Counter(reply.task for reply in each) for each in (same, replies))
+    is_enough = all(has[task] >= min(count, _VOUCHING) for task, count in wanted.items())
+    return is_enough and not _findings(anchor_task(job.plan), same)

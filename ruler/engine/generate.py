@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -24,15 +25,18 @@ _WORTH_COPIES = 50_000_000  # tokens. A copy counts again what an earlier task h
 
 def generate(settings: Settings, progress: Progress, table: Path | None = None) -> Path:
     """Returns the model's folder, or the table."""
+    # A table needs no folder, except for the bill of the probes that stand in for a tokenizer.
+    is_preview = bool(table and (settings.tokenizer_path or not settings.url))
+    settings = replace(settings, run_name=table.name) if table and is_preview else settings
     tasks, target = choose_tasks(settings, progress), Target(settings, None, progress, needs_url=False)
     plan, prompts = target.plan(for_a_run(target.settings, tasks, progress), tasks)
     lengths = plan.settings.lengths
     if table:
         kvpress_table.check_path(table)
+        if settings.shard:
+            raise UsageError("--output writes the whole data set. Drop --shard.")
         if len(lengths) > 1:
             raise UsageError("--output takes one length, as kvpress scores a file's rows together. Write one for each.")
-    # A table needs no folder, except for the bill of the probes that stand in for a tokenizer.
-    is_preview = bool(table) and (not target.endpoint or bool(settings.tokenizer_path))
     with Job(plan, prompts, target, progress, origin=None, is_preview=is_preview) as job:
         job.open(lengths)
         job.samples.fetch(lengths, lambda: None)

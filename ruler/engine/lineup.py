@@ -133,7 +133,8 @@ def check(
     first = next(each for each in models if each.entry is config.baseline)
     is_named = any(config.options.get(key) is not None for key in ("baseline", "max_drop", "max_task_drop"))
     for each in models:
-        if each.job and each is not first:
+        is_variant = each.job and first.job and each.job.plan.settings.model == first.job.plan.settings.model
+        if each.job and each is not first and (is_named or is_variant):
             each.job.target.baseline = ListedBaseline(first.folder, is_named, first.is_idle)
     return models
 

@@ -46,7 +46,8 @@ def _run(arguments: list[str], progress: Progress) -> NoReturn:
         if url == config.endpoint["url"]:
             words = config.words(any_host=_may_have_moved(config))
         else:  # the proxy may get another port each time
-            words = [*config.words(**proxy.hidden_by_proxy(config)), "--any_host"]
+            words = config.words(**proxy.hidden_by_proxy(config))
+            words += [] if config.command == "doctor" else ["--any_host"]
         cli.main([config.command, f"--url={url}", *_key_words(config, progress), *words])
 
 

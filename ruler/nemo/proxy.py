@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ruler.ask.http.endpoint import Endpoint
+from ruler.core.errors import UsageError
 from ruler.core.progress import Progress
 from ruler.core.settings import Settings
 from ruler.nemo.config import RunConfig
@@ -20,6 +21,8 @@ def route(config: RunConfig, given_url: str | None, progress: Progress) -> Itera
     enabled = [entry for entry in adapter["interceptors"] if entry["enabled"]]
     if given_url:
         if any(entry["name"] == "caching" and entry["config"].get("reuse_cached_responses") for entry in enabled):
+            if config.command == "doctor":
+                raise UsageError("The evaluator's cache would answer for the server. Set use_caching: false.")
             progress.warn(
                 "The evaluator's proxy replays every HTTP 200 from its cache, even one that holds an error, so a retry "
                 "of such a request fails again. Set use_caching: false in adapter_config, or drop mode: server."

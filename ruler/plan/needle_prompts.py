@@ -44,10 +44,11 @@ class NeedlePrompts:
         return corpora.essays().split()
 
     def _fitted(self, tokens: int, text: int) -> list[str]:
-        start, first = random.Random(text).randrange(len(self._essays)), ["the"] * _OPENING_WORDS
+        """All start at the first essay, as RULER's do. So the server's count of one foretells that of the next."""
+        first = ["the"] * _OPENING_WORDS
         bare, count, best = self.count(self._with(first, [], 0, text)), tokens // 2, list[str]()
         for _ in range(_FITS):
-            words = list(islice(cycle(self._essays), start, start + count))
+            words = list(islice(cycle(self._essays), count))
             size = self.count(self._with(first, words, 0, text))
             best = words if size <= tokens - 2 and len(words) > len(best) else best
             count = max(1, int(count * (tokens - bare - 6) / (size - bare)))

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ruler.analyse.doctor.diagnosis import Diagnosis, Finding
-from ruler.analyse.doctor.records import CHECKS
 from ruler.core.errors import UsageError
 from ruler.show.answer import listed
 from ruler.show.blocks import Block, Lines, as_markdown, as_text
@@ -41,24 +40,26 @@ class DoctorReport:
             return diagnosis.as_json()
         if format == "junit":
             return junit_of([_case(diagnosis.model, each) for each in diagnosis.checks])
-        return self._text_with([]) if format == "table" else as_markdown([self._answer(), *self._details(True)])
+        return self._text_with([]) if format == "table" else as_markdown([self._answer(), *self._details()])
 
     def _text_with(self, lines: Sequence[str]) -> str:
-        return as_text([*self._details(False), Lines(lines), self._answer()])
+        return as_text([*self._details(), Lines(lines), self._answer()])
 
-    def _details(self, is_markdown: bool) -> Iterator[Block]:
+    def _details(self) -> Iterator[Block]:
         diagnosis = self._diagnosis
         yield f"{diagnosis.model} at {diagnosis.url}"
         yield Lines(list(map(_line, diagnosis.checks)), verbatim=True)
         for each in diagnosis.checks:
             if each.reproduce:
-                yield f"{_WORDS[each.verdict].capitalize()}: {CHECKS[each.check]} ({each.check})"
-                yield Lines([each.evidence, *_about(each)][: -1 if is_markdown else None])
-                yield Lines([each.reproduce] if is_markdown else [], verbatim=is_markdown)
+                yield f"{_WORDS[each.verdict].capitalize()}: {each.check}"
+                yield Lines([each.evidence, *_about(each), "To see it again:"])
+                yield Lines([each.reproduce], verbatim=True)
 
     def _answer(self) -> Lines:
         diagnosis = self._diagnosis
-        window = f"up to {diagnosis.window:,} tokens" if diagnosis.window else "as far as it was checked"
+        window = f"up to {diagnosis.reached:,} tokens" + (
+            f", of a window of {diagnosis.window:,}" if diagnosis.window else ""
+        )
         names = {verdict: [each.check for each in diagnosis.checks if each.verdict == verdict] for verdict in _WORDS}
         if diagnosis.verdict == "sound" and diagnosis.weak_from:
             weak = f"The model is weak from about {diagnosis.weak_from:,} tokens, which may hide a fault past that."
@@ -67,18 +68,26 @@ class DoctorReport:
             return Lines([f"The deployment is sound {window}. The checks took {diagnosis.seconds} s."])
         if diagnosis.verdict == "faulty":
             return Lines([f"The deployment is faulty. These checks failed: {listed(names['faulty'])}."])
+        if not names["sound"]:
+            return Lines(["Nothing could be checked."])
         is_short = any("no time" in each.evidence for each in diagnosis.checks)
         more = " Give it longer with --time." if is_short else ""
         return Lines([f"No fault was found, but these checks could not tell: {listed(names['unknown'])}.{more}"])
 
 
 def _case(model: str, finding: Finding) -> Case:
-    return f"doctor.{model}", finding.check, _PROBLEMS[finding.verdict], finding.evidence, "\n".join(_about(finding))
+    return (
+        f"doctor.{model}",
+        finding.check,
+        _PROBLEMS[finding.verdict],
+        finding.evidence,
+        "\n".join([*_about(finding), finding.reproduce or ""]),
+    )
 
 
 def _line(finding: Finding) -> str:
     text = "See below." if finding.reproduce else finding.evidence
-    return f"{_WORDS[finding.verdict]:<16}{CHECKS[finding.check]:<23}{text}"
+    return f"{_WORDS[finding.verdict]:<16}{finding.check:<14}{text}"
 
 
 def _about(finding: Finding) -> list[str]:
@@ -86,5 +95,4 @@ def _about(finding: Finding) -> list[str]:
         f"It is consistent with {fault.name}" + (f": {fault.report}" if fault.report else ".")
         for fault in finding.consistent_with
     ]
-    lines += [f"The usual remedy: {finding.remedy}"] if finding.remedy else []
-    return [*lines, f"To see it again: {finding.reproduce}"] if finding.reproduce else lines
+    return [*lines, f"The usual remedy: {finding.remedy}"] if finding.remedy else lines

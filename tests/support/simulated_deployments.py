@@ -102,7 +102,7 @@ def drawn(kind, seed):
         rng=rng,
     )
     if kind in ("cliff", "remainder", "cache_corruption", "batch_corruption"):
-        deployment.strength = rng.uniform(0.9, 1)
+        deployment.strength = rng.uniform(0.9 if kind == "cliff" else 0.7, 1)
     if kind == "remainder":
         deployment.at = int(between(500, 0.4 * window))
     if kind == "leak":
@@ -132,6 +132,7 @@ def simulate(deployment, seconds=300, seed=0):
         outcome = "missed" if answer.outcome == "foreign" or (answer.counted and not probe.tokens) else answer.outcome
         outcome = "missed" if outcome == "found" and not probe.tokens else outcome
         flags = {"ran_on": answer.ran_on, "is_foreign": answer.outcome == "foreign"}
+        flags["window"] = 0 if answer.outcome == "refused" else None
         return Result(probe, outcome, answer.seconds, "something", tokens, answer.counted, answer.cached, **flags)
 
     try:
@@ -152,7 +153,7 @@ class Serving:
 
     def __init__(self, deployment, count):
         self._deployment, self._count = deployment, count
-        self._seen, self._running, self._last_value = set(), 0, "0"
+        self._seen, self._running, self._burst, self._last_value = set(), 0, 0, "0"
         self._lock = threading.Lock()
 
     def on_get(self, request):
@@ -166,11 +167,12 @@ class Serving:
         value = next((value for _, value in needles_in(prompt)), None)
         depth = prompt.index(value) / len(prompt) if value else 1
         with self._lock:
+            self._burst = self._burst + 1 if self._running else 1
             self._running += 1
         if self._deployment.fault in ("shared_cache", "batch_corruption", "leak"):
-            time.sleep(0.1)  # for those that were sent with it
+            time.sleep(0.15)  # for those that were sent with it
         with self._lock:
-            answer = self._deployment.answer(tokens, depth, prompt, prompt in self._seen, self._running)
+            answer = self._deployment.answer(tokens, depth, prompt, prompt in self._seen, self._burst)
             self._seen.add(prompt)
             foreign, self._last_value = self._last_value, value or "0"
         time.sleep(min(answer.seconds, 3))

@@ -6,17 +6,18 @@ from functools import partial
 from itertools import count
 from statistics import median
 
-from ruler.analyse.doctor.records import Check, Result
-from ruler.analyse.doctor.session import SHORT, Asking, Session, first_miss, found_in, share
+from ruler.analyse.doctor.records import Check, Probe, Result
+from ruler.analyse.doctor.session import SHORT, Asking, CannotGoOn, Session, first_miss, found_in, share
 
 _ANCHOR_PASSES, _ANCHOR_MISSES = 4, 3
-_GREETING_LIMITS = (128, 512)
+_LEAST_ROOM = 1024  # tokens for reasoning
+_GREETING_LIMITS = (512, 2048)
 _PERIOD = 8  # tokens
 _FASTER, _MUCH_FASTER = 0.6, 0.25  # the share of the time for reading a prompt that is left
 _MEASURABLE = 0.1  # seconds
 _BLOCKS = 4200  # tokens. Some models reuse no prefix under a block of 2,096
-_AT_ONCE, _AT_ONCE_SHORT, _MOST_ROUNDS = 4, 8, 6
-_CHANCE = 0.002  # at most, that luck alone makes requests at once look so much worse
+_REPEATS = 4  # the first may miss a sound cache
+_AT_ONCE, _AT_ONCE_SHORT = 4, 8
 
 
 def anchor(session: Session, room_to_reason: int) -> Asking[None]:
@@ -26,32 +27,38 @@ def anchor(session: Session, room_to_reason: int) -> Asking[None]:
     results = [first] if first.is_found else []
     while found_in(results) < _ANCHOR_PASSES and len(results) - found_in(results) < _ANCHOR_MISSES:
         results.append((yield from session.one(session.fresh(SHORT))))
+        if results[-1].outcome == "refused" and session.reply_limit > _LEAST_ROOM:  # its window may be small
+            session.reply_limit, results = _LEAST_ROOM, []
     text = f"It finds {share(results)} needles in {SHORT} tokens."
     if found_in(results) >= _ANCHOR_PASSES:
         session.conclude("anchor", "sound", text)
     elif (missed := first_miss(results)).is_answered:
         text += f" It said {missed.said!r}. The model may be too weak to check, or its template or --mode wrong."
         session.checks["anchor"] = Check("anchor", "unknown", text, shown_by=[[missed.probe]])
+    elif missed.outcome == "refused":
+        session.conclude("anchor", "unknown", f"It refuses the request ({missed.said}). Check the flags that you gave.")
     else:
         session.fault("anchor", f"{text} One failed with {missed.said!r}.", [], [missed.probe])
 
 
 def stop(session: Session) -> Asking[None]:
-    """A wordy model ends a greeting at last, and a needle's short answer."""
-    results = []
+    """A model that is only wordy may fill a needle's reply limit, but ends a greeting at last."""
+    needles = [each for each in session.results if each.is_answered]
+    if 2 * sum(each.ran_on for each in needles) < len(needles):
+        session.conclude("stop", "sound", "Replies end by themselves.")
+        return
     for limit in _GREETING_LIMITS:
-        most = max(limit, session.reply_limit)
-        greeting = replace(session.fresh(0), reply_limit=min(most, (session.window or 2 * most) // 2))
-        results.append((yield from session.one(greeting)))
-        if results[-1].is_answered and not results[-1].ran_on:
-            session.conclude("stop", "sound", "A greeting ends by itself.")
+        limit = min(max(limit, session.reply_limit), (session.window or 2 * limit) // 2)
+        last = yield from session.one(replace(session.fresh(0), reply_limit=limit))
+        if last.is_reasoning or not last.is_answered:
+            raise CannotGoOn(f"a greeting got no answer ({last.said})")
+        if not last.ran_on:
+            session.conclude("stop", "sound", "The model is wordy, but a greeting ends by itself.")
             return
-    last, needles = results[-1], [each for each in session.results if each.is_found]
-    if last.ran_on and 2 * sum(each.ran_on for each in needles) >= len(needles):
-        text = f"Asked to say hello, it ran on, also with room for {last.probe.reply_limit} tokens: {last.said!r}."
-        session.fault("stop", text, ["missed_end"], [last.probe])
-    else:
-        session.conclude("stop", "unknown", f"A greeting did not end, but other replies do: {last.said!r}.")
+        if 30 * last.seconds > session.seconds_left:
+            break
+    text = f"Asked to say hello, it ran on, also with room for {limit:,} tokens: {last.said!r}."
+    session.fault("stop", text, ["missed_end"], [last.probe])
 
 
 def remainders(session: Session, length: int) -> Asking[None]:
@@ -65,20 +72,23 @@ def remainders(session: Session, length: int) -> Asking[None]:
     def at(remainder: int) -> Asking[Result]:
         return session.one(session.padded(first, remainder + _PERIOD * (next(turns) // 2 % 4)))
 
-    for padding in bad[:3] if good else ():
-        if split := (yield from session.split(partial(at, padding), partial(at, good[0]))):
+    if not good:
+        session.conclude("remainder", "unknown", f"The model missed this needle at every length near {length:,}.")
+        return
+    for padding in bad[:2]:
+        found = yield from session.contrast(partial(at, padding), partial(at, good[0]))
+        if found.verdict != "sound":
             period = next(each for each in (2, 4, _PERIOD) if {(p + each) % _PERIOD for p in bad} == set(bad))
-            missed = first_miss(split[0])
+            missed = first_miss(found.suspects)
             tokens = missed.counted_tokens or (missed.sent_tokens if session.is_exact else None)
             which = f"a length of {tokens % period} modulo {period}" if tokens else f"one length in every {period}"
-            text = f"Near {length:,} tokens, the needle is found {share(split[0])} times at {which}, and "
-            text += f"{share(split[1])} at another."
-            session.fault("remainder", text, ["remainder"], [missed.probe], starts_at=length)
+            text = f"Near {length:,} tokens, the needle is found {share(found.suspects)} times at {which}, and "
+            text += f"{share(found.controls)} at another."
+            session.checks["remainder"] = Check(
+                "remainder", found.verdict, text, ["remainder"], [[missed.probe]], length
+            )
             return
-    if good:
-        session.conclude("remainder", "sound", f"Near {length:,} tokens, no length modulo {_PERIOD} fails.")
-    else:
-        session.conclude("remainder", "unknown", f"The model missed this needle at every length near {length:,}.")
+    session.conclude("remainder", "sound", f"Near {length:,} tokens, no length modulo {_PERIOD} fails.")
 
 
 def cache(session: Session, length: int) -> Asking[None]:
@@ -93,8 +103,9 @@ def cache(session: Session, length: int) -> Asking[None]:
 
     warms: list[Result] = []
     for _ in range(3):
-        if (yield from cold()).is_found:  # its first repeat may miss a sound cache
-            warms += [(yield from warm()), (yield from warm())]
+        if (yield from cold()).is_found:
+            for _ in range(2 if warms or 25 * colds[-1].seconds > session.seconds_left else _REPEATS):
+                warms.append((yield from warm()))
             if _share_left(session, colds, warms) < _MUCH_FASTER:
                 break
     if not warms:
@@ -102,13 +113,15 @@ def cache(session: Session, length: int) -> Asking[None]:
             session.conclude(name, "unknown", f"The model missed the needle at {length:,} tokens before any cache.")
         return
     _judge_speed(session, length, colds, warms)
-    if found_in(warms) < len(warms) and (split := (yield from session.split(warm, cold))):
-        missed = first_miss(split[0])
-        text = f"At {length:,} tokens, the needle is found {share(split[1])} times at first, and {share(split[0])} "
-        text += f"when the same prompt is sent again. It then said {missed.said!r}."
-        session.fault("cache_answer", text, ["cache_corruption"], [missed.probe], [missed.probe])
-    else:
+    found = (yield from session.contrast(warm, cold)) if found_in(warms) < len(warms) else None
+    if not found or found.verdict == "sound":
         session.conclude("cache_answer", "sound", f"A prompt of {length:,} tokens is answered as well when repeated.")
+        return
+    missed = first_miss(found.suspects)
+    text = f"At {length:,} tokens, the needle is found {share(found.controls)} times at first, and "
+    text += f"{share(found.suspects)} when the same prompt is sent again. It then said {missed.said!r}."
+    twice = [[missed.probe], [missed.probe]]
+    session.checks["cache_answer"] = Check("cache_answer", found.verdict, text, ["cache_corruption"], twice)
 
 
 def _share_left(session: Session, colds: list[Result], warms: list[Result]) -> float:
@@ -125,62 +138,51 @@ def _judge_speed(session: Session, length: int, colds: list[Result], warms: list
     text = f"A prompt of {length:,} tokens takes {cold:.2f} s, and {warm:.2f} s when it is repeated."
     text += f" The server says that {max(counts):,} tokens came from its cache." if counts else ""
     left = _share_left(session, colds, warms)
-    is_measurable, has_hit = not math.isnan(left), 2 * max(counts, default=0) > length
-    if left < _FASTER or (has_hit and not is_measurable):
+    has_hit, may_reason = 2 * max(counts, default=0) > length, session.reply_limit >= _LEAST_ROOM
+    if left < _FASTER or (has_hit and math.isnan(left)):
         session.conclude("cache_speed", "sound", text)
-    elif length < min(_BLOCKS, 0.4 * (session.window or _BLOCKS * 3)):
+    elif length < min(_BLOCKS, 0.4 * (session.window or math.inf)):
         session.conclude("cache_speed", "unknown", f"{text} That may be too short for its cache.")
-    elif is_measurable or counts:
+    elif has_hit or (not counts and (may_reason or math.isnan(left))):
+        session.conclude("cache_speed", "unknown", f"{text} The time for reading it is lost in the rest.")
+    else:
         session.fault("cache_speed", text, ["no_cache_hits"], [warms[0].probe], [warms[0].probe])
-    else:
-        session.conclude("cache_speed", "unknown", f"{text} That is too close to the time of a short prompt to tell.")
 
 
-def concurrency(session: Session, length: int) -> Asking[None]:
-    """Errors are set against those of all earlier probes that were no longer, and misses against new controls."""
-    earlier = [each.is_answered for each in session.alone if each.probe.tokens <= length and each.outcome != "void"]
-    together: list[Result] = []
-    alone: list[Result] = []
-    for _ in range(_MOST_ROUNDS):
-        probes = [session.fresh(length) for _ in range(_AT_ONCE)]
+def concurrency(session: Session, length: int, needles: bool) -> Asking[None]:
+    """`needles` says whether the model finds them at this length."""
+    waiting: list[Result] = []
+    probes: list[Probe] = []
+
+    def send_round() -> Asking[None]:
+        probes[:] = [session.fresh(length) for _ in range(_AT_ONCE)]
         results = yield from session.at_once(probes)
-        together += [each for each in results if each.outcome != "void" and not each.is_foreign]
-        answered, failed = [each for each in together if each.is_answered], [e for e in together if not e.is_answered]
-        at_once = f"When {_AT_ONCE} prompts of {length:,} tokens are sent at once"
-        if _is_worse([each.is_answered for each in together], earlier):
-            text = (
-                f"{at_once}, {len(failed)} of {len(together)} fail, such as with {failed[0].said!r}. Alone, they work."
-            )
-            session.fault("concurrency", text, ["shared_cache"], probes, starts_at=length)
+        waiting.extend(each for each in results if each.outcome != "void" and not each.is_foreign)
+        if len(waiting) < 2:
+            raise CannotGoOn(f"its probes showed nothing ({results[0].said})")
+
+    def together() -> Asking[Result]:
+        if not waiting:
+            yield from send_round()
+        return waiting.pop()
+
+    yield from send_round()
+    has_error = not all(each.is_answered for each in waiting)
+    if has_error or (needles and found_in(waiting) < len(waiting) - 1):
+        found = yield from session.contrast(together, lambda: session.one(session.fresh(length)), needles=not has_error)
+        if found.verdict != "sound":
+            failed = [each for each in found.suspects if not (each.is_answered if has_error else each.is_found)]
+            text = f"When {_AT_ONCE} prompts of {length:,} tokens are sent at once, {len(failed)} of "
+            text += f"{len(found.suspects)} {'fail, as with' if has_error else 'miss, as in'} {failed[0].said!r}. "
+            text += f"One at a time, the needle is found {share(found.controls)} times."
+            kinds = ["shared_cache" if has_error else "batch_corruption"]
+            session.checks["concurrency"] = Check("concurrency", found.verdict, text, kinds, [probes], length)
             return
-        if 2 * found_in(answered) < len(answered):
-            for _ in range(_AT_ONCE - len(alone) // 3):
-                alone.append((yield from session.one(session.fresh(length))))
-        if _is_worse([each.is_found for each in answered], [each.is_found for each in alone]):
-            text = f"{at_once}, the needle is found {share(answered)} times, and one at a time {share(alone)}. "
-            text += f"One said {first_miss(answered).said!r}."
-            session.fault("concurrency", text, ["batch_corruption"], probes, starts_at=length)
-            return
-        is_weak = len(alone) - found_in(alone) > 1
-        if 5 * len(failed) <= len(together) and (is_weak or 2 * found_in(answered) >= len(answered)):
-            break
-    if len(together) < 2:
-        session.conclude("concurrency", "unknown", "A rate limit or a leak spoilt the probes.")
-    elif 5 * len(failed) > len(together):
-        session.conclude(
-            "concurrency", "unknown", f"{at_once}, {len(failed)} of {len(together)} fail, maybe by chance."
-        )
+    text = f"It answers {_AT_ONCE} prompts of {length:,} tokens at once."
+    if _AT_ONCE * length > (session.window or 0):
+        session.conclude("concurrency", "sound", text)
     else:
-        session.conclude("concurrency", "sound", f"It answers {_AT_ONCE} prompts of {length:,} tokens at once.")
-
-
-def _is_worse(suspects: list[bool], controls: list[bool]) -> bool:
-    """By Fisher's exact test."""
-    passed, total = sum(suspects) + sum(controls), len(suspects) + len(controls)
-    ways = sum(
-        math.comb(len(suspects), each) * math.comb(len(controls), passed - each) for each in range(sum(suspects) + 1)
-    )
-    return ways / math.comb(total, passed) < _CHANCE
+        session.conclude("concurrency", "unknown", f"{text} Together they would not fill its window.")
 
 
 def leaks(session: Session) -> Asking[None]:

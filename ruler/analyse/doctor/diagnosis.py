@@ -35,6 +35,7 @@ class Diagnosis:
     model: str
     url: str
     window: int | None
+    reached: int
     weak_from: int | None
     seconds: int
     folder: str

@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 from ruler.analyse.doctor import conditions
 from ruler.analyse.doctor.lengths import Climb
 from ruler.analyse.doctor.records import CHECKS, Check
-from ruler.analyse.doctor.session import Asking, CannotGoOn, Session
+from ruler.analyse.doctor.session import SHORT, Asking, CannotGoOn, Session
 
 # The share of the time left that each may take, and its usual probes.
 _CLIMBING, _CACHE, _REMAINDERS, _CONCURRENCY = (0.4, 3), (0.15, 1.5), (0.25, 8), (0.35, 4)
+_SHARE_AT_ONCE = 0.3  # of the window, so that four such prompts overfill it
+OPTIONAL = ("stop", "remainder", "cache_answer", "cache_speed", "concurrency", "leak")
 
 
 def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Collection[str]) -> Asking[None]:
@@ -24,12 +26,12 @@ def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Co
                 session.conclude(name, "unknown", f"{str(reason)[0].upper()}{str(reason)[1:]}.")
 
     yield from attempt(["anchor"], conditions.anchor(session, room_to_reason))
+    if session.checks["anchor"].verdict != "sound":
+        return
     if ends_turns:
         yield from attempt(["stop"], conditions.stop(session))
     else:
         session.conclude("stop", "sound", "A prompt with no chat template has no turn to end.")
-    if session.checks["anchor"].verdict != "sound":
-        return
     yield from attempt(["leak"], conditions.leaks(session))
 
     climb = Climb(session)
@@ -38,7 +40,7 @@ def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Co
         return allowance[1] * session.expected_seconds(length) <= allowance[0] * session.seconds_left
 
     def longest(allowance: tuple[float, float]) -> int:
-        return max((each for each in climb.good if fits(each, allowance)), default=climb.good[0])
+        return max((each for each in climb.easy if fits(each, allowance)), default=SHORT)
 
     def climbing(is_last: bool) -> Asking[str | None]:
         """Returns why it stopped short, if it did."""
@@ -53,11 +55,15 @@ def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Co
     reason = yield from climbing(is_last=False)
     yield from attempt(["cache_answer", "cache_speed"], conditions.cache(session, longest(_CACHE)))
     yield from attempt(["remainder"], conditions.remainders(session, longest(_REMAINDERS)))
-    yield from attempt(["concurrency"], conditions.concurrency(session, longest(_CONCURRENCY)))
+    length = int(_SHARE_AT_ONCE * (session.window or climb.top))
+    if not (SHORT <= length <= session.reached and fits(length, _CONCURRENCY)):
+        length = longest(_CONCURRENCY)
+    yield from attempt(["concurrency"], conditions.concurrency(session, length, needles=length <= climb.easy[-1]))
     before = len(session.results)
     reason = reason or (yield from climbing(is_last=True))
     odd = [each.probe.tokens for each in session.results[before:] if each.outcome == "missed"]
-    if odd and odd[-1] in climb.good and "remainder" in session.checks and not session.checks["remainder"].kinds:
+    if odd and odd[-1] in climb.easy and "remainder" in session.checks and not session.checks["remainder"].kinds:
+        del session.checks["remainder"]  # a miss that a longer prompt made good may be a remainder's
         yield from attempt(["remainder"], conditions.remainders(session, odd[-1]))
     climb.conclude(reason)
 

@@ -8,9 +8,10 @@ from ruler.analyse.doctor.session import SHORT, Asking, CannotGoOn, Session, fir
 
 NAMES = ("window", "cut", "reach", "cliff")
 _PLACES = {0.0: "start", 0.5: "middle", 1.0: "end"}
-_UNKNOWN_WINDOW = 2**17
+UNKNOWN_WINDOW = 2**17
 _FIRST_RUNG, _LAST_SAFE_RUNG = 1.7 * SHORT, 0.47  # in tokens, and as a share of the window
 _NARROW, _CLEARANCE = 1.2, 1.1  # the ratio of a bracket's ends, and how far outside them it is confirmed
+_FADING = 0.75  # a model that fades steeply may find that share just under a bracket, and miss as many just over it
 _SURELY_CUT, _CUT = 0.85, 0.95  # the share of a prompt that the server counts
 
 
@@ -18,11 +19,12 @@ class Climb:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.good = [SHORT]  # the lengths at which the needle is found in every place
-        self.taken = SHORT  # the longest that was answered, and counted in full
         self.is_over = False  # whether a fault or a refusal has ended it
-        window = session.window or _UNKNOWN_WINDOW
-        margin = 0.02 if session.is_exact or session.has_usage else 0.15
-        self.top = int((1 - margin) * window) - session.reply_limit - 16
+        self._refuses_more = False
+        self._is_counted = session.is_exact or session.has_usage
+        window = session.window or UNKNOWN_WINDOW
+        self.top = int((0.98 if self._is_counted else 0.85) * window) - session.reply_limit - 16
+        session.reached = SHORT
         rungs = (int(_LAST_SAFE_RUNG * window / 2**step) for step in range(20))
         self.rungs = [*sorted(each for each in rungs if _FIRST_RUNG <= each < self.top), self.top]
 
@@ -41,9 +43,15 @@ class Climb:
             if not (self._is_blind or found_in(tries)):
                 yield from self._explain_misses(length, depth)
                 break
-        self.taken, self.is_over = self.rungs.pop(0), not self.rungs or "cut" in session.checks
+        session.reached = self.rungs.pop(0)
+        self.is_over = not self.rungs or "cut" in session.checks
         if not self._is_blind:
             self.good.append(length)
+
+    @property
+    def easy(self) -> list[int]:
+        """The good lengths, without those at which a weak model may only have been lucky."""
+        return [each for each in self.good if each == SHORT or 3 * each < (self._session.fades_at or math.inf)]
 
     @property
     def _is_blind(self) -> bool:
@@ -83,25 +91,39 @@ class Climb:
         self._session.fault("cut", text, ["truncation"], [result.probe], starts_at=counted)
 
     def _explain_error(self, result: Result) -> Asking[None]:
-        session, low, high = self._session, self.taken, result.probe.tokens
-        what = "got no reply in time" if result.outcome == "late" else f"failed ({result.said})"
+        session, low, high = self._session, self._session.reached, result.probe.tokens
+        what = f"got no reply in {result.seconds:.0f} s" if result.outcome == "late" else f"failed ({result.said})"
         kinds = ["hang", "wrong_window"] if result.outcome == "late" else ["wrong_window"]
         if not (yield from session.one(session.fresh(SHORT))).is_answered:
             session.stopped = "the server has stopped answering"
-            text = f"A prompt of {high:,} tokens {what}, and so did short ones after it. {low:,} tokens had worked."
+            text = f"A prompt of {high:,} tokens {what}, and so did short ones after it, so restart the server."
             session.fault("window", text, kinds, [result.probe], starts_at=high)
             return
 
         def is_taken(length: int) -> Asking[bool]:
             return (yield from session.one(session.fresh(length, 1.0))).is_answered
 
-        self.taken, high = low, high = yield from self._narrowed(low, high, is_taken)
-        if result.outcome == "refused" and (not session.window or _NARROW * low > self.top):
-            session.conclude("window", "sound", f"It takes {low:,} tokens, and refuses more with a clear error.")
+        # A refusal of the longest prompt may be only a small difference in counting.
+        just_under = int((0.95 if session.is_exact else 0.9) * high)
+        if result.outcome == "refused" and high == self.top and (yield from is_taken(just_under)):
+            low, is_expected = just_under, True
+        else:
+            low, high = yield from self._narrowed(low, high, is_taken)
+            is_expected = result.window is not None and not session.window
+        session.reached = low
+        if is_expected:
+            if not self._refuses_more:  # the needles are yet to be checked there
+                self._refuses_more, self.is_over, self.top = True, False, int(0.98 * low)
+                self.rungs = [self.top]
             return
-        served = f"Of the {session.window:,} tokens that it lists, it" if session.window else "It"
-        text = f"{served} takes {low:,}, and not {high:,}. A prompt of {result.probe.tokens:,} {what}."
-        session.fault("window", text, kinds, [result.probe], starts_at=high)
+        text = f"It takes {low:,} tokens, and not {high:,}. A prompt of {result.probe.tokens:,} {what}."
+        is_refused, window = result.outcome == "refused", session.window
+        if is_refused and not window:
+            session.conclude("window", "unknown", f"{text} It lists no window, so give that as --claimed.")
+        elif window and is_refused and (result.window == window or (not self._is_counted and low > 0.6 * window)):
+            session.conclude("window", "unknown", f"{text} It may count more tokens: give its own --tokenizer_path.")
+        else:
+            session.fault("window", text, kinds, [result.probe], starts_at=high)
 
     def _explain_misses(self, length: int, depth: float) -> Asking[None]:
         """A weak model fades. Only a fault takes it from all to nothing within a short stretch."""
@@ -116,15 +138,19 @@ class Climb:
             return first if first == second else (yield from at(tokens, place)).is_found
 
         low, high = yield from self._narrowed(self.good[-1], length, passes)
-        low, past = int(low / _CLEARANCE), min(int(high * _CLEARANCE), self.top)
-        if high > _NARROW * _CLEARANCE * 1.01 * low:
+        if high > _NARROW * low:
             raise CannotGoOn(f"needles were missed at {length:,} tokens, and there was no time to see why")
-        if not (split := (yield from session.split(lambda: at(past), lambda: at(low)))):
+        low, past = int(low / _CLEARANCE), min(int(high * _CLEARANCE), self.top)
+        found = yield from session.contrast(lambda: at(past), lambda: at(low), _FADING)
+        if found.verdict == "sound":
             session.fades_at = None if (yield from passes(length)) else high  # the first misses may have been luck
             return
-        missed = first_miss(split[0])
-        text = f"A needle at the {_PLACES[depth]} is found {share(split[1])} times at {low:,} tokens, and "
-        text += f"{share(split[0])} at {past:,}, where it said {missed.said!r}."
+        missed = first_miss(found.suspects)
+        text = f"A needle at the {_PLACES[depth]} is found {share(found.controls)} times at {low:,} tokens, and "
+        text += f"{share(found.suspects)} at {past:,}, where it said {missed.said!r}."
+        if found.verdict == "unknown":
+            session.conclude("cliff", "unknown", f"{text} That is steep for a weak model.")
+            return
         session.fault("cliff", text, ["cliff", "rope"], [missed.probe], starts_at=high)
 
         # Well past that length, a cut or a sliding window still leaves the end.
@@ -143,25 +169,24 @@ class Climb:
 
     def conclude(self, why_not_higher: str | None) -> None:
         """Give a verdict to each check that has found no fault."""
-        session, good, taken = self._session, self.good[-1], self.taken
+        session, good, taken = self._session, self.good[-1], self._session.reached
         weak = f"The model is weak, and not broken: it fades gradually around {session.fades_at or 0:,} tokens."
         counted = taken if session.has_usage else good
         texts = {
-            "window": (taken, f"It takes {taken:,} tokens."),
+            "window": (taken, f"It takes {taken:,} tokens{', and refuses more' if self._refuses_more else ''}."),
             "cut": (counted, f"No prompt of up to {counted:,} tokens was cut."),
             "reach": (good, f"All three are found up to {good:,} tokens."),
             "cliff": (good, f"There is none up to {good:,} tokens."),
         }
-        is_at_the_limit = "window" in session.checks and session.checks["window"].verdict == "sound"
         for name, (reached, text) in texts.items():
             if name in session.checks:
                 continue
-            if name == "window" and not session.window and not why_not_higher:
+            if name == "window" and not (session.window or why_not_higher or self._refuses_more):
                 session.conclude(name, "unknown", f"{text} It lists no window, so give that as --claimed.")
-            elif reached == self.top or is_at_the_limit:
+            elif reached >= self.top:
                 session.conclude(name, "sound", text)
             elif session.fades_at and name in ("reach", "cliff"):
                 session.conclude(name, "sound", f"{text} {weak}")
             else:
-                hidden = "the model is too weak to show it" if session.fades_at else "the fault below hides it"
+                hidden = "the model is too weak to show it" if session.fades_at else "another finding hides it"
                 session.conclude(name, "unknown", f"{text} Past that, {why_not_higher or hidden}.")

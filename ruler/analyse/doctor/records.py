@@ -7,19 +7,10 @@ from typing import Literal
 # `late` is past a generous deadline. `void` shows nothing of the server's health, as a rate limit does not.
 Outcome = Literal["found", "missed", "refused", "error", "late", "void"]
 Verdict = Literal["sound", "faulty", "unknown"]
-CHECKS = {
-    "anchor": "a short text works",
-    "stop": "replies stop",
-    "window": "the window is real",
-    "cut": "nothing is cut",
-    "reach": "start, middle and end",
-    "cliff": "no cliff at a length",
-    "remainder": "every remainder",
-    "cache_answer": "cached answers",
-    "cache_speed": "the cache is faster",
-    "concurrency": "requests at once fit",
-    "leak": "requests do not leak",
-}
+CHECKS = (
+    *("anchor", "stop", "window", "cut", "reach", "cliff"),
+    *("remainder", "cache_answer", "cache_speed", "concurrency", "leak"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +20,7 @@ class Probe:
     tokens: int  # 0 for a greeting, which has no needle
     reply_limit: int
     depth: float
-    text: int  # chooses the essays and the needle
+    text: int  # chooses the needle
     opening: int  # chooses the first words, so that no cache serves it
     padding: int = 0  # further tokens before the needle
 
@@ -51,6 +42,7 @@ class Result:
     sent_tokens: int = 0  # as the server should count them
     counted_tokens: int | None = None
     cached_tokens: int | None = None
+    window: int | None = None  # of a refusal that blames the window: its size, or else 0
     ran_on: bool = False  # to its limit, or into another turn
     is_reasoning: bool = False  # when it was cut off
     is_foreign: bool = False  # whether it has another request's needle

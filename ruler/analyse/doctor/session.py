@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ruler.analyse.doctor.records import Check, Probe, Result, Round, Verdict
@@ -14,10 +14,8 @@ Trial = Callable[[], Asking[Result]]
 
 SHORT = 400  # tokens
 _TRIES = 5
-# A sequential test of "95% of probes fit the fault" against "75% do", as they may for a model that fades steeply.
-# A probe that fits earns one point, and one that does not loses seven. Where probes are slow, fewer points will do.
-_SLIP, _PROVEN, _PROVEN_IF_SLOW, _REFUTED, _MOST_PAIRS = 7, 18, 10, -14, 24
-_SLOW = 0.03  # the share of the time left that a pair of probes takes
+_LUCK, _MOST_PAIRS = 0.001, 30  # the chance of so clear a contrast where there is no fault
+_SLOW, _PAIRS_IF_SLOW = 0.03, 5  # the share of the time left that a pair of probes takes; and the clean pairs that do
 _GROWTH = 1.3  # a prompt's time grows as this power of its length, about
 _PATIENCE, _LEAST_DEADLINE = 5, 20  # a deadline is so many times the expected seconds, and so many more
 
@@ -26,15 +24,24 @@ class CannotGoOn(Exception):
     """Why a check cannot be finished."""
 
 
+@dataclass
+class Contrast:
+    """The probes of a condition that may be faulty, and of its control."""
+
+    suspects: list[Result]
+    controls: list[Result]
+    verdict: Verdict = "unknown"
+
+
 class Session:
     def __init__(
         self, window: int | None, seconds: float, reply_limit: int, seed: int, now: Callable[[], float]
     ) -> None:
         self.window, self.reply_limit = window, reply_limit
         self.results: list[Result] = []
-        self.alone: list[Result] = []  # those that were sent one at a time
         self.checks: dict[str, Check] = {}
         self.is_exact = False  # whether lengths are counted with the model's own tokenizer
+        self.reached = 0  # the longest prompt that was taken whole
         self.fades_at: int | None = None  # the length at which a weak model begins to miss needles
         self.stopped: str | None = None  # why nothing more can be sent
         self._now, self._end, self._rng = now, now() + seconds, random.Random(seed)
@@ -78,11 +85,11 @@ class Session:
         is_cold = all(result.probe != probes[0] for result in self.results)
         results = yield Round(probes, min(deadline, left))
         self.results += results
-        self.alone += results if len(probes) == 1 else []
         if self.stopped:
             raise CannotGoOn(self.stopped)
         if deadline >= left and any(result.outcome == "late" for result in results):
-            raise CannotGoOn("there was no time")
+            stall = f": a prompt of {probes[0].tokens:,} tokens had no reply after {left:.0f} s, which may be a hang"
+            raise CannotGoOn("there was no time" + (stall if left > _PATIENCE * expected + 1 else ""))
         if is_cold and len(probes) == 1 and probes[0].tokens and results[0].is_answered:
             self._seconds_at[probes[0].tokens] = results[0].seconds
         return results
@@ -99,21 +106,25 @@ class Session:
             raise CannotGoOn(f"its probes showed nothing ({result.said})")
         return result
 
-    def split(self, suspect: Trial, control: Trial) -> Asking[tuple[list[Result], list[Result]] | None]:
-        """The results of both, if the suspect nearly always fails where its control passes."""
-        suspects: list[Result] = []
-        controls: list[Result] = []
+    def contrast(self, suspect: Trial, control: Trial, chance: float = 0.5, needles: bool = True) -> Asking[Contrast]:
+        """A probe fits a fault if it is a suspect that fails, or a control that works. With no fault, at most the
+        share `chance` of them do. Without `needles`, any answer works."""
+        found, fits = Contrast([], []), 0
         for pairs in range(1, _MOST_PAIRS + 1):
-            controls.append((yield from control()))
-            suspects.append((yield from suspect()))
-            slips = found_in(suspects) + pairs - found_in(controls)
-            points = 2 * pairs - slips - _SLIP * slips
-            is_slow = controls[-1].seconds + suspects[-1].seconds > _SLOW * self.seconds_left
-            if points >= (_PROVEN_IF_SLOW if is_slow else _PROVEN):
-                return suspects, controls
-            if points <= _REFUTED:
-                break
-        return None
+            found.controls.append(good := (yield from control()))
+            found.suspects.append(bad := (yield from suspect()))
+            fits += good.is_found + (not bad.is_found) if needles else good.is_answered + (not bad.is_answered)
+            is_slow = good.seconds + bad.seconds > _SLOW * self.seconds_left
+            if _tail(fits, 2 * pairs, chance) < _LUCK or (is_slow and fits == 2 * pairs >= 2 * _PAIRS_IF_SLOW):
+                return replace(found, verdict="faulty")
+            # The longer it takes, the more must fit for it to go on.
+            if fits < 2 * pairs * chance + (pairs - (2 if is_slow else 6)) * (1 - chance) / 2:
+                return replace(found, verdict="sound")
+        return found
+
+
+def _tail(count: int, total: int, chance: float) -> float:
+    return sum(math.comb(total, k) * chance**k * (1 - chance) ** (total - k) for k in range(count, total + 1))
 
 
 def found_in(results: Sequence[Result]) -> int:

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -203,7 +204,8 @@ class HttpBackend(Backend):
 
     def _exchange(self, body: dict[str, Any], request: Request) -> Completion:
         payload = to_json(body)
-        with self._pacer.turn(request.prompt_tokens + request.max_tokens):
+        # Who sets a deadline also does the waiting.
+        with nullcontext() if request.seconds else self._pacer.turn(request.prompt_tokens + request.max_tokens):
             started = time.perf_counter()
             try:
                 response = self._jobs.post(payload, request.seconds)

@@ -11,13 +11,14 @@ from functools import cached_property, partial
 from itertools import chain, count
 
 from ruler.analyse.doctor.diagnosis import Diagnosis, finding_of
-from ruler.analyse.doctor.examination import examine, verdicts
-from ruler.analyse.doctor.records import CHECKS, Check, Outcome, Probe, Result, Round
+from ruler.analyse.doctor.examination import OPTIONAL, examine, verdicts
+from ruler.analyse.doctor.lengths import UNKNOWN_WINDOW
+from ruler.analyse.doctor.records import Check, Outcome, Probe, Result, Round
 from ruler.analyse.doctor.session import SHORT, Session
-from ruler.ask.backend import Cause, Fault, PastRateLimit, TooLong, Transient, Unreachable
+from ruler.ask.backend import Cause, Fault, PastRateLimit, PastWindow, Refused, TooLong, Transient, Unreachable
 from ruler.ask.http.client import HttpBackend
 from ruler.core import clock
-from ruler.core.errors import UsageError, suggestion
+from ruler.core.errors import UsageError
 from ruler.core.messages import Request
 from ruler.core.records import Completion, Sample, SampleKey
 from ruler.core.settings import Settings
@@ -40,10 +41,9 @@ from ruler.text.turn_end import split_turn
 
 _TASK = DEFAULT_SUITE.tasks[DEFAULT_SUITE.anchors[0]]
 _BOOKED_AT = 1024  # the length whose folder keeps the bill
-_SMALLEST_WINDOW, _ASSUMED_WINDOW, _ROOM_TO_REASON = 1024, 2**17, 4096
+_SMALLEST_WINDOW, _ROOM_TO_REASON = 1024, 4096
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
 _SHOWN = 100  # characters of a reply
-_LONGEST_PAUSE = 20  # seconds, after a rate limit or an error
 
 
 @dataclass
@@ -60,9 +60,8 @@ class Visit:
         if not (written and float(written[1])):
             raise UsageError(f"--time takes a duration such as 90s, 20m or 1h, not {time!r}.")
         skipped = re.findall(r"[^,\s]+", skip) if isinstance(skip, str) else list(skip or ())
-        optional = [name for name in CHECKS if name != "anchor"]
-        if name := next((name for name in skipped if name not in optional), None):
-            raise UsageError(f"--skip: there is no such check {name!r}. {suggestion(name, optional)}")
+        if name := next((name for name in skipped if name not in OPTIONAL), None):
+            raise UsageError(f"--skip takes any of {', '.join(OPTIONAL)}, and not {name!r}.")
         return cls(float(written[1]) * _SECONDS[written[2] or "s"], skipped)
 
 
@@ -96,6 +95,7 @@ class Doctor(Policy):
         self._longest = 0
         self._scale = 1.0  # the server's tokens for each of ours
         self._requests: dict[Probe, Request] = {}
+        self._sizes: dict[int, int] = {}  # by our count, for each text
         self._values: set[str] = set()
         self._session: Session | None = None
 
@@ -119,7 +119,7 @@ class Doctor(Policy):
         return super().begin()
 
     def likely(self) -> Demand:
-        window = self._window or _ASSUMED_WINDOW
+        window = self._window or UNKNOWN_WINDOW
         return {(_BOOKED_AT, _TASK.name): 16, (window // 2, _TASK.name): 21, (window, _TASK.name): 3}
 
     def most(self) -> Demand:
@@ -130,6 +130,8 @@ class Doctor(Policy):
         limit = job.plan.max_tokens[_TASK.name]
         room = min(_ROOM_TO_REASON, generous_reply_limit(self._window))
         limit = limit if settings.tokens_to_generate else min(limit, room)
+        if self._window and 2 * limit > self._window:
+            raise UsageError(f"A reply limit of {limit:,} leaves no room for probes. Lower --tokens_to_generate.")
         self._session = session = Session(
             self._window, self._visit.seconds, limit, settings.random_seed or 0, clock.now
         )
@@ -146,7 +148,8 @@ class Doctor(Policy):
 
     def _exchange(self, probe: Probe, seconds: float) -> Exchange:
         if (request := self._requests.get(probe)) is None:
-            prompts, tokens = self._prompts, int(probe.tokens / self._scale)
+            # Padded forms of a probe must keep its text, whatever is learnt of the server's count meanwhile.
+            prompts, tokens = self._prompts, self._sizes.setdefault(probe.text, int(probe.tokens / self._scale))
             prompt = (
                 prompts.prompt(tokens, probe.depth, probe.text, probe.opening, probe.padding)
                 if tokens
@@ -165,40 +168,49 @@ class Doctor(Policy):
         results = list(map(self._result, wanted.probes, exchanges))
         if waits := [each.outcome.wait or 1 for each in exchanges if isinstance(each.outcome, Transient)]:
             assert self._session and self.job.backend
-            clock.sleep(max(0, min(*waits, _LONGEST_PAUSE, self._session.seconds_left)), self.job.backend.stopping)
+            if max(waits) < self._session.seconds_left:
+                clock.sleep(max(waits), self.job.backend.stopping)
+            elif max(waits) > 1:
+                self._session.stopped = (
+                    f"there was no time for the wait of {max(waits):.0f} s that the server asked for"
+                )
         return results
 
     def _result(self, probe: Probe, exchange: Exchange) -> Result:
         reply, sent = exchange.outcome, exchange.request.prompt_tokens
         if not isinstance(reply, Completion):
             assert reply
-            return Result(probe, self._outcome_of(reply), exchange.seconds, str(reply)[: 2 * _SHOWN], sent)
+            said, window = str(reply)[: 2 * _SHOWN], (reply.window or 0) if isinstance(reply, PastWindow) else None
+            return Result(probe, self._outcome_of(reply), exchange.seconds, said, sent, window=window)
         is_cut_off, value = reply.finish_reason == "length", self._prompts.value(probe.text)
         reading = reasoning_format().read(reply.raw, is_cut_off)
         # A number may be written with commas, and an echo of the prompt is no answer.
         numbers = set(re.findall(r"\d+", re.sub(r"(?<=\d),(?=\d{3})", "", reading.answer[-5000:])))
         is_reasoning = is_cut_off and not reading.answer.strip()
         is_void = (is_reasoning and probe.tokens) or reply.filtered
-        counted = reply.input_tokens
-        if (
-            counted
-            and value in numbers
-            and not reply.cached_tokens
-            and (probe.tokens <= SHORT or counted > 0.95 * sent)
-        ):
-            self._scale *= counted / sent if self.job.prompts.is_calibrated or counted > sent else 1
+        has_other_turn = split_turn(reply.raw)[1]
+        said = " ".join((reply.raw if has_other_turn else reading.answer).split())[:_SHOWN]
+        if reply.input_tokens and value in numbers:
+            self._rescale(probe, reply.input_tokens / sent)
         return Result(
             probe=probe,
             outcome="found" if value in numbers else "void" if is_void else "missed",
             seconds=reply.seconds or exchange.seconds,
-            said=" ".join(reading.answer.split())[:_SHOWN] or ("cut off while reasoning" if is_reasoning else ""),
+            said="cut off while reasoning: raise --tokens_to_generate" if is_reasoning else said,
             sent_tokens=sent,
-            counted_tokens=counted,
+            counted_tokens=reply.input_tokens,
             cached_tokens=reply.cached_tokens,
-            ran_on=not is_reasoning and (is_cut_off or split_turn(reply.raw)[1]),
+            ran_on=not is_reasoning and (is_cut_off or has_other_turn),
             is_reasoning=is_reasoning,
             is_foreign=bool(numbers & self._values - {value}),
         )
+
+    def _rescale(self, probe: Probe, ratio: float) -> None:
+        """A long prompt that is counted low may have been cut, and a repeated one may be counted without its cache."""
+        assert self._session
+        is_new = all(each.probe.text != probe.text for each in self._session.results)
+        if is_new and probe.tokens >= self._session.reached and ratio > (0.5 if probe.tokens <= SHORT else 0.9):
+            self._scale = ratio * probe.tokens / self._sizes[probe.text]
 
     def _outcome_of(self, fault: Fault) -> Outcome:
         assert self._session
@@ -209,19 +221,20 @@ class Doctor(Policy):
             self._session.stopped = f"it was stopped, as {fault}"
         if cause is Cause.THROTTLED or isinstance(fault, PastRateLimit | OverBudget):
             return "void"
-        return (
-            "refused" if isinstance(fault, TooLong) else "late" if cause in (Cause.LATE, Cause.CANCELLED) else "error"
-        )
+        if isinstance(fault, TooLong | Refused):
+            return "refused"
+        return "late" if cause in (Cause.LATE, Cause.CANCELLED) else "error"
 
     def conclude(self, error: BaseException | None) -> outcome.Outcome:
         job, backend = self.job, self.job.backend
         if self._session and self._session.results and isinstance(backend, HttpBackend):
-            checks = verdicts(self._session, self._visit.skipped)
+            checks = map(self._with_answer, verdicts(self._session, self._visit.skipped))
             findings = [finding_of(check, backend.provider, self._command(check, backend)) for check in checks]
             self._visit.diagnosis = Diagnosis(
                 model=job.plan.settings.model or "",
                 url=backend.shown_url,
                 window=self._window,
+                reached=self._session.reached,
                 weak_from=self._session.fades_at,
                 seconds=round(self._visit.seconds - self._session.seconds_left),
                 folder=str(job.store.path),
@@ -229,6 +242,12 @@ class Doctor(Policy):
             )
             job.store.save_file(DIAGNOSIS, self._visit.diagnosis.as_json().encode())
         return super().conclude(error)
+
+    def _with_answer(self, check: Check) -> Check:
+        texts = {probe.text for probe in chain(*check.shown_by) if probe.tokens}
+        if len(texts) != 1 or check.name in ("window", "cache_speed"):
+            return check
+        return replace(check, text=f"{check.text} The saved request's answer is {self._prompts.value(texts.pop())}.")
 
     def _command(self, check: Check, backend: HttpBackend) -> str | None:
         """Saves the requests that show a fault, and returns the command that sends them again."""
