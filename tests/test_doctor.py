@@ -61,7 +61,7 @@ def test_a_sound_deployment_is_seldom_called_faulty_and_the_time_is_kept(kind):
 def test_a_cliff_is_narrowed_down_and_a_model_that_fades_is_weak():
     cliff = next(each for each in simulate(Deployment("cliff", 2**17, at=21_000))[0] if each.name == "cliff")
     assert cliff.verdict == "faulty" and 21_000 < cliff.starts_at <= 1.2 * 21_000
-    checks = simulate(Deployment(window=2**17, half_at=30_000))[0]
+    checks = simulate(Deployment(window=2**17, half_at=30_000, tokens_per_second=50_000))[0]
     assert {each.verdict for each in checks} == {"sound"} and any("weak, and not broken" in c.text for c in checks)
 
 

@@ -19,8 +19,10 @@ from tests.support import engine, reader
 from tests.support.evaluator import accuracies, results
 from tests.support.installing import call, copy_source
 from tests.support.official import OFFICIAL_TASKS
+from tests.support.recount import counter_for
 from tests.support.results import everything_in, replies, scores
 from tests.support.server import Server
+from tests.support.simulated_deployments import Deployment, Serving
 
 pytestmark = pytest.mark.image
 
@@ -96,6 +98,13 @@ def test_a_mounted_config_file_compares_its_models(docker_run, server, tmp_path)
     (tmp_path / "vendors.yaml").write_text(yaml.safe_dump(usual | {"models": models}))
     text, code = docker_run(f'{MOUNT} -v "$PWD/vendors.yaml:/vendors.yaml:ro"', "--config", "/vendors.yaml")
     assert code == 0 and "1. one (tied)" in (tmp_path / "results/report.html").read_text(), text
+
+
+def test_the_doctor_saves_its_finding_on_the_mount(docker_run, server, tokenizer, tmp_path):
+    serving = Serving(Deployment("cliff", 4096, 1500, latency=0, tokens_per_second=1e9), counter_for(tokenizer))
+    server.on_post, server.on_get = serving.on_post, serving.on_get
+    text, code = docker_run(MOUNT, "doctor", "--url", server.url)
+    assert code == 3 and "consistent with" in text and list(tmp_path.glob("results/ruler-doctor/*/cliff-1.json")), text
 
 
 def test_docker_stop_is_a_clean_stop(start, docker_run, environment, flags, folder, server):

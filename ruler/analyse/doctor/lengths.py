@@ -42,7 +42,8 @@ class Climb:
                 return
             if not (self._is_blind or found_in(tries)):
                 yield from self._explain_misses(length, depth)
-                break
+                if self._is_blind:
+                    break
         session.reached = self.rungs.pop(0)
         self.is_over = not self.rungs or "cut" in session.checks
         if not self._is_blind:
