@@ -12,7 +12,12 @@ _EXIT_CODES = {"sound": 0, "faulty": GateFailed.exit_code, "unknown": GateUndeci
 _OWN = [
     Flag("time", "DURATION", "The longest that its checks may take, such as 90s or 20m.", "Doctor", "5m"),
     Flag("claimed", "LENGTH", "The window to check up to, if the server lists none or a longer one.", "Doctor"),
-    Flag("skip", "CHECKS", "The checks to leave out of the verdict, such as cache_speed.", "Doctor"),
+    Flag(
+        "skip",
+        "CHECKS",
+        "Checks to leave out: stop, remainder, cache_answer, cache_speed, concurrency or leak.",
+        "Doctor",
+    ),
     Flag("dry_run", None, "Print what the checks should cost, and send nothing.", "Doctor"),
     Flag("format", "FORMAT", "table, markdown, json or junit.", "Output", "by --output's ending, else table"),
 ]
