@@ -46,7 +46,7 @@ def test_the_types_have_nvidias_lengths():
 def test_the_template_names_every_key():
     from nemo_evaluator.core.utils import extract_params_from_command
 
-    keys = {*flags_of("run"), *flags_of("search"), "extra.average_as_task"}
+    keys = {*flags_of("run"), *flags_of("search"), *flags_of("doctor"), "extra.average_as_task"}
     template = yaml.safe_load((ROOT / "framework.yml").read_text())["defaults"]["command"]
     standard, extra = extract_params_from_command(template)
     assert standard | {f"extra.{key}" for key in extra} == keys | {"task"}

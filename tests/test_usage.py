@@ -130,7 +130,7 @@ def test_two_names_never_share_a_folder_silently(run, folder):
 def test_the_first_help_fits_one_screen_and_leads_to_every_flag(cli):
     lines = cli().out.splitlines()
     assert cli("--help").out.splitlines() == lines and len(lines) <= 24 and max(map(len, lines)) <= 80
-    assert lines[3] == "Commands:" and any("`ruler run --help`" in line for line in lines)
+    assert lines[3].startswith("Commands") and "`ruler run --help`" in lines[3]
     for command in ("run", "search"):
         short = cli(command, "--help").out
         assert len(short.splitlines()) <= 26 and "--max_cost" in short and "--status_url" not in short

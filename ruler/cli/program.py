@@ -38,15 +38,14 @@ _COMMAND_LIST = "\n".join(f"  {name:<12} {summary}" for name, summary in COMMAND
 _OVERVIEW = f"""Usage: ruler [COMMAND] [FLAGS]
 Measure how much context a language model can really use.
 
-Commands:
+Commands (`ruler run --help` lists the flags of one):
 {_COMMAND_LIST}
 
 To start, with the endpoint's key in API_KEY:
   ruler --url https://HOST --model NAME \\
       --tasks smoke --num_samples 20 --max_seq_length 4k,32k
-`ruler run --help` lists the flags of a run, and so on for each command.
-Exit codes: 0 done, 1 stopped or incomplete, 2 wrong usage, 3 a gate failed,
-4 a gate could not tell, 130 interrupted."""
+Exit codes: 0 done, 1 stopped or incomplete, 2 wrong usage, 3 a gate or a check
+failed, 4 it could not tell, 130 interrupted."""
 
 
 class _Warnings(logging.Handler):
