@@ -225,6 +225,13 @@ def test_a_server_that_stalls_does_not_hold_it_past_its_time(doctor, serve, serv
     assert ran.code == 4 and "Give it longer with --time" in ran.out and time.monotonic() - started < 25
 
 
+def test_more_time_is_not_advised_where_it_would_not_help(doctor, serve, server):
+    serving, busy = serve(), error(429, "There is no time for so long a prompt.", {"Retry-After": "0"})
+    server.on_post = lambda request: busy if len(request.prompt) > 6000 else serving.on_post(request)
+    ran = doctor()
+    assert ran.code == 4 and "no time for so long" in ran.out and "--time" not in ran.out, ran.text
+
+
 def test_the_money_rules_apply(doctor, serve, server, tokenizer):
     serve()
     dry = doctor(price="1,1", dry_run=True)

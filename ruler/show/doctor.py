@@ -70,8 +70,7 @@ class DoctorReport:
             return Lines([f"The deployment is faulty. These checks failed: {listed(names['faulty'])}."])
         if not names["sound"]:
             return Lines(["Nothing could be checked."])
-        is_short = any("no time" in each.evidence for each in diagnosis.checks)
-        more = " Give it longer with --time." if is_short else ""
+        more = " Give it longer with --time." if diagnosis.lacked_time else ""
         return Lines([f"No fault was found, but these checks could not tell: {listed(names['unknown'])}.{more}"])
 
 

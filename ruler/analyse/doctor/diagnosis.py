@@ -38,6 +38,7 @@ class Diagnosis:
     reached: int
     weak_from: int | None
     seconds: int
+    lacked_time: bool
     folder: str
     checks: Sequence[Finding]
 

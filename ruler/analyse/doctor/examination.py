@@ -40,6 +40,7 @@ def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Co
         return allowance[1] * session.expected_seconds(length) <= allowance[0] * session.seconds_left
 
     def longest(allowance: tuple[float, float]) -> int:
+        session.lacked_time |= not fits(climb.easy[-1], allowance)
         return max((each for each in climb.easy if fits(each, allowance)), default=SHORT)
 
     def climbing(is_last: bool) -> Asking[str | None]:
@@ -56,6 +57,7 @@ def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Co
     yield from attempt(["cache_answer", "cache_speed"], conditions.cache(session, longest(_CACHE)))
     yield from attempt(["remainder"], conditions.remainders(session, longest(_REMAINDERS)))
     length = int(_SHARE_AT_ONCE * (session.window or climb.top))
+    session.lacked_time |= not fits(length, _CONCURRENCY)
     if not (SHORT <= length <= session.reached and fits(length, _CONCURRENCY)):
         length = longest(_CONCURRENCY)
     yield from attempt(["concurrency"], conditions.concurrency(session, length, needles=length <= climb.easy[-1]))

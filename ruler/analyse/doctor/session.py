@@ -44,6 +44,7 @@ class Session:
         self.reached = 0  # the longest prompt that was taken whole
         self.fades_at: int | None = None  # the length at which a weak model begins to miss needles
         self.stopped: str | None = None  # why nothing more can be sent
+        self.lacked_time = False  # whether a probe was left out or shortened to keep the time
         self._now, self._end, self._rng = now, now() + seconds, random.Random(seed)
         self._seconds_at: dict[int, float] = {}  # of a prompt that is alone and not cached, by length
 
@@ -80,6 +81,7 @@ class Session:
             raise CannotGoOn(self.stopped)
         expected, left = sum(self.expected_seconds(probe.tokens) for probe in probes), self.seconds_left
         if expected >= left:
+            self.lacked_time = True
             raise CannotGoOn("there was no time")
         deadline = _PATIENCE * expected + _LEAST_DEADLINE if expected and probes[0].tokens else left
         is_cold = all(result.probe != probes[0] for result in self.results)
@@ -88,6 +90,7 @@ class Session:
         if self.stopped:
             raise CannotGoOn(self.stopped)
         if deadline >= left and any(result.outcome == "late" for result in results):
+            self.lacked_time = True
             stall = f": a prompt of {probes[0].tokens:,} tokens had no reply after {left:.0f} s, which may be a hang"
             raise CannotGoOn("there was no time" + (stall if left > _PATIENCE * expected + 1 else ""))
         if is_cold and len(probes) == 1 and probes[0].tokens and results[0].is_answered:

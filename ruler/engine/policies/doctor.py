@@ -171,6 +171,7 @@ class Doctor(Policy):
             if max(waits) < self._session.seconds_left:
                 clock.sleep(max(waits), self.job.backend.stopping)
             elif max(waits) > 1:
+                self._session.lacked_time = True
                 self._session.stopped = (
                     f"there was no time for the wait of {max(waits):.0f} s that the server asked for"
                 )
@@ -237,6 +238,7 @@ class Doctor(Policy):
                 reached=self._session.reached,
                 weak_from=self._session.fades_at,
                 seconds=round(self._visit.seconds - self._session.seconds_left),
+                lacked_time=self._session.lacked_time,
                 folder=str(job.store.path),
                 checks=findings,
             )
