@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import time
+from itertools import groupby
 from statistics import fmean
 from xml.etree import ElementTree
 
@@ -15,7 +16,7 @@ from tests.support.ports import free_port
 from tests.support.reader import needles_in
 from tests.support.recount import counter_for
 from tests.support.results import everything_in
-from tests.support.server import Response, completion, error
+from tests.support.server import Response, completion, error, with_fields
 from tests.support.simulated_deployments import FAULTS, SOUND, Deployment, Serving, drawn, kinds_in, simulate
 
 KEY = "sk-loopback-0123456789"
@@ -136,6 +137,56 @@ def test_with_no_listed_window_only_a_refusal_that_names_one_is_sound(doctor, se
     assert window["verdict"] == verdict and said in window["evidence"]
 
 
+@pytest.mark.parametrize("lost", ["start", "middle"])
+def test_a_cut_near_the_top_of_the_window_is_found_whichever_part_it_takes(doctor, serve, server, lost):
+    serving = serve("truncation" if lost == "start" else None, at=3650)
+
+    def cutting(request):
+        response = serving.on_post(request)
+        if response.status == 200:
+            response.body["usage"]["prompt_tokens"] = min(3650, response.body["usage"]["prompt_tokens"])
+        return response
+
+    server.on_post = cutting
+    faulty = faulty_in(doctor(format="json", tokenizer_path=None))
+    assert list(faulty) == ["cut"] and faulty["cut"]["starts_at"] == 3650
+
+
+def test_a_count_that_never_changes_is_no_cut(doctor, serve, server):
+    serving = serve()
+    server.on_post = lambda request: with_fields(serving.on_post(request), usage={"prompt_tokens": 400})
+    assert checks_in(doctor(format="json"))["cut"]["verdict"] == "sound"
+
+
+@pytest.mark.parametrize(("real", "has_usage", "said"), [(3700, True, "Too long."), (3300, False, "is 3300 tokens.")])
+def test_a_window_a_little_under_the_listed_one_is_a_fault(doctor, serve, server, tokenizer, real, has_usage, said):
+    serving, refusal = serve(has_usage=has_usage), error(400, f"This model's maximum context length {said}")
+
+    def smaller(request):
+        is_over = "max_tokens" in request.body and counter_for(tokenizer)(request) + request.body["max_tokens"] > real
+        return refusal if is_over else serving.on_post(request)
+
+    server.on_post = smaller
+    assert list(faulty_in(doctor(format="json", tokenizer_path=None))) == ["window"]
+
+
+def test_it_says_why_the_top_of_the_window_was_not_checked(doctor, serve):
+    serve(has_usage=False)
+    assert "--tokenizer_path to check the last 15%" in doctor(tokenizer_path=None).out
+
+
+def test_a_server_that_goes_down_fails_the_check_that_was_running_and_passes_no_later_one():
+    order, blamed = ["cache_answer", "remainder", "concurrency", "window"], []
+    for last in range(4, 60):
+        checks = simulate(Deployment(window=4096, tokens_per_second=1e6, lasts=last))[0]
+        verdicts = {each.name: each.verdict for each in checks}
+        blamed.append([name for name in verdicts if verdicts[name] == "faulty"])
+        for name in blamed[-1]:
+            assert {verdicts[later] for later in order[order.index(name) + 1 :]} <= {"unknown"}
+    in_turn = [names for names, _ in groupby(blamed)]
+    assert in_turn == [["concurrency"], ["window"], *([name] for name in order), []]
+
+
 def test_a_refused_flag_and_a_wordy_model_are_no_faults(doctor, serve, server):
     serving = serve()
     server.on_post = lambda request: error(400, "Nonsense in the body.")
@@ -235,6 +286,7 @@ def test_more_time_is_not_advised_where_it_would_not_help(doctor, serve, server)
 def test_the_money_rules_apply(doctor, serve, server, tokenizer):
     serve()
     dry = doctor(price="1,1", dry_run=True)
+    assert "If the server is sound: " in dry.out and "At the most: " in dry.out
     assert dry.code == 0 and "$" in dry.out and not any(each.path.endswith("completions") for each in server.posts)
     dear = doctor(price="9000,9000")
     assert dear.code == 2 and "--max_cost" in dear.err and not any(needles_in(each.prompt) for each in server.posts)
@@ -257,6 +309,7 @@ def test_a_skipped_check_is_left_out_of_the_verdict(doctor, serve):
         ({"format": "csv"}, "junit"),
         ({"url": None}, "--url"),
         ({"claimed": 300}, "too small"),
+        ({"claimed": "32k"}, "lists a window of 4,096"),
         ({"tokens_to_generate": 4096}, "--tokens_to_generate"),
         ({"skip": "window"}, "and not 'window'"),
     ],

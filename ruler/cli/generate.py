@@ -16,7 +16,7 @@ _OUTPUT = Flag("output", "FILE", "Write one .parquet or .jsonl file instead, wit
     ["tokenizer_path", *flags.WHAT, "result_dir", "output"],
 )
 def command(**values: Any) -> None:
-    """Write the data files only. It takes the flags of a run, but needs no URL and no model."""
+    """Write the data files only. It takes the settings of a run, but needs no URL and no model."""
     with ConsoleProgress() as progress:
         path = ruler.generate(flags.settings_from(values), output=values["output"], progress=progress)
     click.echo(printable(f"The data is in {path}"))

@@ -68,9 +68,9 @@ class DoctorReport:
             return Lines([f"The deployment is sound {window}. The checks took {diagnosis.seconds} s."])
         if diagnosis.verdict == "faulty":
             return Lines([f"The deployment is faulty. These checks failed: {listed(names['faulty'])}."])
-        if not names["sound"]:
-            return Lines(["Nothing could be checked."])
         more = " Give it longer with --time." if diagnosis.lacked_time else ""
+        if not names["sound"]:
+            return Lines([f"Nothing could be checked.{more}"])
         return Lines([f"No fault was found, but these checks could not tell: {listed(names['unknown'])}.{more}"])
 
 

@@ -46,6 +46,7 @@ class Deployment:
     half_at: float = math.inf  # a weak model finds half of the needles here
     steepness: float = 2.0  # its log-odds fall by so much per doubling
     loses_middle: bool = False
+    lasts: float = math.inf  # requests, after which it is down
     rng: random.Random = field(default_factory=lambda: random.Random(0))
 
     def answer(self, tokens, depth, prompt, is_repeat, together):
@@ -55,6 +56,9 @@ class Deployment:
         read = min(tokens, self.at) if self.fault == "truncation" else tokens
         seconds = self.latency + (0.02 if is_cached else together) * read * (1 + read / 50_000) / self.tokens_per_second
         seconds *= math.exp(self.rng.gauss(0, self.jitter))
+        self.lasts -= 1
+        if self.lasts < 0:
+            return Answer("error", 0)
         if tokens > self.window or (fault == "wrong_window" and is_past and self.remainder % 2):
             return Answer("refused", self.latency)
         if fault == "hang" and is_past:

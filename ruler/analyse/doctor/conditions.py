@@ -112,7 +112,10 @@ def cache(session: Session, length: int) -> Asking[None]:
         for name in ("cache_answer", "cache_speed"):
             session.conclude(name, "unknown", f"The model missed the needle at {length:,} tokens before any cache.")
         return
-    _judge_speed(session, length, colds, warms)
+    if failed := [each for each in (*colds, *warms) if not each.is_answered]:
+        session.conclude("cache_speed", "unknown", f"A prompt of {length:,} tokens {failed[0].failure}.")
+    else:
+        _judge_speed(session, length, colds, warms)
     found = (yield from session.contrast(warm, cold)) if found_in(warms) < len(warms) else None
     if not found or found.verdict == "sound":
         session.conclude("cache_answer", "sound", f"A prompt of {length:,} tokens is answered as well when repeated.")
@@ -159,7 +162,8 @@ def concurrency(session: Session, length: int, needles: bool) -> Asking[None]:
         results = yield from session.at_once(probes)
         waiting.extend(each for each in results if each.outcome != "void" and not each.is_foreign)
         if len(waiting) < 2:
-            raise CannotGoOn(f"its probes showed nothing ({results[0].said})")
+            unanswered = next((each for each in results if not each.is_answered), results[0])
+            raise CannotGoOn(f"its probes showed nothing ({unanswered.said})")
 
     def together() -> Asking[Result]:
         if not waiting:

@@ -19,6 +19,7 @@ def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Co
     def attempt(names: Sequence[str], asking: Asking[object]) -> Asking[None]:
         if set(names) <= set(skipped):
             return
+        session.checking = next(name for name in names if name not in skipped)
         try:
             yield from asking
         except CannotGoOn as reason:
@@ -45,6 +46,7 @@ def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Co
 
     def climbing(is_last: bool) -> Asking[str | None]:
         """Returns why it stopped short, if it did."""
+        session.checking = "window"
         try:
             while not climb.is_over and (is_last or (len(climb.rungs) > 1 and fits(climb.rungs[0], _CLIMBING))):
                 yield from climb.step()

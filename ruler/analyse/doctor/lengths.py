@@ -12,7 +12,9 @@ UNKNOWN_WINDOW = 2**17
 _FIRST_RUNG, _LAST_SAFE_RUNG = 1.7 * SHORT, 0.47  # in tokens, and as a share of the window
 _NARROW, _CLEARANCE = 1.2, 1.1  # the ratio of a bracket's ends, and how far outside them it is confirmed
 _FADING = 0.75  # a model that fades steeply may find that share just under a bracket, and miss as many just over it
-_SURELY_CUT, _CUT = 0.85, 0.95  # the share of a prompt that the server counts
+_SURELY_CUT, _CUT, _MAYBE_CUT = 0.85, 0.95, 0.98  # the share of a prompt that the server counts
+_PADDINGS = (24, 48)  # tokens. It takes two, as replicas may differ in their templates by about one of them
+_NEARLY = 0.95  # of a length, within which a refusal may be only a difference in counting
 
 
 class Climb:
@@ -37,14 +39,14 @@ class Climb:
                 self.is_over = True
                 yield from self._explain_error(tries[-1])
                 return
-            if tries[-1].is_counted_under(_SURELY_CUT) and (yield from self._is_cut(length)):
+            if (yield from self._loses_start(tries[-1])) or (yield from self._count_stalls(tries[-1])):
                 self.is_over = True
                 return
             if not (self._is_blind or found_in(tries)):
                 yield from self._explain_misses(length, depth)
                 if self._is_blind:
                     break
-        session.reached = self.rungs.pop(0)
+        session.reached = max(session.reached, self.rungs.pop(0))
         self.is_over = not self.rungs or "cut" in session.checks
         if not self._is_blind:
             self.good.append(length)
@@ -78,12 +80,26 @@ class Climb:
             pass  # a wider bracket is still true
         return low, high
 
-    def _is_cut(self, length: int) -> Asking[bool]:
-        session = self._session
-        result = yield from session.one(session.fresh(length, 0.0))
+    def _loses_start(self, seen: Result) -> Asking[bool]:
+        if not seen.is_counted_under(_SURELY_CUT):
+            return False
+        result = yield from self._session.one(self._session.fresh(seen.probe.tokens, 0.0))
         if result.is_found or not result.is_counted_under(_SURELY_CUT):  # else it only counts otherwise
             return False
         self._note_cut(result)
+        return True
+
+    def _count_stalls(self, seen: Result) -> Asking[bool]:
+        """A count that stops growing with the prompt shows a cut, however small and whichever part it takes."""
+        session, counted = self._session, seen.counted_tokens or 0
+        has_grown = any(0 < (each.counted_tokens or 0) < 0.9 * counted for each in session.results)
+        if not (has_grown and seen.is_counted_under(_MAYBE_CUT)):
+            return False
+        for padding in _PADDINGS:
+            longer = yield from session.one(session.padded(seen.probe, seen.probe.padding + padding))
+            if abs((longer.counted_tokens or 0) - counted) > padding / 3:
+                return False
+        self._note_cut(seen)
         return True
 
     def _note_cut(self, result: Result) -> None:
@@ -93,38 +109,32 @@ class Climb:
 
     def _explain_error(self, result: Result) -> Asking[None]:
         session, low, high = self._session, self._session.reached, result.probe.tokens
-        what = f"got no reply in {result.seconds:.0f} s" if result.outcome == "late" else f"failed ({result.said})"
-        kinds = ["hang", "wrong_window"] if result.outcome == "late" else ["wrong_window"]
-        if not (yield from session.one(session.fresh(SHORT))).is_answered:
-            session.stopped = "the server has stopped answering"
-            text = f"A prompt of {high:,} tokens {what}, and so did short ones after it, so restart the server."
-            session.fault("window", text, kinds, [result.probe], starts_at=high)
-            return
 
         def is_taken(length: int) -> Asking[bool]:
             return (yield from session.one(session.fresh(length, 1.0))).is_answered
 
-        # A refusal of the longest prompt may be only a small difference in counting.
-        just_under = int((0.95 if session.is_exact else 0.9) * high)
-        if result.outcome == "refused" and high == self.top and (yield from is_taken(just_under)):
+        window, is_refused = session.window, result.outcome == "refused"
+        names_less = 0 < (result.window or 0) < _NEARLY * (window or 0)
+        just_under = int((_NEARLY if self._is_counted else 0.9) * high)
+        if is_refused and high == self.top and not names_less and (yield from is_taken(just_under)):
             low, is_expected = just_under, True
         else:
             low, high = yield from self._narrowed(low, high, is_taken)
-            is_expected = result.window is not None and not session.window
+            is_expected = result.window is not None and not window
         session.reached = low
         if is_expected:
             if not self._refuses_more:  # the needles are yet to be checked there
                 self._refuses_more, self.is_over, self.top = True, False, int(0.98 * low)
                 self.rungs = [self.top]
             return
-        text = f"It takes {low:,} tokens, and not {high:,}. A prompt of {result.probe.tokens:,} {what}."
-        is_refused, window = result.outcome == "refused", session.window
+        text = f"It takes {low:,} tokens, and not {high:,}. A prompt of {result.probe.tokens:,} {result.failure}."
+        may_count_more = result.window == window or (not self._is_counted and low > 0.6 * (window or 0))
         if is_refused and not window:
             session.conclude("window", "unknown", f"{text} It lists no window, so give that as --claimed.")
-        elif window and is_refused and (result.window == window or (not self._is_counted and low > 0.6 * window)):
+        elif is_refused and may_count_more and not names_less:
             session.conclude("window", "unknown", f"{text} It may count more tokens: give its own --tokenizer_path.")
         else:
-            session.fault("window", text, kinds, [result.probe], starts_at=high)
+            session.fault("window", text, result.window_faults, [result.probe], starts_at=high)
 
     def _explain_misses(self, length: int, depth: float) -> Asking[None]:
         """A weak model fades. Only a fault takes it from all to nothing within a short stretch."""
@@ -140,7 +150,8 @@ class Climb:
 
         low, high = yield from self._narrowed(self.good[-1], length, passes)
         if high > _NARROW * low:
-            raise CannotGoOn(f"needles were missed at {length:,} tokens, and there was no time to see why")
+            why = session.stopped or "there was no time to see why"
+            raise CannotGoOn(f"needles were missed at {length:,} tokens, and {why}")
         low, past = int(low / _CLEARANCE), min(int(high * _CLEARANCE), self.top)
         found = yield from session.contrast(lambda: at(past), lambda: at(low), _FADING)
         if found.verdict == "sound":
@@ -185,9 +196,18 @@ class Climb:
             if name == "window" and not (session.window or why_not_higher or self._refuses_more):
                 session.conclude(name, "unknown", f"{text} It lists no window, so give that as --claimed.")
             elif reached >= self.top:
-                session.conclude(name, "sound", text)
+                session.conclude(name, "sound", text + (self._why_short() if name == "window" else ""))
             elif session.fades_at and name in ("reach", "cliff"):
                 session.conclude(name, "sound", f"{text} {weak}")
             else:
                 hidden = "the model is too weak to show it" if session.fades_at else "another finding hides it"
                 session.conclude(name, "unknown", f"{text} Past that, {why_not_higher or hidden}.")
+
+    def _why_short(self) -> str:
+        """Why the longest prompt is well under the window, if it is."""
+        session, text = self._session, ""
+        if session.reply_limit > 0.05 * (session.window or math.inf):
+            text += f" That leaves room for a reply of {session.reply_limit:,}."
+        if not self._is_counted:
+            text += " It gives no count of tokens. Add --tokenizer_path to check the last 15% of its window."
+        return text

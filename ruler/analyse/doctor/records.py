@@ -55,6 +55,15 @@ class Result:
     def is_answered(self) -> bool:
         return self.outcome in ("found", "missed")
 
+    @property
+    def failure(self) -> str:
+        return f"got no reply in {self.seconds:.0f} s" if self.outcome == "late" else f"failed ({self.said})"
+
+    @property
+    def window_faults(self) -> list[str]:
+        """Those that fit its failure, if that was due to its length."""
+        return ["hang", "wrong_window"] if self.outcome == "late" else ["wrong_window"]
+
     def is_counted_under(self, share: float) -> bool:
         return self.counted_tokens is not None and self.counted_tokens < share * self.sent_tokens
 

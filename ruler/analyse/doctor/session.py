@@ -43,6 +43,7 @@ class Session:
         self.is_exact = False  # whether lengths are counted with the model's own tokenizer
         self.reached = 0  # the longest prompt that was taken whole
         self.fades_at: int | None = None  # the length at which a weak model begins to miss needles
+        self.checking = "anchor"  # the check that is blamed if the server goes down
         self.stopped: str | None = None  # why nothing more can be sent
         self.lacked_time = False  # whether a probe was left out or shortened to keep the time
         self._now, self._end, self._rng = now, now() + seconds, random.Random(seed)
@@ -77,6 +78,16 @@ class Session:
         return float(self._seconds_at[nearest] * max(tokens / nearest, 0.5) ** _GROWTH)
 
     def at_once(self, probes: Sequence[Probe]) -> Asking[list[Result]]:
+        results = yield from self._send(probes)
+        yield from self._check_still_up(results)
+        return results
+
+    def one(self, probe: Probe) -> Asking[Result]:
+        result = yield from self._send_with_retries(probe)
+        yield from self._check_still_up([result])
+        return result
+
+    def _send(self, probes: Sequence[Probe]) -> Asking[list[Result]]:
         if self.stopped:
             raise CannotGoOn(self.stopped)
         expected, left = sum(self.expected_seconds(probe.tokens) for probe in probes), self.seconds_left
@@ -97,11 +108,11 @@ class Session:
             self._seconds_at[probes[0].tokens] = results[0].seconds
         return results
 
-    def one(self, probe: Probe) -> Asking[Result]:
+    def _send_with_retries(self, probe: Probe) -> Asking[Result]:
         """An error must come five times to count, and a missed deadline twice."""
         outcomes = []
         for _ in range(_TRIES):
-            (result,) = yield from self.at_once([probe])
+            (result,) = yield from self._send([probe])
             outcomes.append(result.outcome)
             if result.is_answered or result.outcome == "refused" or outcomes.count("late") == 2:
                 return result
@@ -109,14 +120,34 @@ class Session:
             raise CannotGoOn(f"its probes showed nothing ({result.said})")
         return result
 
+    def _check_still_up(self, results: Sequence[Result]) -> Asking[None]:
+        """A server that has gone down fails every later probe, which would say nothing about their checks."""
+        failed = next((each for each in results if each.outcome in ("error", "late")), None)
+        if not failed or self.checking == "anchor":
+            return
+        if (yield from self._send_with_retries(self.fresh(SHORT))).is_answered:
+            return
+        name, what, kinds = self.checking, f"A prompt of {failed.probe.tokens:,} tokens", []
+        if len(results) > 1:
+            name, kinds = "concurrency", ["shared_cache"]
+            what = f"Of {len(results)} prompts of {failed.probe.tokens:,} tokens at once, one"
+        elif name == "window":
+            kinds = failed.window_faults
+        text = f"{what} {failed.failure}, and so did short ones after it, so restart the server."
+        self.fault(name, text, kinds, [each.probe for each in results], starts_at=failed.probe.tokens)
+        self.stopped = "the server has stopped answering"
+        raise CannotGoOn(self.stopped)
+
     def contrast(self, suspect: Trial, control: Trial, chance: float = 0.5, needles: bool = True) -> Asking[Contrast]:
         """A probe fits a fault if it is a suspect that fails, or a control that works. With no fault, at most the
         share `chance` of them do. Without `needles`, any answer works."""
         found, fits = Contrast([], []), 0
         for pairs in range(1, _MOST_PAIRS + 1):
             found.controls.append(good := (yield from control()))
+            if not good.is_answered:
+                raise CannotGoOn(f"its control {good.failure}")
             found.suspects.append(bad := (yield from suspect()))
-            fits += good.is_found + (not bad.is_found) if needles else good.is_answered + (not bad.is_answered)
+            fits += good.is_found + (not bad.is_found) if needles else 1 + (not bad.is_answered)
             is_slow = good.seconds + bad.seconds > _SLOW * self.seconds_left
             if _tail(fits, 2 * pairs, chance) < _LUCK or (is_slow and fits == 2 * pairs >= 2 * _PAIRS_IF_SLOW):
                 return replace(found, verdict="faulty")

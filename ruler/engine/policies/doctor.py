@@ -23,6 +23,7 @@ from ruler.core.messages import Request
 from ruler.core.records import Completion, Sample, SampleKey
 from ruler.core.settings import Settings
 from ruler.cost.caps import OverBudget
+from ruler.cost.forecast import Forecast
 from ruler.engine import outcome
 from ruler.engine.job import Job
 from ruler.engine.policy import Goal, Policy, Step
@@ -101,8 +102,13 @@ class Doctor(Policy):
 
     @cached_property
     def _window(self) -> int | None:
-        target = self.job.target
-        window = min(filter(None, [target.window(), target.claimed]), default=None)
+        listed, claimed = self.job.target.window(), self.job.target.claimed
+        if listed and claimed and claimed > 1.05 * listed:  # 128k may stand for 128,000
+            raise UsageError(
+                f"--claimed is {claimed:,} tokens, but the server lists a window of {listed:,}. "
+                "Serve a longer one, or drop --claimed to check what it lists."
+            )
+        window = min(filter(None, [listed, claimed]), default=None)
         if window and window < _SMALLEST_WINDOW:
             raise UsageError(f"A window of {window:,} tokens is too small to check. It takes {_SMALLEST_WINDOW:,}.")
         return window
@@ -124,6 +130,13 @@ class Doctor(Policy):
 
     def most(self) -> Demand:
         return {column: 5 * requests for column, requests in self.likely().items()}
+
+    def forecast(self) -> Forecast:
+        return self.job.forecast(self.likely(), self.most(), with_probes=False)
+
+    def dry_run(self) -> list[str]:
+        forecast = self.forecast()
+        return [forecast.likely_line("If the server is sound"), forecast.line("At the most")]
 
     def steps(self) -> Generator[Step, None, None]:
         job, settings = self.job, self.job.plan.settings
