@@ -29,6 +29,9 @@ class Item(NamedTuple):
         return f"{self.sample}.{self.question}" if self.question else str(self.sample)
 
 
+PROBE = -1  # in place of a sample's index
+
+
 class SampleKey(NamedTuple):
     """Names one request among all those of a model's folder."""
 

@@ -47,8 +47,8 @@ def check_anchor(job: Job, length: int, saved: Iterable[Reply]) -> None:
             "so the loss is this variant's own."
         )
         return
-    nulls = _nulls(replies)
-    examples = [each for each in replies if each.task == task and each.score < 1] if _is_low(task, replies) else []
+    nulls, is_low = _nulls(replies), _anchor_score(task, replies) < _LOWEST_SCORE
+    examples = [each for each in replies if each.task == task and each.score < 1] if is_low else []
     lines = [f"The anchor gate failed at length {length}: {', and '.join(findings)}. Longer lengths were not run."]
     for reply in (examples or nulls)[:_EXAMPLES]:
         if reply.task in job.store.generated_tasks(length) or job.store.lengths[length].paths.data(reply.task).exists():
@@ -70,15 +70,15 @@ def _nulls(replies: Sequence[Reply]) -> list[Reply]:
     return [reply for reply in replies if is_null(reply.answer, reply.score) and not reply.refused]
 
 
-def _is_low(task: str | None, replies: Sequence[Reply]) -> bool:
+def _anchor_score(task: str | None, replies: Sequence[Reply]) -> float:
+    """A job without that task has missed nothing."""
     scores = [reply.score for reply in replies if reply.task == task]
-    return bool(scores) and task_score(scores) < _LOWEST_SCORE
+    return task_score(scores) if scores else 100
 
 
 def _findings(task: str | None, replies: Sequence[Reply]) -> list[str]:
     findings = []
-    if _is_low(task, replies):
-        score = task_score([reply.score for reply in replies if reply.task == task])
+    if (score := _anchor_score(task, replies)) < _LOWEST_SCORE:
         findings.append(f"{task} scores {score:g}, where a healthy model is near 100")
     if len(nulls := _nulls(replies)) > max(1, _MOST_NULLS * len(replies)):
         findings.append(f"{len(nulls)} of {len(replies)} replies are empty")

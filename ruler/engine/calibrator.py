@@ -10,7 +10,7 @@ from ruler.ask.backend import Backend, Cause, Fault, Rejected, TooLong, Transien
 from ruler.core.errors import RulerError, UsageError
 from ruler.core.messages import Request
 from ruler.core.progress import Progress
-from ruler.core.records import Sample, SampleKey
+from ruler.core.records import PROBE, Sample, SampleKey
 from ruler.cost.caps import OverBudget
 from ruler.cost.estimate import Load
 from ruler.cost.forecast import Forecast
@@ -28,7 +28,6 @@ from ruler.text.estimate import fit_weights
 from ruler.text.framing import TEMPLATE_MARGIN
 
 ProbeSizes = Callable[[int], list[int]]  # the input tokens of one task's probes at a length
-_PROBE = -1  # in place of a sample's index
 _OWN_TOKENIZER = "Give the model's tokenizer with --tokenizer_path, or a similar one together with --margin 15."
 
 
@@ -76,7 +75,7 @@ class Calibrator:
         choice = self._prompts.choice
         datafiles.fetch_if_missing(self._progress)  # the estimate knows words by how often the corpora have them
         if choice and choice.is_calibrated and not (choice.path or choice.weights or self._store.has_tokenizer):
-            key = SampleKey(length, next(iter(self._plan.tasks)), _PROBE)
+            key = SampleKey(length, next(iter(self._plan.tasks)), PROBE)
             fit, model = partial(self._fitted, choice, key), self._backend.listed_model
             self._prompts.choice = self._store.shared_calibration("estimate", model, TokenizerChoice, fit)
 
@@ -88,7 +87,7 @@ class Calibrator:
             return
 
         def measure() -> Scale:
-            source_at, key = partial(self._prompts.source, task, length), SampleKey(length, name, _PROBE)
+            source_at, key = partial(self._prompts.source, task, length), SampleKey(length, name, PROBE)
             if source_at(Scale()).smallest_or_full(0).prompt.tools and self._plan.settings.is_chat:
                 scale = calibration.calibrate_whole(source_at, partial(self._count_sample, key))
             else:

@@ -4,14 +4,13 @@ from ruler.ask.backend import Fault, NoBackend, Refused
 from ruler.core.errors import RulerError
 from ruler.core.long_text import LongText
 from ruler.core.messages import Message, ToolCall, function_tool
-from ruler.core.records import Completion, Sample, SampleKey
+from ruler.core.records import PROBE, Completion, Sample, SampleKey
 from ruler.cost.caps import OverBudget
 from ruler.engine.job import Job
 from ruler.record.batches import open_batches
 from ruler.suites.family import Task
 from ruler.text.tool_calls import PARSER_FIX, has_call_markup
 
-_PROBE = -1  # in place of a sample's index
 _TOKENS = 800  # at most, with all that a provider adds for tools
 _TOOL = function_tool("ping", "Check that a host is up.", host="The host's name.")
 _CALL = ToolCall("a1b2c3d4e", "ping", '{"host": "alpha"}')
@@ -57,8 +56,8 @@ def check_tool_calls(job: Job, length: int) -> None:
 def _ask(job: Job, task: Task, length: int, text: str) -> Completion:
     assert job.backend
     prompt = job.prompts.framing(task).prompt(LongText(text), "", None, _HISTORY, [_TOOL])
-    request = job.plan.request(task.name, Sample(_PROBE, prompt, [], _TOKENS, _TOKENS))
-    with job.meter.asking(job.backend, SampleKey(length, task.name, _PROBE), request, _TOKENS) as bill:
+    request = job.plan.request(task.name, Sample(PROBE, prompt, [], _TOKENS, _TOKENS))
+    with job.meter.asking(job.backend, SampleKey(length, task.name, PROBE), request, _TOKENS) as bill:
         return bill.completion
 
 

@@ -23,8 +23,9 @@ def examine(session: Session, room_to_reason: int, ends_turns: bool, skipped: Co
         try:
             yield from asking
         except CannotGoOn as reason:
-            for name in (name for name in names if name not in session.checks):
-                session.conclude(name, "unknown", f"{str(reason)[0].upper()}{str(reason)[1:]}.")
+            for name in names:
+                if name not in session.checks:
+                    session.conclude(name, "unknown", f"{str(reason)[0].upper()}{str(reason)[1:]}.")
 
     yield from attempt(["anchor"], conditions.anchor(session, room_to_reason))
     if session.checks["anchor"].verdict != "sound":

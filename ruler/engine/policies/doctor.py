@@ -20,7 +20,7 @@ from ruler.ask.http.client import HttpBackend
 from ruler.core import clock
 from ruler.core.errors import UsageError
 from ruler.core.messages import Request
-from ruler.core.records import Completion, Sample, SampleKey
+from ruler.core.records import PROBE, Completion, Sample, SampleKey
 from ruler.core.settings import Settings
 from ruler.cost.caps import OverBudget
 from ruler.cost.forecast import Forecast
@@ -168,7 +168,7 @@ class Doctor(Policy):
                 if tokens
                 else prompts.greeting()
             )
-            sample = Sample(-1, prompt, [], probe.tokens, round(prompts.count(prompt) * self._scale))
+            sample = Sample(PROBE, prompt, [], probe.tokens, round(prompts.count(prompt) * self._scale))
             request = replace(self.job.plan.request(_TASK.name, sample), max_tokens=probe.reply_limit)
             self._requests[probe] = request
             self._values.add(prompts.value(probe.text))

@@ -107,10 +107,15 @@ def offered(reply: str, key: AnswerKey, read: Reader) -> set[str]:
     return set(read(_claim(line), key) or read(_ASIDE.sub("", line), key) or read(line, key))
 
 
-def is_hedged(reply: str, key: AnswerKey, read: Reader) -> bool:
+def committed(reply: str, key: AnswerKey, read: Reader) -> set[str]:
+    """The candidates that it offers, or none if it hedges."""
+    chosen = offered(reply, key, read)
+    return set() if _is_hedged(reply, chosen, key, read) else chosen
+
+
+def _is_hedged(reply: str, chosen: set[str], key: AnswerKey, read: Reader) -> bool:
     """Whether it offers a second choice beside its answer, in an aside or in a further sentence."""
-    rest, chosen = announced(reply) or final_answer(reply) or "", offered(reply, key, read)
-    rest = _NO_CHOICE.sub("", rest)
+    rest = _NO_CHOICE.sub("", announced(reply) or final_answer(reply) or "")
     others = [text for pattern in _SECOND_CHOICES for text in pattern.findall(rest) if not _REJECTION.search(text)]
     others += _SECOND_LABEL.findall(reply[-_READ:])
     if any(set(read(_claim(text), key)) - chosen for text in others):
@@ -142,7 +147,7 @@ def one_of(name: str, read: Reader) -> Scorer:
     """The right candidate, and no other."""
     return Scorer(
         name,
-        lambda reply, key: float(offered(reply, key, read) == {key.references[0]} and not is_hedged(reply, key, read)),
+        lambda reply, key: float(committed(reply, key, read) == {key.references[0]}),
         version=2,
         _mistake=malformed_if(is_unreadable(read)),
     )

@@ -16,7 +16,7 @@ from ruler.core.errors import RulerError
 from ruler.core.records import Reply
 from ruler.suites.draws import bulk_random
 from ruler.suites.family import Budget, Draft, Ending, Measure
-from ruler.suites.frontier.answers import if_answered, is_hedged, is_unreadable, offered, offered_in
+from ruler.suites.frontier.answers import committed, if_answered, is_unreadable, offered_in
 from ruler.suites.frontier.common import FrontierArgs, FrontierFamily, ending
 from ruler.suites.frontier.listing import Phrases, codes
 from ruler.suites.materials import Materials
@@ -50,9 +50,7 @@ def _nodes_in(text: str, key: AnswerKey) -> Collection[str]:
 
 def _f1(reply: str, key: AnswerKey) -> float:
     """A list of more than twice the right size is no answer, but a net cast over the candidates."""
-    if is_hedged(reply, key, _nodes_in):
-        return 0.0
-    given, right = offered(reply, key, _nodes_in), set(key.references)
+    given, right = committed(reply, key, _nodes_in), set(key.references)
     return 2 * len(given & right) / (len(given) + len(right)) if len(given) <= 2 * len(right) else 0.0
 
 
